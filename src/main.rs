@@ -1,1 +1,119 @@
-fn main(){}
+//! One binary, with a subcommand for each role. `docs/architecture.md` is the map.
+
+mod agent;
+mod allocation;
+mod api;
+mod cli;
+mod cluster;
+mod demo;
+mod estimator;
+mod hub;
+mod proto;
+mod resources;
+mod sandbox;
+mod session;
+mod sidecar;
+mod telemetry;
+mod transport;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// One endpoint that allocates dedicated game servers across Kubernetes clusters.
+#[derive(Parser)]
+#[command(version)]
+struct Invocation {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    globals: cli::Globals,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a federation on this machine, allocate, fail over and clean up
+    Demo(demo::Args),
+    /// Run a whole federation on this machine
+    Sandbox(sandbox::Args),
+    /// Register a member cluster with the hub
+    Join(cli::join::Args),
+    /// Remove a member cluster from the hub; its matches go on
+    Leave(cli::leave::Args),
+    /// Ask for a game server
+    Allocate(cli::allocate::Args),
+    /// Give back what a request holds
+    Release(cli::release::Args),
+    /// Print the CustomResourceDefinitions
+    Crds(cli::crds::Args),
+    /// Run the hub, which routes allocations to members
+    Hub(hub::Args),
+    /// Run the estimator of one member
+    Estimator(estimator::Args),
+    /// Run a member's agent: its controllers and its allocator
+    Agent(agent::Args),
+    /// Run the SDK server beside a game
+    Sidecar(sidecar::Args),
+    #[command(hide = true)]
+    DemoGame(demo::game::Args),
+    #[command(hide = true)]
+    SandboxNode(sandbox::node::Args),
+}
+
+impl Command {
+    /// A node runs hundreds of sidecars, so they do without a thread for each core.
+    fn runtime(&self) -> tokio::runtime::Builder {
+        match self {
+            Self::Sidecar(_) | Self::DemoGame(_) => tokio::runtime::Builder::new_current_thread(),
+            _ => tokio::runtime::Builder::new_multi_thread(),
+        }
+    }
+
+    async fn run(self, globals: &cli::Globals) -> anyhow::Result<()> {
+        match self {
+            Self::Demo(args) => demo::run(args, globals).await,
+            Self::Sandbox(args) => sandbox::run(args, globals).await,
+            Self::Join(args) => cli::join::run(args, globals).await,
+            Self::Leave(args) => cli::leave::run(args, globals).await,
+            Self::Allocate(args) => cli::allocate::run(args, globals).await,
+            Self::Release(args) => cli::release::run(args, globals).await,
+            Self::Crds(args) => cli::crds::run(args, globals).await,
+            Self::Hub(args) => hub::run(args, globals).await,
+            Self::Estimator(args) => estimator::run(args, globals).await,
+            Self::Agent(args) => agent::run(args, globals).await,
+            Self::Sidecar(args) => sidecar::run(args, globals).await,
+            Self::DemoGame(args) => demo::game::run(args, globals).await,
+            Self::SandboxNode(args) => sandbox::node::run(args, globals).await,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    // An error here means that a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    match run(Invocation::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Invocation { command, globals }: Invocation) -> anyhow::Result<()> {
+    let runtime = command.runtime().enable_all().build()?;
+    let outcome = runtime.block_on(Box::pin(command.run(&globals)));
+    // A stuck name lookup must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn flags_do_not_clash() {
+        super::Invocation::command().debug_assert();
+    }
+}

@@ -1,0 +1,10 @@
+//! Commands that an operator types, and the flags that every command shares.
+
+pub mod allocate;
+pub mod crds;
+mod globals;
+pub mod join;
+pub mod leave;
+pub mod release;
+
+pub use globals::{Globals, Output};
