@@ -1,1 +1,45 @@
+//! What every role needs to talk to a Kubernetes API server.
 
+mod apply;
+mod condition;
+pub mod kubeconfig;
+pub mod lease;
+mod queue;
+mod watch;
+
+pub use apply::{apply, apply_all};
+pub use condition::set_condition;
+pub use queue::WorkQueue;
+pub use watch::{Change, watch};
+
+/// The manager of the fields that Roadstead applies.
+pub const FIELD_MANAGER: &str = "roadstead";
+
+/// One line that names the cause, fit for a log or a status.
+pub fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => format!("{} ({})", status.message.trim(), status.code),
+        // An authentication error may quote a credential plugin's output.
+        kube::Error::Auth(_) => NO_CREDENTIAL.to_owned(),
+        other => {
+            let mut cause: &dyn std::error::Error = other;
+            while let Some(source) = cause.source() {
+                if source.is::<kube::client::AuthError>() {
+                    return NO_CREDENTIAL.to_owned();
+                }
+                cause = source;
+            }
+            cause.to_string()
+        }
+    }
+}
+
+const NO_CREDENTIAL: &str = "the kubeconfig's user yields no credential";
+
+/// The HTTP status, if the API server answered.
+pub fn status_code(error: &kube::Error) -> Option<u16> {
+    match error {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}

@@ -1,0 +1,89 @@
+# What the hub may do in its own cluster. It reads Secrets only in its own namespace.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: roadstead-hub
+  namespace: roadstead-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: roadstead-hub
+rules:
+  - apiGroups: [roadstead.dev]
+    resources: [allocationpolicies]
+    verbs: [list, watch]
+  # The patch adds and removes the finalizer.
+  - apiGroups: [roadstead.dev]
+    resources: [memberclusters]
+    verbs: [list, watch, patch]
+  - apiGroups: [roadstead.dev]
+    resources: [memberclusters/status]
+    verbs: [patch]
+  # Who a caller is, and which namespaces it may use.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: roadstead-hub
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: roadstead-hub
+subjects:
+  - kind: ServiceAccount
+    name: roadstead-hub
+    namespace: roadstead-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: roadstead-hub
+  namespace: roadstead-system
+rules:
+  # The certificate authority, members' kubeconfigs, and each estimator's three objects.
+  - apiGroups: [""]
+    resources: [secrets, services]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # The authority's public half, for callers. RBAC cannot limit a create by name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [roadstead-ca]
+    verbs: [get, update, patch]
+  # Estimators are dialled at their pods' addresses.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [roadstead-hub]
+    verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: roadstead-hub
+  namespace: roadstead-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: roadstead-hub
+subjects:
+  - kind: ServiceAccount
+    name: roadstead-hub
+    namespace: roadstead-system
