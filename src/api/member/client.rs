@@ -1,0 +1,83 @@
+//! The calling end of the member protocol.
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use tonic::Status;
+use tonic::transport::Channel;
+
+use super::Error;
+use super::wire::read_outcome;
+use crate::allocation::{Allocation, Attempt, Key, Request};
+use crate::proto::member as message;
+use crate::proto::member::member_service_client::MemberServiceClient;
+
+/// Calls have no timeout of their own: the caller knows its deadline, and whether the link lives.
+#[derive(Clone)]
+pub struct Client(MemberServiceClient<Channel>);
+
+impl Client {
+    pub fn new(channel: Channel) -> Self {
+        Self(MemberServiceClient::new(channel))
+    }
+
+    pub async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
+        let call = message::AllocateRequest {
+            request: Some(request.into()),
+            attempt: Some(attempt.into()),
+        };
+        read_outcome(self.0.clone().allocate(call).await?.into_inner())
+    }
+
+    pub async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
+        let call = message::GetRequest {
+            key: Some(key.into()),
+            attempt: Some(attempt.into()),
+        };
+        read_outcome(self.0.clone().get(call).await?.into_inner())
+    }
+
+    pub async fn release(&self, key: Key) -> Result<Allocation, Error> {
+        let call = message::ReleaseRequest {
+            key: Some(key.into()),
+        };
+        read_outcome(self.0.clone().release(call).await?.into_inner())
+    }
+
+    pub async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
+        let call = message::RevokeRequest {
+            key: Some(key.into()),
+            attempt: attempt_id,
+        };
+        let reply = self.0.clone().revoke(call).await?.into_inner();
+        reply.refusal.map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+
+    /// Sends a ping for each item of `pings`. Each pong says whether the agent is serving; one
+    /// comes at once, one for each ping, and one whenever the answer changes.
+    pub async fn pulse(
+        &self,
+        pings: impl Stream + Send + 'static,
+    ) -> Result<BoxStream<'static, Result<bool, Error>>, Error> {
+        let pings = pings.map(|_| message::Ping {}).boxed();
+        let pongs = self
+            .0
+            .clone()
+            .pulse(tonic::Request::new(pings))
+            .await?
+            .into_inner();
+        Ok(pongs.map(|pong| Ok(pong?.serving)).boxed())
+    }
+}
+
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        // "transport error" alone does not tell a refused connection from a bad certificate.
+        let causes = std::iter::successors(std::error::Error::source(&status), |it| it.source());
+        match causes.last().map(ToString::to_string) {
+            Some(cause) if cause != status.message() => {
+                Self::Unknown(format!("{}: {cause}", status.message()))
+            }
+            _ => Self::Unknown(status.message().into()),
+        }
+    }
+}
