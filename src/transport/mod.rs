@@ -1,1 +1,14 @@
+//! TLS between callers and roles: who issues certificates, and how they are served and checked.
 
+mod client;
+mod peer;
+pub mod pki;
+mod server;
+mod server_tls;
+#[cfg(test)]
+mod tests;
+
+pub use client::connect;
+pub use peer::Peer;
+pub use server::serve;
+pub use server_tls::ServerTls;

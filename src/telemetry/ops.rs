@@ -1,0 +1,152 @@
+//! The plain HTTP port for probes and scrapes.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use anyhow::Context;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::{StatusCode, header};
+use parking_lot::Mutex;
+use prometheus_client::metrics::info::Info;
+use prometheus_client::registry::{Metric, Registry};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Check = Box<dyn Fn() -> bool + Send + Sync>;
+
+/// A role's metrics and readiness. Clones share them.
+#[derive(Clone)]
+pub struct Ops(Arc<Shared>);
+
+struct Shared {
+    registry: Mutex<Registry>,
+    blockers: Mutex<Vec<Weak<str>>>,
+    checks: Mutex<Vec<(String, Check)>>,
+    stopping: AtomicBool,
+}
+
+/// Fails `/readyz` until it is dropped.
+#[must_use]
+pub struct BlockReady {
+    _name: Arc<str>,
+}
+
+impl Default for Ops {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Ops {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("roadstead");
+        let build = Info::new(vec![("version", env!("CARGO_PKG_VERSION"))]);
+        registry.register("build", "The running version", build);
+        Self(Arc::new(Shared {
+            registry: Mutex::new(registry),
+            blockers: Mutex::default(),
+            checks: Mutex::default(),
+            stopping: AtomicBool::new(false),
+        }))
+    }
+
+    /// The name gains the prefix `roadstead_`, and a counter's the suffix `_total`.
+    pub fn register(&self, name: &str, help: &str, metric: impl Metric) {
+        self.0.registry.lock().register(name, help, metric);
+    }
+
+    pub fn block(&self, name: &str) -> BlockReady {
+        let name: Arc<str> = name.into();
+        let mut blockers = self.0.blockers.lock();
+        blockers.retain(|blocker| blocker.strong_count() > 0);
+        blockers.push(Arc::downgrade(&name));
+        BlockReady { _name: name }
+    }
+
+    /// Fails `/readyz` whenever `ready` returns false.
+    pub fn check(&self, name: &str, ready: impl Fn() -> bool + Send + Sync + 'static) {
+        self.0.checks.lock().push((name.into(), Box::new(ready)));
+    }
+
+    /// Serves until `stop`. Fails at once if the address is taken.
+    pub fn serve(
+        &self,
+        address: SocketAddr,
+        stop: CancellationToken,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+        let routes = axum::Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(readyz))
+            .route("/metrics", get(metrics))
+            .with_state(self.clone());
+        let ops = self.clone();
+        async move {
+            let listener = TcpListener::bind(address)
+                .await
+                .with_context(|| format!("cannot listen on {address}"))?;
+            let serving = axum::serve(listener, routes).into_future();
+            let served = stop.run_until_cancelled(serving).await;
+            // Connections that are kept alive outlast the listener.
+            ops.0.stopping.store(true, Ordering::Relaxed);
+            Ok(served.transpose().map(drop)?)
+        }
+    }
+
+    fn waiting_for(&self) -> Vec<String> {
+        let blockers = self.0.blockers.lock();
+        let checks = self.0.checks.lock();
+        let blocked = blockers.iter().filter_map(Weak::upgrade);
+        let failing = checks.iter().filter(|(_, ready)| !ready());
+        blocked
+            .map(|name| name.to_string())
+            .chain(failing.map(|(name, _)| name.clone()))
+            .collect()
+    }
+}
+
+async fn readyz(State(ops): State<Ops>) -> (StatusCode, String) {
+    if ops.0.stopping.load(Ordering::Relaxed) {
+        return (StatusCode::SERVICE_UNAVAILABLE, "stopping\n".into());
+    }
+    match ops.waiting_for().as_slice() {
+        [] => (StatusCode::OK, "ok\n".into()),
+        names => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("waiting for: {}\n", names.join(", ")),
+        ),
+    }
+}
+
+async fn metrics(State(ops): State<Ops>) -> Response {
+    let mut text = String::new();
+    match prometheus_client::encoding::text::encode(&mut text, &ops.0.registry.lock()) {
+        Ok(()) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn readiness_names_what_it_waits_for() {
+        let ops = Ops::new();
+        let leading = Arc::new(AtomicBool::new(false));
+        let seen = leading.clone();
+        let blocker = ops.block("policies");
+        ops.check("leader", move || seen.load(Ordering::Relaxed));
+        let (status, text) = readyz(State(ops.clone())).await;
+        assert_eq!(status, StatusCode::SERVICE_UNAVAILABLE);
+        assert_eq!(text, "waiting for: policies, leader\n");
+
+        drop(blocker);
+        leading.store(true, Ordering::Relaxed);
+        assert_eq!(readyz(State(ops)).await.0, StatusCode::OK);
+    }
+}

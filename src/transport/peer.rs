@@ -1,0 +1,64 @@
+//! Who is at the other end of a connection.
+
+use rustls::pki_types::CertificateDer;
+use x509_parser::extensions::GeneralName;
+
+use super::pki::Identity;
+
+/// An extension of every request that [`super::serve`] hands on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Peer {
+    /// The federation's CA vouches for the hub's name.
+    Hub,
+    /// This member's own CA vouches for another replica of its agent.
+    Replica,
+    /// Either CA vouches for a user: the common name, with organizations as groups.
+    Caller { name: String, groups: Vec<String> },
+    /// No certificate was shown.
+    Anonymous,
+    /// The certificate is expired, not for a client, or from another CA.
+    Untrusted,
+}
+
+impl Peer {
+    /// Reads a certificate that the federation's CA has verified.
+    pub(super) fn of_federation(certificate: &CertificateDer<'_>) -> Self {
+        if names(certificate, &Identity::Hub) {
+            return Self::Hub;
+        }
+        caller(certificate).unwrap_or(Self::Untrusted)
+    }
+
+    /// Reads a certificate that the member's own CA has verified.
+    pub(super) fn of_local(certificate: &CertificateDer<'_>) -> Self {
+        match names(certificate, &Identity::Local) {
+            true => Self::Replica,
+            false => caller(certificate).unwrap_or(Self::Untrusted),
+        }
+    }
+}
+
+/// Only an exact alternative name counts: neither a wildcard nor a common name makes a role.
+fn names(certificate: &CertificateDer<'_>, role: &Identity) -> bool {
+    let Ok((_, parsed)) = x509_parser::parse_x509_certificate(certificate) else {
+        return false;
+    };
+    let Ok(Some(names)) = parsed.subject_alternative_name() else {
+        return false;
+    };
+    let wanted = role.server_name();
+    let mut names = names.value.general_names.iter();
+    names.any(|name| matches!(name, GeneralName::DNSName(name) if *name == wanted))
+}
+
+fn caller(certificate: &CertificateDer<'_>) -> Option<Peer> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    let subject = parsed.subject();
+    let name = subject.iter_common_name().next()?.as_str().ok()?.to_owned();
+    let groups = subject.iter_organization();
+    let groups = groups.filter_map(|group| Some(group.as_str().ok()?.to_owned()));
+    (!name.is_empty()).then(|| Peer::Caller {
+        name,
+        groups: groups.collect(),
+    })
+}

@@ -1,0 +1,161 @@
+//! HTTP/2 and HTTP/1.1 on one TLS port.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
+use rustls::pki_types::CertificateDer;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use super::{Peer, ServerTls};
+
+/// An agent holds one for each sidecar. Further clients wait in the listen queue.
+const MAX_CONNECTIONS: usize = 32_768;
+/// The hub sends all its calls for a member down one connection.
+const MAX_STREAMS: u32 = 4096;
+const MAX_HEADER_BYTES: u32 = 64 * 1024;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a connection's first request, and for each request's head under HTTP/1.1.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+const KEEPALIVE: Duration = Duration::from_secs(20);
+/// How long calls in flight may go on after a stop: the default deadline of an allocation.
+const DRAIN: Duration = Duration::from_secs(10);
+/// A certificate that expires stops working on an open connection within this time.
+const REIDENTIFY: Duration = Duration::from_secs(60);
+/// Accepting fails when file descriptors run out, and would fail again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Serves until `stop`, then lets calls in flight finish, for at most ten seconds. Handlers of
+/// endless streams should end them on `stop` too. Each request has a [`Peer`] extension.
+pub async fn serve(
+    listener: TcpListener,
+    tls: ServerTls,
+    routes: axum::Router,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let server = Arc::new(Server {
+        acceptor: TlsAcceptor::from(Arc::new(tls.config()?)),
+        http: http_settings(),
+        tls,
+        routes,
+        stop,
+    });
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            () = server.stop.cancelled() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((tcp, client)) => {
+                    let server = server.clone();
+                    connections.spawn(async move {
+                        if let Err(error) = server.converse(tcp).await {
+                            tracing::debug!(%client, %error, "a connection failed");
+                        }
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            },
+        }
+    }
+    drop(listener);
+    while connections.join_next().await.is_some() {}
+    Ok(())
+}
+
+fn http_settings() -> auto::Builder<TokioExecutor> {
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(REQUEST_TIMEOUT)
+        .max_buf_size(MAX_HEADER_BYTES as usize);
+    http.http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(KEEPALIVE)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_concurrent_streams(MAX_STREAMS)
+        // A burst of callers who give up together must not cost the others their connection.
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize);
+    http
+}
+
+struct Server {
+    acceptor: TlsAcceptor,
+    http: auto::Builder<TokioExecutor>,
+    tls: ServerTls,
+    routes: axum::Router,
+    stop: CancellationToken,
+}
+
+impl Server {
+    async fn converse(&self, tcp: TcpStream) -> Result<(), tower::BoxError> {
+        tcp.set_nodelay(true)?;
+        let handshake = timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(tcp));
+        let Some(shaken) = self.stop.run_until_cancelled(handshake).await else {
+            return Ok(());
+        };
+        let stream = shaken??;
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        let client = Arc::new(Client {
+            chain: chain.to_vec(),
+            verdict: Mutex::new(None),
+        });
+        let service = hyper::service::service_fn(|mut request: http::Request<Incoming>| {
+            request.extensions_mut().insert(client.peer(&self.tls));
+            self.routes.clone().oneshot(request)
+        });
+        let connection = self
+            .http
+            .serve_connection_with_upgrades(TokioIo::new(stream), service);
+        let never_asked = async {
+            sleep(REQUEST_TIMEOUT).await;
+            client.verdict.lock().is_none()
+        };
+        tokio::pin!(connection);
+        tokio::select! {
+            ended = &mut connection => return ended,
+            true = never_asked => {}
+            () = self.stop.cancelled() => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        timeout(DRAIN, connection).await?
+    }
+}
+
+/// Remembers who a connection belongs to, since checking a chain costs more than a request.
+struct Client {
+    chain: Vec<CertificateDer<'static>>,
+    verdict: Mutex<Option<Verdict>>,
+}
+
+struct Verdict {
+    peer: Peer,
+    trust_version: u64,
+    reached: Instant,
+}
+
+impl Client {
+    fn peer(&self, tls: &ServerTls) -> Peer {
+        let trust_version = tls.version();
+        let mut verdict = self.verdict.lock();
+        verdict.take_if(|v| v.trust_version != trust_version || v.reached.elapsed() > REIDENTIFY);
+        let verdict = verdict.get_or_insert_with(|| Verdict {
+            peer: tls.identify(&self.chain),
+            trust_version,
+            reached: Instant::now(),
+        });
+        verdict.peer.clone()
+    }
+}

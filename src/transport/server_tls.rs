@@ -1,0 +1,168 @@
+//! A server's certificates and roots, which change while it serves.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use parking_lot::RwLock;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
+use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
+
+use super::Peer;
+use super::pki::{self, Credentials, Identity};
+
+/// Clones share their contents. A setter that fails leaves the last good pair in use.
+#[derive(Clone, Debug, Default)]
+pub struct ServerTls(Arc<RwLock<Trust>>);
+
+#[derive(Clone, Debug, Default)]
+struct Trust {
+    federation: Option<Realm>,
+    local: Option<Realm>,
+    /// Counts changes, so that open connections are judged again.
+    version: u64,
+}
+
+/// What we show to the clients of one CA, and how we check theirs.
+#[derive(Clone, Debug)]
+struct Realm {
+    key: Arc<CertifiedKey>,
+    verifier: Arc<dyn ClientCertVerifier>,
+}
+
+impl Realm {
+    fn new(credentials: &Credentials, ca_pem: &str) -> anyhow::Result<Self> {
+        let provider = Arc::new(default_provider());
+        let (chain, key) = credentials.parse()?;
+        let key = CertifiedKey::from_der(chain, key, &provider)
+            .context("the certificate and the key are not a usable pair")?;
+        let roots = Arc::new(pki::roots(ca_pem)?);
+        Ok(Self {
+            key: Arc::new(key),
+            verifier: WebPkiClientVerifier::builder_with_provider(roots, provider).build()?,
+        })
+    }
+}
+
+impl ServerTls {
+    /// Sets the certificate that the hub's CA issued, and that CA.
+    pub fn set_federation(&self, credentials: Credentials, ca_pem: &str) -> anyhow::Result<()> {
+        let realm = Realm::new(&credentials, ca_pem)?;
+        self.change(|trust| trust.federation = Some(realm));
+        Ok(())
+    }
+
+    /// Stops trusting the hub, as when a member has left.
+    pub fn clear_federation(&self) {
+        self.change(|trust| trust.federation = None);
+    }
+
+    /// Sets the certificate that an agent's own CA issued, and that CA.
+    pub fn set_local(&self, credentials: Credentials, ca_pem: &str) -> anyhow::Result<()> {
+        let realm = Realm::new(&credentials, ca_pem)?;
+        self.change(|trust| trust.local = Some(realm));
+        Ok(())
+    }
+
+    fn change(&self, edit: impl FnOnce(&mut Trust)) {
+        let mut trust = self.0.write();
+        edit(&mut trust);
+        trust.version += 1;
+    }
+
+    pub(super) fn version(&self) -> u64 {
+        self.0.read().version
+    }
+
+    /// Judges a chain whose key the handshake has proven.
+    pub(super) fn identify(&self, chain: &[CertificateDer<'_>]) -> Peer {
+        let Some((leaf, rest)) = chain.split_first() else {
+            return Peer::Anonymous;
+        };
+        let trust = self.0.read().clone();
+        let now = UnixTime::now();
+        let vouches = |realm: Option<Realm>| {
+            realm.is_some_and(|realm| realm.verifier.verify_client_cert(leaf, rest, now).is_ok())
+        };
+        if vouches(trust.federation) {
+            Peer::of_federation(leaf)
+        } else if vouches(trust.local) {
+            Peer::of_local(leaf)
+        } else {
+            Peer::Untrusted
+        }
+    }
+
+    pub(super) fn config(&self) -> Result<ServerConfig, rustls::Error> {
+        let provider = default_provider();
+        let verifier = ProofOfKey(provider.signature_verification_algorithms);
+        let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(Arc::new(verifier))
+            .with_cert_resolver(Arc::new(self.clone()));
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(config)
+    }
+}
+
+impl ResolvesServerCert for ServerTls {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let trust = self.0.read();
+        let realm = match hello.server_name() == Some(&Identity::Local.server_name()) {
+            true => trust.local.as_ref(),
+            false => trust.federation.as_ref().or(trust.local.as_ref()),
+        };
+        realm.map(|realm| realm.key.clone())
+    }
+}
+
+/// Lets in any client that holds the key of the certificate it shows. [`ServerTls::identify`]
+/// judges the chain afterwards, so that a stranger gets a readable 401 and not a TLS alert.
+#[derive(Debug)]
+struct ProofOfKey(WebPkiSupportedAlgorithms);
+
+impl ClientCertVerifier for ProofOfKey {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}
