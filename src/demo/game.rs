@@ -1,8 +1,161 @@
-use crate::cli::Globals;
+//! The smallest game: a UDP server that knows Roadstead only through the Agones SDK.
+//!
+//! It answers `PING` with `PONG <server name>`, and ends its match on `EXIT`.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::Context;
+use backon::{ConstantBuilder, Retryable};
+use futures::stream;
+use tokio::{net::UdpSocket, time::sleep};
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{
+    cli::Globals,
+    proto::agones_sdk::{Empty, sdk_client::SdkClient},
+    telemetry,
+};
+
+const HEALTH_PERIOD: Duration = Duration::from_millis(500);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// The sidecar may be restarting. With the pause, this gives it 30 s.
+const RETRIES: usize = 120;
+
+type Sdk = SdkClient<Channel>;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The address to listen on
+    #[arg(long, env = "POD_IP", default_value = "127.0.0.1")]
+    address: IpAddr,
+    /// The UDP port to listen on
+    #[arg(long, default_value_t = 7654)]
+    port: u16,
+    /// The sidecar's gRPC port on 127.0.0.1
+    #[arg(long, env = "AGONES_SDK_GRPC_PORT", default_value_t = 9357)]
+    sdk_port: u16,
+}
 
-pub async fn run(_: Args, _: &Globals) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+pub async fn run(args: Args, _: &Globals) -> anyhow::Result<()> {
+    telemetry::init_logs();
+    let stop = telemetry::stop_signal();
+    let address = SocketAddr::new(args.address, args.port);
+    let socket = UdpSocket::bind(address).await;
+    let socket = socket.with_context(|| format!("cannot listen on {address}"))?;
+    let endpoint = Endpoint::try_from(format!("http://127.0.0.1:{}", args.sdk_port))?;
+    let sdk = SdkClient::new(endpoint.connect_lazy());
+    tokio::select! {
+        outcome = play(&socket, &sdk) => outcome,
+        never = stay_healthy(sdk.clone()) => never,
+        () = until_shut_down(sdk.clone()) => Ok(()),
+        () = stop.cancelled() => Ok(()),
+    }
+}
+
+async fn play(socket: &UdpSocket, sdk: &Sdk) -> anyhow::Result<()> {
+    let patience = ConstantBuilder::new()
+        .with_delay(RETRY_PAUSE)
+        .with_max_times(RETRIES);
+    let get = || async { sdk.clone().get_game_server(Empty {}).await };
+    let server = get
+        .retry(patience)
+        .await
+        .context("the SDK's GetGameServer failed")?;
+    let name = server
+        .into_inner()
+        .object_meta
+        .context("the server has no name")?
+        .name;
+
+    let ready = || async { sdk.clone().ready(Empty {}).await };
+    ready
+        .retry(patience)
+        .await
+        .context("the SDK's Ready failed")?;
+
+    serve_match(socket, &name).await.context("cannot receive")?;
+
+    let shutdown = || async { sdk.clone().shutdown(Empty {}).await };
+    shutdown
+        .retry(patience)
+        .await
+        .context("the SDK's Shutdown failed")?;
+    // Exiting before the shutdown is on record would look like a crash.
+    std::future::pending().await
+}
+
+/// Returns when a player says `EXIT`.
+async fn serve_match(socket: &UdpSocket, name: &str) -> std::io::Result<()> {
+    let pong = format!("PONG {name}");
+    let mut buffer = [0; 64];
+    loop {
+        let (length, player) = socket.recv_from(&mut buffer).await?;
+        match buffer[..length].trim_ascii_end() {
+            b"PING" => {
+                if let Err(error) = socket.send_to(pong.as_bytes(), player).await {
+                    tracing::warn!(%player, %error, "cannot answer");
+                }
+            }
+            b"EXIT" => return Ok(()),
+            _ => {}
+        }
+    }
+}
+
+async fn stay_healthy<Never>(mut sdk: Sdk) -> Never {
+    loop {
+        let pings = stream::unfold(Duration::ZERO, |pause| async move {
+            sleep(pause).await;
+            Some((Empty {}, HEALTH_PERIOD))
+        });
+        if let Err(status) = sdk.health(pings).await {
+            tracing::warn!(error = status.message(), "the health stream broke");
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn until_shut_down(mut sdk: Sdk) {
+    while let Err(error) = watch(&mut sdk).await {
+        tracing::warn!(%error, "the watch broke");
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn watch(sdk: &mut Sdk) -> anyhow::Result<()> {
+    let mut updates = sdk.watch_game_server(Empty {}).await?.into_inner();
+    loop {
+        let server = updates.message().await?.context("the stream ended")?;
+        let state = server.status.unwrap_or_default().state;
+        tracing::info!(state, "the server has changed");
+        if state == "Shutdown" {
+            return Ok(());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn pings_are_answered_until_exit() {
+        let game = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        let player = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        player.connect(game.local_addr().unwrap()).await.unwrap();
+        let play = async {
+            player.send(&[0xff; 1000]).await.unwrap();
+            for ping in ["PING", "PING\n", "PING\r\n"] {
+                player.send(ping.as_bytes()).await.unwrap();
+                let mut reply = [0; 64];
+                let length = player.recv(&mut reply).await.unwrap();
+                assert_eq!(&reply[..length], b"PONG demo-1");
+            }
+            player.send(b"EXIT\n").await.unwrap();
+        };
+        tokio::join!(serve_match(&game, "demo-1"), play).0.unwrap();
+    }
 }

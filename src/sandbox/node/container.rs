@@ -48,8 +48,12 @@ impl Container<'_> {
             };
             let began = Instant::now();
             let ending = match self.spawn(command) {
-                Ok(process) => Event::Exited { code: self.supervise(process, &environment, stop).await },
-                Err(error) => Event::StartFailed { message: format!("{error:#}") },
+                Ok(process) => Event::Exited {
+                    code: self.supervise(process, &environment, stop).await,
+                },
+                Err(error) => Event::StartFailed {
+                    message: format!("{error:#}"),
+                },
             };
             self.record(ending);
             if began.elapsed() >= STABLE_RUN {
@@ -64,7 +68,10 @@ impl Container<'_> {
     async fn create(&self, backoff: Option<Duration>) -> (Environment, tokio::process::Command) {
         if let Some(backoff) = backoff.filter(|backoff| !backoff.is_zero()) {
             let message = format!("back-off {backoff:?} restarting failed container");
-            self.record(Event::Waiting { reason: "CrashLoopBackOff", message });
+            self.record(Event::Waiting {
+                reason: "CrashLoopBackOff",
+                message,
+            });
             sleep(backoff).await;
         }
         loop {
@@ -124,7 +131,9 @@ impl Container<'_> {
         {
             return "startupProbe";
         }
-        self.record(Event::Started { ready: spec.readiness_probe.is_none() });
+        self.record(Event::Started {
+            ready: spec.readiness_probe.is_none(),
+        });
         let readiness = async {
             let Some(mut readiness) = spec.readiness_probe.as_ref().map(prober) else {
                 return std::future::pending().await;

@@ -48,8 +48,9 @@ impl Environment {
         let mut words = words.map(|word| self.mounts.rewrite(&expand(word, &self.variables)));
         let name = words.next().context("the command is empty")?;
         let variables = self.variables.iter();
-        let variables: Variables =
-            variables.map(|(name, value)| (name.clone(), self.mounts.rewrite(value))).collect();
+        let variables: Variables = variables
+            .map(|(name, value)| (name.clone(), self.mounts.rewrite(value)))
+            .collect();
         let program = if name == "roadstead" {
             self.executable.clone()
         } else {
@@ -58,7 +59,11 @@ impl Environment {
                 .with_context(|| format!("this machine has no command {name:?}"))?
         };
         let mut command = Command::new(program);
-        command.args(words).env_clear().envs(variables).current_dir(&self.working_directory);
+        command
+            .args(words)
+            .env_clear()
+            .envs(variables)
+            .current_dir(&self.working_directory);
         Ok(command)
     }
 }
@@ -67,8 +72,14 @@ async fn variables(pod: &Running<'_>, container: &Container) -> anyhow::Result<V
     let sources = pod.sources();
     // Every pod shares 127.0.0.1, so the node's choice of these overrules the pod's.
     let sdk_ports = Variables::from([
-        ("AGONES_SDK_GRPC_PORT".to_owned(), pod.slot.sdk_grpc_port.to_string()),
-        ("AGONES_SDK_HTTP_PORT".to_owned(), pod.slot.sdk_http_port.to_string()),
+        (
+            "AGONES_SDK_GRPC_PORT".to_owned(),
+            pod.slot.sdk_grpc_port.to_string(),
+        ),
+        (
+            "AGONES_SDK_HTTP_PORT".to_owned(),
+            pod.slot.sdk_http_port.to_string(),
+        ),
     ]);
     let mut variables = sdk_ports.clone();
     for name in INHERITED {
@@ -88,8 +99,13 @@ async fn variables(pod: &Running<'_>, container: &Container) -> anyhow::Result<V
         let name = &variable.name;
         let value = match &variable.value_from {
             _ if sdk_ports.contains_key(name) => None,
-            Some(source) => one_from(source, &sources).await.with_context(|| format!("env {name}"))?,
-            None => Some(expand(variable.value.as_deref().unwrap_or_default(), &variables)),
+            Some(source) => one_from(source, &sources)
+                .await
+                .with_context(|| format!("env {name}"))?,
+            None => Some(expand(
+                variable.value.as_deref().unwrap_or_default(),
+                &variables,
+            )),
         };
         variables.extend(value.map(|value| (name.clone(), value)));
     }
@@ -129,7 +145,9 @@ fn expand(text: &str, variables: &Variables) -> String {
     let mut rest = text;
     while let Some((before, after)) = rest.split_once('$') {
         expanded.push_str(before);
-        let reference = after.strip_prefix('(').and_then(|open| open.split_once(')'));
+        let reference = after
+            .strip_prefix('(')
+            .and_then(|open| open.split_once(')'));
         if let Some((name, after)) = reference {
             match variables.get(name) {
                 Some(value) => expanded.push_str(value),

@@ -143,7 +143,9 @@ mod tests {
     async fn tcp_passes_both_ways() {
         let game = TcpListener::bind(ANY_PORT).await.unwrap();
         let front = TcpListener::bind(ANY_PORT).await.unwrap();
-        let mut client = TcpStream::connect(front.local_addr().unwrap()).await.unwrap();
+        let mut client = TcpStream::connect(front.local_addr().unwrap())
+            .await
+            .unwrap();
         tokio::spawn(forward_tcp(front, game.local_addr().unwrap()));
         let (mut server, _) = game.accept().await.unwrap();
         client.write_u8(1).await.unwrap();

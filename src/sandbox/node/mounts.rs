@@ -18,14 +18,20 @@ impl Mounts {
             let Some(volume) = volumes.iter().find(|volume| volume.name == mount.name) else {
                 continue;
             };
-            ensure!(mount.sub_path_expr.is_none(), "volumeMounts: a sandbox has no subPathExpr");
+            ensure!(
+                mount.sub_path_expr.is_none(),
+                "volumeMounts: a sandbox has no subPathExpr"
+            );
             let mut place = volumes::location(pod_directory, volume);
             place.extend(&mount.sub_path);
             if volume.empty_dir.is_some() {
                 std::fs::create_dir_all(&place)?;
             }
             let path = mount.mount_path.trim_end_matches('/');
-            ensure!(!path.is_empty(), "volumeMounts: a sandbox cannot mount at /");
+            ensure!(
+                !path.is_empty(),
+                "volumeMounts: a sandbox cannot mount at /"
+            );
             mounts.push((path.to_owned(), place.to_string_lossy().into_owned()));
         }
         mounts.sort_by_key(|(path, _)| Reverse(path.len()));
@@ -62,7 +68,11 @@ mod tests {
     #[test]
     fn only_whole_leading_paths_are_rewritten() {
         let mounts = [("/data/maps", "/v/maps"), ("/data", "/v/data")];
-        let mounts = Mounts(mounts.map(|(path, place)| (path.into(), place.into())).into());
+        let mounts = Mounts(
+            mounts
+                .map(|(path, place)| (path.into(), place.into()))
+                .into(),
+        );
         for (text, expected) in [
             ("/data", "/v/data"),
             ("--file=/data/é", "--file=/v/data/é"),

@@ -91,10 +91,22 @@ async fn live(node: &Node, pod: &Pod, id: &PodId, progress: &watch::Sender<Progr
         }
         sleep(SETUP_RETRY).await;
     };
-    if let Some(Resources { held, forwarders, mut volumes }) = resources {
+    if let Some(Resources {
+        held,
+        forwarders,
+        mut volumes,
+    }) = resources
+    {
         let (slot, directory) = (held.slot, directory.clone());
         progress.send_modify(|progress| progress.set_address(slot.address, Timestamp::now()));
-        let running = Running { node, pod, id, slot, directory, progress };
+        let running = Running {
+            node,
+            pod,
+            id,
+            slot,
+            directory,
+            progress,
+        };
         let sources = running.sources();
         tokio::select! {
             () = running.run_containers(stop) => {}
@@ -117,7 +129,11 @@ async fn set_up(node: &Node, pod: &Pod, directory: PathBuf) -> anyhow::Result<Re
     for port in ports.flatten().collect::<Vec<_>>() {
         forwarders.extend(forward::bind(port, node.address, address).await?);
     }
-    Ok(Resources { held, forwarders, volumes })
+    Ok(Resources {
+        held,
+        forwarders,
+        volumes,
+    })
 }
 
 /// Wakes the reporter only for a real change.
@@ -136,7 +152,10 @@ impl Running<'_> {
 
     pub fn grace(&self) -> Duration {
         let spec = self.pod.spec.as_ref();
-        seconds(spec.and_then(|s| s.termination_grace_period_seconds).unwrap_or(30))
+        seconds(
+            spec.and_then(|s| s.termination_grace_period_seconds)
+                .unwrap_or(30),
+        )
     }
 
     /// Each init container or sidecar wraps all that come after it. So they start in order, and
@@ -144,7 +163,12 @@ impl Running<'_> {
     async fn run_containers(&self, stop: &Stop) {
         let containers: Vec<_> = status::containers(self.pod)
             .enumerate()
-            .map(|(index, (kind, spec))| container::Container { pod: self, index, kind, spec })
+            .map(|(index, (kind, spec))| container::Container {
+                pod: self,
+                index,
+                kind,
+                spec,
+            })
             .collect();
         self.run_from(&containers, stop).await;
     }
@@ -191,6 +215,8 @@ impl Running<'_> {
     async fn started(&self, index: usize) {
         let mut changes = self.progress.subscribe();
         // Cannot fail: `self` holds the sender.
-        let _ = changes.wait_for(|progress| progress.has_started(index)).await;
+        let _ = changes
+            .wait_for(|progress| progress.has_started(index))
+            .await;
     }
 }

@@ -59,7 +59,11 @@ impl<'a> Prober<'a> {
     pub async fn verdict(&mut self) -> bool {
         loop {
             let passed = self.next_result().await;
-            let earlier = if self.streak.0 == passed { self.streak.1 } else { 0 };
+            let earlier = if self.streak.0 == passed {
+                self.streak.1
+            } else {
+                0
+            };
             self.streak = (passed, earlier.saturating_add(1));
             let threshold = match passed {
                 true => self.probe.success_threshold.unwrap_or(1),
@@ -151,6 +155,9 @@ async fn grpc_health(socket: SocketAddr, service: String) -> anyhow::Result<()> 
     let endpoint = tonic::transport::Endpoint::try_from(format!("http://{socket}"))?;
     let mut client = HealthClient::new(endpoint.connect().await?);
     let reply = client.check(HealthCheckRequest { service }).await?;
-    ensure!(reply.get_ref().status() == ServingStatus::Serving, "not serving");
+    ensure!(
+        reply.get_ref().status() == ServingStatus::Serving,
+        "not serving"
+    );
     Ok(())
 }

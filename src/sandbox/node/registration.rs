@@ -48,7 +48,8 @@ async fn register_one(node: &Node, name: &str, kind: &str, pods: usize) -> anyho
         // Only the status: a cordon or a label that somebody has set outlives a restart.
         Err(kube::Error::Api(status)) if status.is_already_exists() => {
             let patch = Patch::Merge(json!({"status": object.status}));
-            api.patch_status(name, &PatchParams::default(), &patch).await
+            api.patch_status(name, &PatchParams::default(), &patch)
+                .await
         }
         outcome => outcome,
     };

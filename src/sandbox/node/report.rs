@@ -50,7 +50,9 @@ impl Reporter {
             let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "status": status()}));
             async move {
                 let options = PatchParams::default();
-                api.patch_status(&pod.name, &options, &patch).await.map(drop)
+                api.patch_status(&pod.name, &options, &patch)
+                    .await
+                    .map(drop)
             }
         })
         .await;
@@ -82,7 +84,11 @@ impl Reporter {
                 // Gone, or replaced by a pod of the same name.
                 Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
                 Err(kube::Error::Api(status)) if matches!(status.code, 400 | 422) => {
-                    tracing::warn!(pod = pod.name, error = status.message, "a write was refused");
+                    tracing::warn!(
+                        pod = pod.name,
+                        error = status.message,
+                        "a write was refused"
+                    );
                     Ok(())
                 }
                 outcome => anyhow::Ok(outcome?),

@@ -40,7 +40,9 @@ impl<'a> Sources<'a> {
         let text = map.data.into_iter().flatten();
         let binary = map.binary_data.into_iter().flatten();
         let text = text.map(|(key, value)| (key, value.into_bytes()));
-        Ok(text.chain(binary.map(|(key, value)| (key, value.0))).collect())
+        Ok(text
+            .chain(binary.map(|(key, value)| (key, value.0)))
+            .collect())
     }
 
     /// A token of the pod's service account that is good only while this pod exists.
@@ -69,7 +71,10 @@ impl<'a> Sources<'a> {
     pub fn field(&self, path: &str) -> anyhow::Result<String> {
         let pod = self.pod;
         let spec = pod.spec.as_ref();
-        let maps = [("metadata.labels", pod.labels()), ("metadata.annotations", pod.annotations())];
+        let maps = [
+            ("metadata.labels", pod.labels()),
+            ("metadata.annotations", pod.annotations()),
+        ];
         for (prefix, map) in maps {
             if let Some(subscript) = path.strip_prefix(prefix) {
                 return Ok(map_field(map, subscript));
@@ -92,7 +97,10 @@ impl<'a> Sources<'a> {
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
     {
-        Api::namespaced(self.node.client.clone(), &self.pod.namespace().unwrap_or_default())
+        Api::namespaced(
+            self.node.client.clone(),
+            &self.pod.namespace().unwrap_or_default(),
+        )
     }
 
     /// An optional object that is missing reads as an empty one.
@@ -110,7 +118,10 @@ impl<'a> Sources<'a> {
 
 /// One entry for `['key']`, or else all of them, a line each.
 fn map_field(map: &BTreeMap<String, String>, subscript: &str) -> String {
-    match subscript.strip_prefix("['").and_then(|key| key.strip_suffix("']")) {
+    match subscript
+        .strip_prefix("['")
+        .and_then(|key| key.strip_suffix("']"))
+    {
         Some(key) => map.get(key).cloned().unwrap_or_default(),
         None => {
             let lines = map.iter().map(|(key, value)| format!("{key}={value:?}"));

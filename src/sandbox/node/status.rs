@@ -57,13 +57,24 @@ impl Restart {
 }
 
 pub enum Event {
-    Waiting { reason: &'static str, message: String },
-    Running { id: String },
+    Waiting {
+        reason: &'static str,
+        message: String,
+    },
+    Running {
+        id: String,
+    },
     /// The startup probe has passed, or there is none.
-    Started { ready: bool },
+    Started {
+        ready: bool,
+    },
     Ready(bool),
-    Exited { code: i32 },
-    StartFailed { message: String },
+    Exited {
+        code: i32,
+    },
+    StartFailed {
+        message: String,
+    },
 }
 
 #[derive(Clone, PartialEq)]
@@ -255,7 +266,11 @@ impl Progress {
 }
 
 fn unstarted(container: &Container, pod_has_init: bool) -> ContainerStatus {
-    let reason = if pod_has_init { "PodInitializing" } else { "ContainerCreating" };
+    let reason = if pod_has_init {
+        "PodInitializing"
+    } else {
+        "ContainerCreating"
+    };
     ContainerStatus {
         name: container.name.clone(),
         image: container.image.clone().unwrap_or_default(),
@@ -290,7 +305,13 @@ fn terminate(
         finished_at: Some(Time(now)),
         signal: None,
     });
-    enter(status, ContainerState { terminated, ..Default::default() });
+    enter(
+        status,
+        ContainerState {
+            terminated,
+            ..Default::default()
+        },
+    );
 }
 
 fn enter(status: &mut ContainerStatus, next: ContainerState) {
@@ -303,7 +324,11 @@ fn enter(status: &mut ContainerStatus, next: ContainerState) {
 }
 
 fn state(status: &ContainerStatus) -> &ContainerState {
-    static UNKNOWN: ContainerState = ContainerState { running: None, terminated: None, waiting: None };
+    static UNKNOWN: ContainerState = ContainerState {
+        running: None,
+        terminated: None,
+        waiting: None,
+    };
     status.state.as_ref().unwrap_or(&UNKNOWN)
 }
 

@@ -36,19 +36,31 @@ pub fn location(pod_directory: &Path, volume: &Volume) -> PathBuf {
 /// Leaves out the API credentials that Kubernetes adds to a pod. Clients look for those at a
 /// fixed path, where a local process cannot be given them.
 pub fn of(pod: &Pod) -> Vec<&Volume> {
-    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-    volumes.filter(|volume| !volume.name.starts_with("kube-api-access-")).collect()
+    let volumes = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.volumes.iter().flatten());
+    volumes
+        .filter(|volume| !volume.name.starts_with("kube-api-access-"))
+        .collect()
 }
 
 impl Volumes {
     pub fn new(pod_directory: PathBuf) -> Self {
-        Self { pod_directory, renewals: HashMap::new() }
+        Self {
+            pod_directory,
+            renewals: HashMap::new(),
+        }
     }
 
     pub async fn write(&mut self, sources: &Sources<'_>) -> anyhow::Result<()> {
         // Private, since it holds Secrets.
         let mut private = fs::DirBuilder::new();
-        private.recursive(true).mode(0o700).create(&self.pod_directory).await?;
+        private
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.pod_directory)
+            .await?;
         for volume in of(sources.pod) {
             let written = self.write_volume(volume, sources).await;
             written.with_context(|| format!("volume {}", volume.name))?;
@@ -73,16 +85,25 @@ impl Volumes {
         }
         let path = location(&self.pod_directory, volume);
         fs::create_dir_all(&path).await?;
-        let folder = |mode: Option<i32>| Folder { path: &path, mode: mode.unwrap_or(DEFAULT_MODE) };
+        let folder = |mode: Option<i32>| Folder {
+            path: &path,
+            mode: mode.unwrap_or(DEFAULT_MODE),
+        };
         if let Some(secret) = &volume.secret {
             let name = secret.secret_name.as_deref().unwrap_or_default();
             let data = sources.secret(name, secret.optional).await?;
-            folder(secret.default_mode).write_keys(data, &secret.items, secret.optional).await
+            folder(secret.default_mode)
+                .write_keys(data, &secret.items, secret.optional)
+                .await
         } else if let Some(map) = &volume.config_map {
             let data = sources.config_map(&map.name, map.optional).await?;
-            folder(map.default_mode).write_keys(data, &map.items, map.optional).await
+            folder(map.default_mode)
+                .write_keys(data, &map.items, map.optional)
+                .await
         } else if let Some(fields) = &volume.downward_api {
-            folder(fields.default_mode).write_fields(&fields.items, sources).await
+            folder(fields.default_mode)
+                .write_fields(&fields.items, sources)
+                .await
         } else if let Some(projected) = &volume.projected {
             let folder = folder(projected.default_mode);
             for projection in projected.sources.iter().flatten() {
@@ -104,7 +125,9 @@ impl Volumes {
     ) -> anyhow::Result<()> {
         if let Some(secret) = &projection.secret {
             let data = sources.secret(&secret.name, secret.optional).await?;
-            folder.write_keys(data, &secret.items, secret.optional).await
+            folder
+                .write_keys(data, &secret.items, secret.optional)
+                .await
         } else if let Some(map) = &projection.config_map {
             let data = sources.config_map(&map.name, map.optional).await?;
             folder.write_keys(data, &map.items, map.optional).await
@@ -173,7 +196,13 @@ impl Folder<'_> {
         fs::create_dir_all(path.parent().unwrap_or(self.path)).await?;
         let mode = u32::try_from(mode.unwrap_or(self.mode))?;
         let mut options = fs::File::options();
-        let mut file = options.write(true).create(true).truncate(true).mode(mode).open(&draft).await?;
+        let mut file = options
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(mode)
+            .open(&draft)
+            .await?;
         file.write_all(content).await?;
         file.flush().await?;
         drop(file);

@@ -18,11 +18,16 @@ fn pod(restart_policy: &str) -> Pod {
 }
 
 fn running() -> Event {
-    Event::Running { id: "process://1".into() }
+    Event::Running {
+        id: "process://1".into(),
+    }
 }
 
 fn backing_off() -> Event {
-    Event::Waiting { reason: "CrashLoopBackOff", message: String::new() }
+    Event::Waiting {
+        reason: "CrashLoopBackOff",
+        message: String::new(),
+    }
 }
 
 /// The phase, then whichever of Initialized and Ready hold.
@@ -31,7 +36,12 @@ fn summary(progress: &Progress) -> String {
     let holding = status.conditions.unwrap().into_iter();
     let holding = holding.filter(|c| c.status == "True").map(|c| c.type_);
     let shown = holding.filter(|name| name == "Initialized" || name == "Ready");
-    status.phase.into_iter().chain(shown).collect::<Vec<_>>().join(" ")
+    status
+        .phase
+        .into_iter()
+        .chain(shown)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[test]
@@ -41,13 +51,21 @@ fn a_pod_passes_through_the_kubelets_phases() {
         (INIT, running(), "Pending"),
         (INIT, Event::Exited { code: 0 }, "Pending"),
         (SIDECAR, running(), "Pending"),
-        (SIDECAR, Event::Started { ready: true }, "Pending Initialized"),
+        (
+            SIDECAR,
+            Event::Started { ready: true },
+            "Pending Initialized",
+        ),
         (GAME, running(), "Running Initialized"),
         (GAME, Event::Started { ready: false }, "Running Initialized"),
         (GAME, Event::Ready(true), "Running Initialized Ready"),
         (SIDECAR, Event::Exited { code: 1 }, "Running Initialized"),
         (SIDECAR, running(), "Running Initialized"),
-        (SIDECAR, Event::Started { ready: true }, "Running Initialized Ready"),
+        (
+            SIDECAR,
+            Event::Started { ready: true },
+            "Running Initialized Ready",
+        ),
         (GAME, Event::Exited { code: 0 }, "Running Initialized"),
         (SIDECAR, Event::Exited { code: 143 }, "Running Initialized"),
     ];
