@@ -1,7 +1,12 @@
 //! The `roadstead.dev/v1` resources. `crds/` is generated from these types.
 
 pub mod allocation_policy;
+pub mod crds;
+pub mod fleet;
+pub mod game_server;
 pub mod member_cluster;
+pub mod schema;
+pub mod server_spec;
 
 /// Where both charts install.
 pub const SYSTEM_NAMESPACE: &str = "roadstead-system";

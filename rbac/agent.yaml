@@ -1,0 +1,71 @@
+# What the agent may do in its member cluster.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: roadstead-agent, namespace: roadstead-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: roadstead-agent}
+rules:
+  - apiGroups: [roadstead.dev]
+    resources: [gameservers]
+    verbs: [get, list, watch, create, update, delete]
+  # Clusters that guard owner references ask for this before a pod may name its server.
+  - apiGroups: [roadstead.dev]
+    resources: [gameservers/finalizers]
+    verbs: [update]
+  - apiGroups: [roadstead.dev]
+    resources: [fleets]
+    verbs: [list, watch]
+  - apiGroups: [roadstead.dev]
+    resources: [fleets/status]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: roadstead-agent}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: roadstead-agent}
+subjects:
+  - {kind: ServiceAccount, name: roadstead-agent, namespace: roadstead-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: roadstead-agent, namespace: roadstead-system}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [roadstead-agent-ca, roadstead-agent-tls]
+    verbs: [get, list, watch]
+  # RBAC cannot limit a creation by name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [roadstead-agent]
+    verbs: [get, list, watch, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: roadstead-agent, namespace: roadstead-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: roadstead-agent}
+subjects:
+  - {kind: ServiceAccount, name: roadstead-agent, namespace: roadstead-system}
