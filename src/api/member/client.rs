@@ -8,6 +8,7 @@ use tonic::transport::Channel;
 use super::Error;
 use super::wire::read_outcome;
 use crate::allocation::{Allocation, Attempt, Key, Request};
+use crate::api::status;
 use crate::proto::member as message;
 use crate::proto::member::member_service_client::MemberServiceClient;
 
@@ -71,13 +72,6 @@ impl Client {
 
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
-        // "transport error" alone does not tell a refused connection from a bad certificate.
-        let causes = std::iter::successors(std::error::Error::source(&status), |it| it.source());
-        match causes.last().map(ToString::to_string) {
-            Some(cause) if cause != status.message() => {
-                Self::Unknown(format!("{}: {cause}", status.message()))
-            }
-            _ => Self::Unknown(status.message().into()),
-        }
+        Self::Unknown(status::describe(&status))
     }
 }

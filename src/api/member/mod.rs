@@ -4,6 +4,9 @@
 //! other failure leaves the outcome unknown.
 
 mod client;
+mod server;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use tokio::sync::watch;
@@ -11,6 +14,7 @@ use tokio::sync::watch;
 use crate::allocation::{self, Allocation, Attempt, Key, Request};
 
 pub use client::Client;
+pub use server::routes;
 
 /// One member cluster's allocator. Calls arrive validated, and may be dropped at any await.
 #[tonic::async_trait]

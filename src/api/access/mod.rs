@@ -1,0 +1,214 @@
+//! Who a caller is, and what the serving cluster's RBAC lets it do.
+
+mod reviews;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
+use kube::api::{Api, PostParams};
+
+use crate::allocation::{Error, Reason};
+use crate::transport::Peer;
+use reviews::Reviews;
+
+/// A token for this audience is good for allocating and for nothing at the API server.
+pub const AUDIENCE: &str = "roadstead.dev/allocator";
+
+/// Several times the size of an OIDC token with many groups.
+const MAX_TOKEN_BYTES: usize = 32 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct User {
+    name: String,
+    uid: Option<String>,
+    groups: Vec<String>,
+    extra: Option<BTreeMap<String, Vec<String>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verb {
+    Create,
+    Get,
+    Delete,
+}
+
+impl Verb {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Get => "get",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Permission {
+    user: Arc<User>,
+    verb: Verb,
+    namespace: String,
+}
+
+/// Asks the API server about callers, and remembers its answers.
+#[derive(Clone)]
+pub struct Access {
+    client: kube::Client,
+    /// By the token's digest, so that no credential is kept.
+    tokens: Reviews<Vec<u8>, Arc<User>>,
+    permissions: Reviews<Permission, ()>,
+}
+
+impl Access {
+    pub fn new(client: kube::Client) -> Self {
+        Self {
+            client,
+            tokens: Reviews::new(),
+            permissions: Reviews::new(),
+        }
+    }
+
+    /// A caller's certificate counts before a token, as at an API server.
+    pub(super) async fn authenticate(
+        &self,
+        peer: Option<&Peer>,
+        headers: &HeaderMap,
+    ) -> Result<Arc<User>, Error> {
+        if let Some(Peer::Caller { name, groups }) = peer {
+            let groups = groups
+                .iter()
+                .cloned()
+                .chain(["system:authenticated".into()])
+                .collect();
+            return Ok(Arc::new(User {
+                name: name.clone(),
+                groups,
+                ..User::default()
+            }));
+        }
+        let Some(token) = bearer_token(headers)? else {
+            return Err(unauthenticated(match peer {
+                None | Some(Peer::Anonymous) => "show a client certificate or a bearer token",
+                Some(_) => "the client certificate is not a caller's from this hub, or has expired",
+            }));
+        };
+        let key = digest(&SHA256, token.as_bytes()).as_ref().to_vec();
+        let review = || review_token(self.client.clone(), token.into());
+        let user = self.tokens.answer(key, review).await?;
+        user.ok_or_else(|| unauthenticated("this cluster does not accept the bearer token"))
+    }
+
+    pub(super) async fn authorize(
+        &self,
+        user: &Arc<User>,
+        verb: Verb,
+        namespace: &str,
+    ) -> Result<(), Error> {
+        let permission = Permission {
+            user: user.clone(),
+            verb,
+            namespace: namespace.into(),
+        };
+        let review = || review_permission(self.client.clone(), permission.clone());
+        self.permissions
+            .answer(permission.clone(), review)
+            .await?
+            .ok_or_else(|| {
+                let message = format!(
+                    "{:?} may not {} allocations.roadstead.dev in the namespace {namespace:?}; \
+                 bind the ClusterRole roadstead-allocator to it there",
+                    user.name,
+                    verb.as_str(),
+                );
+                Error::new(Reason::Forbidden, message)
+            })
+    }
+}
+
+fn unauthenticated(message: &str) -> Error {
+    Error::new(Reason::Unauthenticated, message)
+}
+
+fn bearer_token(headers: &HeaderMap) -> Result<Option<&str>, Error> {
+    let Some(header) = headers.get(AUTHORIZATION) else {
+        return Ok(None);
+    };
+    let words = header.to_str().ok().and_then(|text| text.split_once(' '));
+    match words.map(|(scheme, token)| (scheme, token.trim())) {
+        Some((scheme, token))
+            if scheme.eq_ignore_ascii_case("bearer")
+                && (1..=MAX_TOKEN_BYTES).contains(&token.len()) =>
+        {
+            Ok(Some(token))
+        }
+        _ => Err(unauthenticated(
+            "the authorization header must be \"Bearer\" and a token",
+        )),
+    }
+}
+
+async fn review_token(client: kube::Client, token: String) -> kube::Result<Option<Arc<User>>> {
+    let reviews = Api::<TokenReview>::all(client);
+    // The API server's own audience can only be asked for by naming none.
+    for audience in [None, Some(AUDIENCE.to_owned())] {
+        let review = TokenReview {
+            spec: TokenReviewSpec {
+                token: Some(token.clone()),
+                audiences: audience.clone().map(|audience| vec![audience]),
+            },
+            ..Default::default()
+        };
+        let reviewed = reviews.create(&PostParams::default(), &review).await?;
+        let status = reviewed.status.unwrap_or_default();
+        let meant_for_us =
+            audience.is_none_or(|ours| status.audiences.unwrap_or_default().contains(&ours));
+        if let (Some(true), true, Some(user)) = (status.authenticated, meant_for_us, status.user) {
+            return Ok(Some(Arc::new(User {
+                name: user.username.unwrap_or_default(),
+                uid: user.uid,
+                groups: user.groups.unwrap_or_default(),
+                extra: user.extra,
+            })));
+        }
+    }
+    Ok(None)
+}
+
+async fn review_permission(client: kube::Client, asked: Permission) -> kube::Result<Option<()>> {
+    let User {
+        name,
+        uid,
+        groups,
+        extra,
+    } = User::clone(&asked.user);
+    let review = SubjectAccessReview {
+        spec: SubjectAccessReviewSpec {
+            user: Some(name),
+            uid,
+            groups: Some(groups),
+            extra,
+            resource_attributes: Some(ResourceAttributes {
+                group: Some("roadstead.dev".into()),
+                resource: Some("allocations".into()),
+                verb: Some(asked.verb.as_str().into()),
+                namespace: Some(asked.namespace),
+                ..Default::default()
+            }),
+            ..Default::default()
+        },
+        ..Default::default()
+    };
+    let reviewed = Api::all(client)
+        .create(&PostParams::default(), &review)
+        .await?;
+    Ok(reviewed
+        .status
+        .is_some_and(|status| status.allowed)
+        .then_some(()))
+}
