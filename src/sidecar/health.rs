@@ -1,0 +1,120 @@
+//! Judges the game's health here, so that pings cost the cluster nothing.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::time::sleep;
+
+use super::game::Game;
+use crate::resources::server_spec::Health;
+
+/// Returns once there is nothing more to judge.
+pub async fn judge(game: &Game) {
+    let mut versions = std::pin::pin!(game.versions());
+    let health = versions.next().await.map(|server| server.spec.own.health());
+    let Some(health) = health.filter(|health| !health.disabled()) else {
+        return;
+    };
+    // The clock runs only while the game's container does: an image pull is no failure.
+    let mut running = game.running();
+    while running.wait_for(|running| *running).await.is_ok() {
+        tokio::select! {
+            _ = running.changed() => {}
+            () = silence(game, health) => {
+                tracing::warn!("the game has stopped sending health pings");
+                return game.unhealthy();
+            }
+        }
+    }
+}
+
+/// Resolves when too many periods in a row have passed without a ping. Counting periods, rather
+/// than the time since the last ping, makes a pause of the whole machine cost only one.
+async fn silence(game: &Game, health: Health) {
+    let seconds = |seconds: i32| Duration::from_secs(seconds.try_into().unwrap_or(0));
+    sleep(seconds(health.initial_delay_seconds())).await;
+    let mut missed = 0;
+    while missed < health.failure_threshold().max(1) {
+        sleep(seconds(health.period_seconds().max(1))).await;
+        missed = if game.take_ping() { 0 } else { missed + 1 };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep_until, timeout};
+    use tokio_util::sync::CancellationToken;
+
+    use super::*;
+    use crate::resources::game_server::GameServer;
+    use crate::session::Action;
+
+    enum Event {
+        Running(bool),
+        Ping,
+    }
+    use Event::{Ping, Running};
+
+    /// The second at which the game is found unhealthy, if that is within an hour.
+    async fn verdict(health: Health, script: &[(u64, Event)]) -> Option<u64> {
+        let game = Game::new(CancellationToken::new());
+        let mut server = GameServer::default();
+        server.spec.own.health = Some(health);
+        let start = Instant::now();
+        let play = async {
+            for (second, event) in script {
+                sleep_until(start + Duration::from_secs(*second)).await;
+                match event {
+                    Running(running) => game.report(server.clone(), *running, 0),
+                    Ping => game.ping(),
+                }
+            }
+        };
+        let called = async {
+            assert_eq!(game.next_call().await.action, Action::Unhealthy);
+            start.elapsed().as_secs()
+        };
+        let all = async { tokio::join!(called, play, judge(&game)).0 };
+        timeout(Duration::from_secs(3600), all).await.ok()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn three_silent_periods_after_the_delay_are_fatal() {
+        let table = [
+            (vec![(0, Running(true))], Some(20)),
+            (vec![(0, Running(false))], None),
+            (vec![(0, Running(false)), (600, Running(true))], Some(620)),
+            (vec![(0, Running(true)), (19, Ping)], Some(35)),
+            (vec![(0, Running(true)), (19, Ping), (34, Ping)], Some(50)),
+            (vec![(0, Running(true)), (12, Running(true))], Some(20)),
+            (
+                vec![
+                    (0, Running(true)),
+                    (18, Running(false)),
+                    (30, Running(true)),
+                ],
+                Some(50),
+            ),
+        ];
+        for (row, (script, expected)) in table.iter().enumerate() {
+            assert_eq!(
+                verdict(Health::default(), script).await,
+                *expected,
+                "row {row}"
+            );
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_spec_sets_the_terms() {
+        let mut health = Health {
+            disabled: None,
+            period_seconds: Some(2),
+            failure_threshold: Some(4),
+            initial_delay_seconds: Some(60),
+        };
+        assert_eq!(verdict(health, &[(0, Running(true))]).await, Some(68));
+        health.disabled = Some(true);
+        assert_eq!(verdict(health, &[(0, Running(true))]).await, None);
+    }
+}

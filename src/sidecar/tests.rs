@@ -1,0 +1,284 @@
+//! The whole sidecar on loopback, against an agent that each test plays by hand.
+
+use futures::{StreamExt, stream::BoxStream};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Request, Response, Status, Streaming, service::Routes};
+
+use super::*;
+use crate::proto::agones_sdk::{Empty, sdk_client::SdkClient};
+use crate::proto::sidecar::sessions_server::{Sessions, SessionsServer};
+use crate::proto::sidecar::{self as wire, Report};
+use crate::session::{Action, Call};
+use crate::transport::pki::{Authority, Identity};
+use crate::transport::{self, ServerTls};
+
+/// The agent's end of one stream.
+struct Session {
+    bearer: String,
+    calls: Streaming<wire::Call>,
+    reports: mpsc::UnboundedSender<Result<Report, Status>>,
+}
+
+struct Agent(mpsc::UnboundedSender<Session>);
+
+#[tonic::async_trait]
+impl Sessions for Agent {
+    type AttachStream = BoxStream<'static, Result<Report, Status>>;
+
+    async fn attach(
+        &self,
+        request: Request<Streaming<wire::Call>>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
+        let bearer = request.metadata().get("authorization").unwrap();
+        let bearer = bearer.to_str().unwrap().to_owned();
+        let (reports, outgoing) = mpsc::unbounded_channel();
+        let calls = request.into_inner();
+        let _ = self.0.send(Session {
+            bearer,
+            calls,
+            reports,
+        });
+        Ok(Response::new(
+            UnboundedReceiverStream::new(outgoing).boxed(),
+        ))
+    }
+}
+
+impl Session {
+    fn report(&self, generation: i64, state: &str, handled: u64) {
+        let server = json!({
+            "metadata": {"name": "arena-1", "generation": generation, "labels": {"mode": "duel"},
+                         "creationTimestamp": "1970-01-01T00:01:00Z"},
+            "spec": {},
+            "status": {"state": state, "address": "192.0.2.1",
+                       "ports": [{"name": "game", "port": 7001}]},
+        });
+        let game_server = server.to_string();
+        let report = Report {
+            game_server,
+            game_running: false,
+            handled,
+        };
+        self.reports.send(Ok(report)).unwrap();
+    }
+
+    async fn call(&mut self) -> Call {
+        let call = soon(self.calls.message()).await.unwrap().unwrap();
+        call.try_into().unwrap()
+    }
+}
+
+struct Rig {
+    sessions: mpsc::UnboundedReceiver<Session>,
+    game: Arc<Game>,
+    grpc: String,
+    rest: String,
+    token: tempfile::NamedTempFile,
+    stop: CancellationToken,
+    sidecar: JoinHandle<anyhow::Result<()>>,
+}
+
+async fn soon<T>(future: impl Future<Output = T>) -> T {
+    timeout(Duration::from_secs(60), future).await.unwrap()
+}
+
+impl Rig {
+    async fn start() -> Self {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let ca = Authority::generate("test").unwrap();
+        let tls = ServerTls::default();
+        let credentials = ca.issue(Identity::Local, &[]).unwrap();
+        tls.set_local(credentials, ca.cert_pem()).unwrap();
+        let (arrivals, sessions) = mpsc::unbounded_channel();
+        let routes = Routes::new(SessionsServer::new(Agent(arrivals))).into_axum_router();
+        let listener = listen(0).await.unwrap();
+        let agent = listener.local_addr().unwrap().to_string();
+        tokio::spawn(transport::serve(
+            listener,
+            tls,
+            routes,
+            CancellationToken::new(),
+        ));
+
+        let token = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&token, "first\n").unwrap();
+        let stop = CancellationToken::new();
+        let game = Arc::new(Game::new(stop.clone()));
+        let link = Link::new(
+            agent,
+            ca.cert_pem().into(),
+            token.path().into(),
+            game.clone(),
+        );
+        let (grpc, http) = (listen(0).await.unwrap(), listen(0).await.unwrap());
+        let url = |listener: &TcpListener| format!("http://{}", listener.local_addr().unwrap());
+        Self {
+            sessions,
+            game: game.clone(),
+            grpc: url(&grpc),
+            rest: url(&http),
+            token,
+            stop: stop.clone(),
+            sidecar: tokio::spawn(async move { serve(&game, &link?, grpc, http, &stop).await }),
+        }
+    }
+
+    async fn session(&mut self) -> Session {
+        soon(self.sessions.recv()).await.unwrap()
+    }
+
+    async fn post(&self, path: &str, body: &str) -> (u16, Value) {
+        let request = http_client().post(format!("{}{path}", self.rest));
+        let reply = request.body(body.to_owned()).send().await.unwrap();
+        (reply.status().as_u16(), reply.json().await.unwrap())
+    }
+
+    async fn get(&self, path: &str) -> reqwest::Response {
+        let request = http_client().get(format!("{}{path}", self.rest));
+        soon(request.send()).await.unwrap()
+    }
+}
+
+fn http_client() -> reqwest::Client {
+    let builder = reqwest::Client::builder().no_proxy();
+    builder.tls_certs_only([]).build().unwrap()
+}
+
+#[tokio::test]
+async fn a_call_is_resent_until_the_agent_has_stored_it() {
+    let mut rig = Rig::start().await;
+    let mut sdk = SdkClient::connect(rig.grpc.clone()).await.unwrap();
+    sdk.ready(Empty {}).await.unwrap();
+
+    let mut first = rig.session().await;
+    assert_eq!(first.bearer, "Bearer first");
+    first.report(1, "Starting", 0);
+    let call = first.call().await;
+    assert_eq!(
+        call.action,
+        Action::Ready {
+            seen_allocation: None
+        }
+    );
+    std::fs::write(&rig.token, "rotated").unwrap();
+    drop(first);
+
+    let mut second = rig.session().await;
+    assert_eq!(second.bearer, "Bearer rotated");
+    let known = sdk.get_game_server(Empty {}).await.unwrap().into_inner();
+    assert_eq!(known.status.unwrap().state, "Scheduled");
+    second.report(1, "Starting", 0);
+    assert_eq!(second.call().await, call);
+    second.report(2, "Ready", call.sequence);
+    soon(rig.game.all_handled()).await;
+}
+
+#[tokio::test]
+async fn a_stop_waits_until_the_last_shutdown_is_stored() {
+    let mut rig = Rig::start().await;
+    let away = rig.session().await;
+    assert_eq!(rig.post("/shutdown", "").await, (200, json!({})));
+    rig.stop.cancel();
+    drop(away);
+
+    let mut session = rig.session().await;
+    session.report(1, "Allocated", 0);
+    let call = session.call().await;
+    assert_eq!(call.action, Action::Shutdown);
+    assert!(!rig.sidecar.is_finished());
+    session.report(2, "Shutdown", call.sequence);
+    soon(rig.sidecar).await.unwrap().unwrap();
+    assert_eq!(rig.game.pending_calls.get(), 0);
+}
+
+#[tokio::test]
+async fn a_stop_alone_does_not_end_the_match() {
+    let mut rig = Rig::start().await;
+    let mut session = rig.session().await;
+    session.report(1, "Allocated", 0);
+    let mut sdk = SdkClient::connect(rig.grpc.clone()).await.unwrap();
+    let mut watch = sdk.watch_game_server(Empty {}).await.unwrap().into_inner();
+    soon(watch.message()).await.unwrap().unwrap();
+    // A health stream never ends, and must not hold up the stop.
+    let pings = futures::stream::iter([Empty {}]).chain(futures::stream::pending());
+    tokio::spawn(async move { sdk.health(pings).await });
+    while !rig.game.take_ping() {
+        tokio::task::yield_now().await;
+    }
+
+    rig.stop.cancel();
+    soon(rig.sidecar).await.unwrap().unwrap();
+    assert!(!matches!(soon(session.calls.message()).await, Ok(Some(_))));
+}
+
+#[tokio::test]
+async fn the_rest_watch_sends_lines_and_never_goes_back() {
+    let mut rig = Rig::start().await;
+    let session = rig.session().await;
+    session.report(2, "Ready", 0);
+    let expected = json!({
+        "object_meta": {
+            "name": "arena-1", "namespace": "", "uid": "", "resource_version": "",
+            "generation": "2", "creation_timestamp": "60", "deletion_timestamp": "0",
+            "annotations": {}, "labels": {"mode": "duel"},
+        },
+        "spec": {"health": {
+            "disabled": false, "period_seconds": 5, "failure_threshold": 3,
+            "initial_delay_seconds": 5,
+        }},
+        "status": {
+            "state": "Ready", "address": "192.0.2.1", "ports": [{"name": "game", "port": 7001}],
+        },
+    });
+    assert_eq!(
+        rig.get("/gameserver").await.json::<Value>().await.unwrap(),
+        expected
+    );
+
+    let mut watch = rig.get("/watch/gameserver").await;
+    let mut line = async || {
+        let chunk = soon(watch.chunk()).await.unwrap().unwrap();
+        serde_json::from_slice::<Value>(chunk.strip_suffix(b"\n").unwrap()).unwrap()
+    };
+    assert_eq!(line().await, json!({"result": expected}));
+    session.report(4, "Allocated", 0);
+    assert_eq!(line().await["result"]["status"]["state"], "Allocated");
+
+    // A lagging replica acknowledges a call, which shows that its report has been read.
+    rig.game.ready();
+    session.report(2, "Ready", rig.game.next_call().await.sequence);
+    soon(rig.game.all_handled()).await;
+    let known: Value = rig.get("/gameserver").await.json().await.unwrap();
+    assert_eq!(known["status"]["state"], "Allocated");
+}
+
+#[tokio::test]
+async fn rest_bodies_are_checked() {
+    let rig = Rig::start().await;
+    let endless = format!("{{\"a\": \"{}", "x".repeat(300_000));
+    for (path, body, status, pinged) in [
+        ("/health", "{}", 200, true),
+        ("/health", "{}\n{\"unknown\": 1} {}\n", 200, true),
+        ("/health", "", 400, false),
+        ("/health", "{", 400, false),
+        ("/health", "ping", 400, false),
+        ("/health", &endless, 400, false),
+        ("/shutdown", "{", 400, false),
+        ("/ready", "[1]", 400, false),
+        ("/nothing", "{}", 404, false),
+    ] {
+        let (got, reply) = rig.post(path, body).await;
+        assert_eq!(
+            (got, rig.game.take_ping()),
+            (status, pinged),
+            "{path}: {reply}"
+        );
+        assert_eq!(reply["message"].is_string(), status != 200);
+    }
+    assert_eq!(rig.game.pending_calls.get(), 0);
+    assert_eq!(rig.post("/ready", "{}").await, (200, json!({})));
+    assert_eq!(rig.game.pending_calls.get(), 1);
+}
