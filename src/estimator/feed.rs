@@ -1,0 +1,166 @@
+//! Turns the inventory's changes into numbered updates, for any number of readers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, stream};
+use parking_lot::Mutex;
+use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
+use prost::Message;
+use tokio::sync::{Notify, broadcast};
+use tokio::time::{sleep, timeout};
+use tonic::Status;
+
+use super::inventory::{Entry, Inventory};
+use crate::proto::estimator::Update;
+use crate::telemetry::Ops;
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// The least time between deltas. A lone change goes out at once, and a burst in batches.
+const BATCH: Duration = Duration::from_millis(5);
+/// How many generations a reader may lag: five seconds at the highest rate.
+pub(super) const BACKLOG: usize = 1024;
+/// A message is closed at this size, far below gRPC's default limit of 4 MiB.
+pub(super) const MESSAGE_BYTES: usize = 256 * 1024;
+
+/// The messages of one generation.
+type Batch = Arc<[Update]>;
+
+pub struct Feed {
+    state: Mutex<State>,
+    changed: Notify,
+    batches: broadcast::Sender<Batch>,
+    fresh: Gauge,
+    ready_servers: Gauge,
+    dropped_readers: Counter,
+}
+
+#[derive(Default)]
+struct State {
+    inventory: Inventory,
+    generation: u64,
+}
+
+impl Default for Feed {
+    fn default() -> Self {
+        Self {
+            state: Mutex::default(),
+            changed: Notify::new(),
+            batches: broadcast::Sender::new(BACKLOG),
+            fresh: Gauge::default(),
+            ready_servers: Gauge::default(),
+            dropped_readers: Counter::default(),
+        }
+    }
+}
+
+impl Feed {
+    pub fn register(&self, ops: &Ops) {
+        ops.register(
+            "estimator_fresh",
+            "1 while the watches of the member are working",
+            self.fresh.clone(),
+        );
+        ops.register(
+            "estimator_ready_servers",
+            "Ready servers in the member, as last known",
+            self.ready_servers.clone(),
+        );
+        ops.register(
+            "estimator_dropped_readers",
+            "Streams ended because the hub fell behind",
+            self.dropped_readers.clone(),
+        );
+    }
+
+    pub fn change(&self, change: impl FnOnce(&mut Inventory)) {
+        change(&mut self.state.lock().inventory);
+        self.changed.notify_one();
+    }
+
+    /// Sends deltas and heartbeats for as long as it is polled.
+    pub async fn run(&self) {
+        loop {
+            let _ = timeout(HEARTBEAT, self.changed.notified()).await;
+            self.publish();
+            sleep(BATCH).await;
+        }
+    }
+
+    /// Sends what has changed, or a heartbeat if nothing has.
+    pub(super) fn publish(&self) {
+        self.publish_locked(&mut self.state.lock());
+    }
+
+    fn publish_locked(&self, state: &mut State) {
+        let entries = state.inventory.take_changes();
+        state.generation += u64::from(!entries.is_empty());
+        self.fresh.set(state.inventory.is_fresh().into());
+        self.ready_servers
+            .set(state.inventory.ready_servers().into());
+        // It fails only when nobody reads.
+        let _ = self.batches.send(state.pack(entries));
+    }
+
+    /// A snapshot, and every generation after it. A reader that lags gets an error and the end.
+    pub fn subscribe(&self) -> impl Stream<Item = Result<Update, Status>> + use<> {
+        let mut state = self.state.lock();
+        // The snapshot must be that of its generation, with nothing of the next in it.
+        self.publish_locked(&mut state);
+        let snapshot = state.pack(state.inventory.snapshot());
+        let reader = (self.batches.subscribe(), self.dropped_readers.clone());
+        drop(state);
+
+        let later = stream::unfold(Some(reader), async |reader| {
+            let (mut batches, dropped) = reader?;
+            match batches.recv().await {
+                Ok(batch) => Some((messages(&batch), Some((batches, dropped)))),
+                Err(broadcast::error::RecvError::Closed) => None,
+                Err(broadcast::error::RecvError::Lagged(_)) => {
+                    dropped.inc();
+                    let error = Status::resource_exhausted("the reader fell behind; watch again");
+                    Some((vec![Err(error)], None))
+                }
+            }
+        });
+        stream::iter(messages(&snapshot)).chain(later.flat_map(stream::iter))
+    }
+}
+
+fn messages(batch: &Batch) -> Vec<Result<Update, Status>> {
+    batch.iter().cloned().map(Ok).collect()
+}
+
+impl State {
+    /// At least one message, of which only the last has `more` false.
+    fn pack(&self, entries: Vec<Entry>) -> Batch {
+        let blank = Update {
+            generation: self.generation,
+            fresh: self.inventory.is_fresh(),
+            ..Update::default()
+        };
+        let mut batch = Vec::new();
+        let (mut open, mut bytes) = (blank.clone(), 0);
+        for entry in entries {
+            if bytes >= MESSAGE_BYTES {
+                open.more = true;
+                batch.push(std::mem::replace(&mut open, blank.clone()));
+                bytes = 0;
+            }
+            bytes += match entry {
+                Entry::Pool(pool) => push(&mut open.pools, pool),
+                Entry::Fleet(fleet) => push(&mut open.fleets, fleet),
+                Entry::Claim(claim) => push(&mut open.claims, claim),
+            };
+        }
+        batch.push(open);
+        batch.into()
+    }
+}
+
+/// Returns the entry's size on the wire.
+fn push<M: Message>(entries: &mut Vec<M>, entry: M) -> usize {
+    let bytes = entry.encoded_len();
+    entries.push(entry);
+    bytes
+}

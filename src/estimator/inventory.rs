@@ -1,0 +1,228 @@
+//! What a member has, reduced to what routing needs, and which parts of that have changed. No I/O.
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+
+use crate::cluster::Change;
+use crate::proto::estimator as wire;
+use crate::resources::fleet::Fleet;
+use crate::resources::game_server::{Claim, GameServer};
+
+/// A namespace and a name.
+type Key = (String, String);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Entry {
+    Pool(wire::Pool),
+    Fleet(wire::Fleet),
+    Claim(wire::Claim),
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    offers: BTreeMap<Key, Offer>,
+    pools: Table<Pool, u32>,
+    fleets: Table<Key, ()>,
+    /// By server and request id.
+    claims: Table<(Key, String), wire::Claim>,
+    servers_fresh: bool,
+    fleets_fresh: bool,
+}
+
+/// What one server adds to the tables, so that it can be taken out again.
+struct Offer {
+    pool: Option<Pool>,
+    request_ids: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Pool {
+    namespace: String,
+    fleet: String,
+    labels: BTreeMap<String, String>,
+}
+
+impl Inventory {
+    /// After `Lost`, everything stays as it was: unknown is not zero.
+    pub fn observe_servers(&mut self, change: Change<GameServer>) {
+        match change {
+            Change::Listed(servers) => {
+                while let Some(key) = self.offers.keys().next().cloned() {
+                    self.remove_server(&key);
+                }
+                servers.iter().for_each(|server| self.put_server(server));
+                self.servers_fresh = true;
+            }
+            Change::Applied(server) => self.put_server(&server),
+            Change::Deleted(server) => self.remove_server(&key_of(&server)),
+            Change::Lost(_) => self.servers_fresh = false,
+        }
+    }
+
+    pub fn observe_fleets(&mut self, change: Change<Fleet>) {
+        match change {
+            Change::Listed(fleets) => {
+                for key in Vec::from_iter(self.fleets.rows.keys().cloned()) {
+                    self.fleets.set(key, None);
+                }
+                for fleet in &fleets {
+                    self.fleets.set(key_of(fleet), Some(()));
+                }
+                self.fleets_fresh = true;
+            }
+            Change::Applied(fleet) => self.fleets.set(key_of(&fleet), Some(())),
+            Change::Deleted(fleet) => self.fleets.set(key_of(&fleet), None),
+            Change::Lost(_) => self.fleets_fresh = false,
+        }
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.servers_fresh && self.fleets_fresh
+    }
+
+    pub fn ready_servers(&self) -> u32 {
+        self.pools.rows.values().sum()
+    }
+
+    pub fn snapshot(&self) -> Vec<Entry> {
+        let pools = self.pools.all().map(pool_entry);
+        let fleets = self.fleets.all().map(fleet_entry);
+        let claims = self.claims.all().map(claim_entry);
+        pools.chain(fleets).chain(claims).collect()
+    }
+
+    /// What differs from the last time that this was called.
+    pub fn take_changes(&mut self) -> Vec<Entry> {
+        let pools = self.pools.take_changes().map(pool_entry);
+        let fleets = self.fleets.take_changes().map(fleet_entry);
+        let claims = self.claims.take_changes().map(claim_entry);
+        pools.chain(fleets).chain(claims).collect()
+    }
+
+    fn put_server(&mut self, server: &GameServer) {
+        let key = key_of(server);
+        self.remove_server(&key);
+        let pool = server.is_available().then(|| Pool {
+            namespace: key.0.clone(),
+            fleet: server.fleet().unwrap_or_default().to_owned(),
+            labels: server.labels().clone(),
+        });
+        if let Some(pool) = &pool {
+            self.count(pool.clone(), 1);
+        }
+        let mut request_ids = Vec::new();
+        for claim in server.live_claims() {
+            request_ids.push(claim.request_id.clone());
+            let claim_key = (key.clone(), claim.request_id.clone());
+            self.claims.set(claim_key, Some(details(claim)));
+        }
+        self.offers.insert(key, Offer { pool, request_ids });
+    }
+
+    fn remove_server(&mut self, key: &Key) {
+        let Some(offer) = self.offers.remove(key) else {
+            return;
+        };
+        if let Some(pool) = offer.pool {
+            self.count(pool, -1);
+        }
+        for request_id in offer.request_ids {
+            self.claims.set((key.clone(), request_id), None);
+        }
+    }
+
+    fn count(&mut self, pool: Pool, step: i32) {
+        let before = self.pools.rows.get(&pool).copied().unwrap_or(0);
+        let ready = before.saturating_add_signed(step);
+        self.pools.set(pool, (ready > 0).then_some(ready));
+    }
+}
+
+fn key_of(object: &impl ResourceExt) -> Key {
+    (object.namespace().unwrap_or_default(), object.name_any())
+}
+
+/// A claim without its key.
+fn details(claim: &Claim) -> wire::Claim {
+    let supersedes = claim.supersedes.iter().map(|earlier| wire::Superseded {
+        member: earlier.member.clone(),
+        attempt: earlier.attempt.clone(),
+        expires_unix_ms: earlier.expires.as_millisecond(),
+    });
+    wire::Claim {
+        attempts: claim
+            .attempts
+            .iter()
+            .map(|attempt| attempt.id.clone())
+            .collect(),
+        supersedes: supersedes.collect(),
+        ..wire::Claim::default()
+    }
+}
+
+fn pool_entry((pool, ready): (Pool, Option<u32>)) -> Entry {
+    Entry::Pool(wire::Pool {
+        namespace: pool.namespace,
+        fleet: pool.fleet,
+        labels: pool.labels,
+        ready: ready.unwrap_or(0),
+    })
+}
+
+fn fleet_entry(((namespace, name), exists): (Key, Option<()>)) -> Entry {
+    Entry::Fleet(wire::Fleet {
+        namespace,
+        name,
+        removed: exists.is_none(),
+    })
+}
+
+fn claim_entry((key, details): ((Key, String), Option<wire::Claim>)) -> Entry {
+    let ((namespace, game_server), request_id) = key;
+    Entry::Claim(wire::Claim {
+        namespace,
+        request_id,
+        game_server,
+        removed: details.is_none(),
+        ..details.unwrap_or_default()
+    })
+}
+
+/// A map that knows its net changes, so that a relist which finds nothing new sends nothing.
+struct Table<K, V> {
+    rows: BTreeMap<K, V>,
+    /// For each row set since the changes were last taken, what it was then.
+    before: BTreeMap<K, Option<V>>,
+}
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self {
+            rows: BTreeMap::new(),
+            before: BTreeMap::new(),
+        }
+    }
+}
+
+impl<K: Ord + Clone, V: PartialEq + Clone> Table<K, V> {
+    fn set(&mut self, key: K, value: Option<V>) {
+        let old = match value {
+            Some(value) => self.rows.insert(key.clone(), value),
+            None => self.rows.remove(&key),
+        };
+        self.before.entry(key).or_insert(old);
+    }
+
+    fn all(&self) -> impl Iterator<Item = (K, Option<V>)> {
+        (self.rows.iter()).map(|(key, value)| (key.clone(), Some(value.clone())))
+    }
+
+    fn take_changes(&mut self) -> impl Iterator<Item = (K, Option<V>)> {
+        let touched = std::mem::take(&mut self.before);
+        touched.into_iter().filter_map(|(key, before)| {
+            let now = self.rows.get(&key);
+            (now != before.as_ref()).then(|| (key, now.cloned()))
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! The feed over gRPC, for the hub alone: it names every live request id.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream::BoxStream};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, service::Routes};
+
+use super::feed::Feed;
+use crate::proto::estimator::estimator_server::{Estimator, EstimatorServer};
+use crate::proto::estimator::{Update, WatchRequest};
+use crate::transport::Peer;
+
+pub fn routes(feed: Arc<Feed>, stop: CancellationToken) -> axum::Router {
+    Routes::new(EstimatorServer::new(Service { feed, stop })).into_axum_router()
+}
+
+struct Service {
+    feed: Arc<Feed>,
+    stop: CancellationToken,
+}
+
+#[tonic::async_trait]
+impl Estimator for Service {
+    type WatchStream = BoxStream<'static, Result<Update, Status>>;
+
+    async fn watch(
+        &self,
+        request: Request<WatchRequest>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
+        if request.extensions().get() != Some(&Peer::Hub) {
+            return Err(Status::permission_denied(
+                "an estimator answers only the hub",
+            ));
+        }
+        let stopped = self.stop.clone().cancelled_owned();
+        Ok(Response::new(
+            self.feed.subscribe().take_until(stopped).boxed(),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tonic::Code;
+
+    use super::*;
+    use crate::proto::estimator::estimator_client::EstimatorClient;
+    use crate::transport::pki::{Authority, Identity};
+    use crate::transport::{self, ServerTls};
+
+    #[tokio::test]
+    async fn only_the_hub_is_answered() {
+        let ca = Authority::generate("test").unwrap();
+        let issue = |identity| ca.issue(identity, &[]).unwrap();
+        let own = Identity::Estimator("eu".into());
+        let tls = ServerTls::default();
+        tls.set_federation(issue(own.clone()), ca.cert_pem())
+            .unwrap();
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let stop = CancellationToken::new();
+        let routes = routes(Arc::default(), stop.clone());
+        tokio::spawn(transport::serve(listener, tls, routes, stop));
+
+        let refused = Some(Code::PermissionDenied);
+        for (identity, expected) in [
+            (Some(Identity::Hub), None),
+            (Some(Identity::Caller("matchmaker".into())), refused),
+            (Some(Identity::Agent("us".into())), refused),
+            (None, refused),
+        ] {
+            let credentials = identity.clone().map(issue);
+            let name = own.server_name();
+            let channel = transport::connect(&address, &name, ca.cert_pem(), credentials.as_ref());
+            let reply = EstimatorClient::new(channel.unwrap())
+                .watch(WatchRequest {})
+                .await;
+            assert_eq!(
+                reply.err().map(|status| status.code()),
+                expected,
+                "{identity:?}"
+            );
+        }
+    }
+}

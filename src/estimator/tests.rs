@@ -1,0 +1,299 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use kube::ResourceExt;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use prost::Message;
+use serde_json::json;
+use tonic::{Code, Status};
+
+use super::feed::{BACKLOG, Feed, MESSAGE_BYTES};
+use crate::cluster::Change;
+use crate::proto::estimator::{Superseded, Update};
+use crate::resources::fleet::Fleet;
+use crate::resources::game_server::{FLEET_LABEL, GameServer, State};
+
+type Labels = BTreeMap<String, String>;
+
+/// What the hub would believe.
+#[derive(Debug, Default, PartialEq)]
+struct Picture {
+    pools: BTreeMap<(String, String, Labels), u32>,
+    fleets: BTreeSet<(String, String)>,
+    claims: BTreeMap<[String; 3], (Vec<String>, Vec<Superseded>)>,
+    fresh: bool,
+}
+
+/// A reader that follows the comments of the proto.
+struct Reader {
+    updates: BoxStream<'static, Result<Update, Status>>,
+    picture: Picture,
+    whole: Option<u64>,
+}
+
+impl Reader {
+    fn new(feed: &Feed) -> Self {
+        Self {
+            updates: feed.subscribe().boxed(),
+            picture: Picture::default(),
+            whole: None,
+        }
+    }
+
+    /// Returns the messages that were waiting.
+    fn catch_up(&mut self) -> Vec<Update> {
+        let waiting = std::iter::from_fn(|| self.updates.next().now_or_never());
+        let updates: Vec<_> = waiting.map(|update| update.unwrap().unwrap()).collect();
+        updates.iter().for_each(|update| self.apply(update.clone()));
+        updates
+    }
+
+    fn apply(&mut self, update: Update) {
+        let entries = update.pools.len() + update.fleets.len() + update.claims.len();
+        if let Some(whole) = self.whole {
+            assert_eq!(update.generation, whole + u64::from(entries > 0));
+        }
+        if !update.more {
+            self.whole = Some(update.generation);
+        }
+        let picture = &mut self.picture;
+        picture.fresh = update.fresh;
+        for pool in update.pools {
+            let key = (pool.namespace, pool.fleet, pool.labels);
+            match pool.ready {
+                0 => assert!(picture.pools.remove(&key).is_some()),
+                ready => assert_ne!(picture.pools.insert(key, ready), Some(ready)),
+            }
+        }
+        for fleet in update.fleets {
+            let key = (fleet.namespace, fleet.name);
+            match fleet.removed {
+                true => assert!(picture.fleets.remove(&key)),
+                false => assert!(picture.fleets.insert(key)),
+            }
+        }
+        for claim in update.claims {
+            let key = [claim.namespace, claim.request_id, claim.game_server];
+            match claim.removed {
+                true => assert!(picture.claims.remove(&key).is_some()),
+                false => drop(
+                    picture
+                        .claims
+                        .insert(key, (claim.attempts, claim.supersedes)),
+                ),
+            }
+        }
+    }
+}
+
+/// The objects as a watch last showed them.
+struct Seen<K> {
+    objects: BTreeMap<(String, String), K>,
+    fresh: bool,
+}
+
+impl<K: ResourceExt + Clone> Seen<K> {
+    fn new() -> Self {
+        Self {
+            objects: BTreeMap::new(),
+            fresh: false,
+        }
+    }
+
+    fn observe(&mut self, change: Change<K>) {
+        let key = |object: &K| (object.namespace().unwrap(), object.name_any());
+        match change {
+            Change::Listed(all) => {
+                self.objects = all
+                    .into_iter()
+                    .map(|object| (key(&object), object))
+                    .collect();
+                self.fresh = true;
+            }
+            Change::Applied(object) => drop(self.objects.insert(key(&object), object)),
+            Change::Deleted(object) => drop(self.objects.remove(&key(&object))),
+            Change::Lost(_) => self.fresh = false,
+        }
+    }
+}
+
+/// Counted from scratch.
+fn truth(servers: &Seen<GameServer>, fleets: &Seen<Fleet>) -> Picture {
+    let mut picture = Picture {
+        fleets: fleets.objects.keys().cloned().collect(),
+        fresh: servers.fresh && fleets.fresh,
+        ..Picture::default()
+    };
+    for ((namespace, name), server) in &servers.objects {
+        let (status, labels) = (server.status(), server.labels().clone());
+        if status.state == Some(State::Ready) && !status.address.is_empty() {
+            let fleet = labels.get(FLEET_LABEL).cloned().unwrap_or_default();
+            *picture
+                .pools
+                .entry((namespace.clone(), fleet, labels))
+                .or_default() += 1;
+        }
+        if status.state == Some(State::Allocated) {
+            for claim in &status.claims {
+                let key = [namespace.clone(), claim.request_id.clone(), name.clone()];
+                let supersedes = claim.supersedes.iter().map(|earlier| Superseded {
+                    member: "us".into(),
+                    attempt: earlier.attempt.clone(),
+                    expires_unix_ms: 1500,
+                });
+                let attempts = vec![claim.attempts[0].id.clone()];
+                picture.claims.insert(key, (attempts, supersedes.collect()));
+            }
+        }
+    }
+    picture
+}
+
+fn server(namespace: &str, name: &str, labels: Labels, status: serde_json::Value) -> GameServer {
+    let metadata = json!({"namespace": namespace, "name": name, "labels": labels});
+    serde_json::from_value(json!({"metadata": metadata, "spec": {}, "status": status})).unwrap()
+}
+
+fn ready_server(number: usize) -> GameServer {
+    let labels = Labels::from([("own".into(), format!("{number:060}"))]);
+    let status = json!({"state": "Ready", "address": "a"});
+    server("games", &format!("s{number}"), labels, status)
+}
+
+fn any_server() -> impl Strategy<Value = GameServer> {
+    let claim = ("r[12]", "a[12]", "o[12]").prop_map(|(request, attempt, earlier)| {
+        json!({
+            "requestId": request, "fingerprint": "f", "attempts": [{"id": attempt, "epoch": 1}],
+            "supersedes": [{"member": "us", "attempt": earlier, "expires": "1970-01-01T00:00:01.5Z"}],
+        })
+    });
+    let status = (
+        "Starting|Ready|Ready|Allocated|Allocated|Shutdown",
+        "|a|b|c",
+        prop::collection::vec(claim, 0..3),
+    );
+    let labels = prop::collection::btree_map("roadstead\\.dev/fleet|mode", "[xy]", 0..2);
+    ("n[12]", "s[1-4]", labels, status).prop_map(|(namespace, name, labels, status)| {
+        let (state, address, claims) = status;
+        let status = json!({"state": state, "address": address, "claims": claims});
+        server(&namespace, &name, labels, status)
+    })
+}
+
+fn any_fleet() -> impl Strategy<Value = Fleet> {
+    ("n[12]", "[xy]").prop_map(|(namespace, name)| {
+        let mut fleet = Fleet::new(&name, Default::default());
+        fleet.metadata.namespace = Some(namespace);
+        fleet
+    })
+}
+
+fn any_change<K: std::fmt::Debug + Clone>(
+    object: BoxedStrategy<K>,
+) -> impl Strategy<Value = Change<K>> {
+    prop_oneof![
+        1 => prop::collection::vec(object.clone(), 0..6).prop_map(Change::Listed),
+        6 => object.clone().prop_map(Change::Applied),
+        2 => object.prop_map(Change::Deleted),
+        1 => Just(Change::Lost("cut".into())),
+    ]
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Servers(Box<Change<GameServer>>),
+    Fleets(Box<Change<Fleet>>),
+    Publish,
+    Subscribe,
+}
+
+fn any_step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        6 => any_change(any_server().boxed()).prop_map(|change| Step::Servers(change.into())),
+        2 => any_change(any_fleet().boxed()).prop_map(|change| Step::Fleets(change.into())),
+        3 => Just(Step::Publish),
+        1 => Just(Step::Subscribe),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 128,
+        rng_seed: RngSeed::Fixed(2),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_snapshot_plus_deltas_is_the_state(steps in prop::collection::vec(any_step(), 0..60)) {
+        let feed = Feed::default();
+        let mut readers = vec![Reader::new(&feed)];
+        let (mut servers, mut fleets) = (Seen::new(), Seen::new());
+        for step in steps.into_iter().chain([Step::Publish]) {
+            match step {
+                Step::Servers(change) => {
+                    servers.observe(*change.clone());
+                    feed.change(|inventory| inventory.observe_servers(*change));
+                    continue;
+                }
+                Step::Fleets(change) => {
+                    fleets.observe(*change.clone());
+                    feed.change(|inventory| inventory.observe_fleets(*change));
+                    continue;
+                }
+                Step::Publish => feed.publish(),
+                Step::Subscribe => readers.push(Reader::new(&feed)),
+            }
+            for reader in &mut readers {
+                reader.catch_up();
+                prop_assert_eq!(&reader.picture, &truth(&servers, &fleets));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_large_generation_comes_in_bounded_messages() {
+    let feed = Feed::default();
+    let mut early = Reader::new(&feed);
+    let servers = (0..8000).map(ready_server).collect();
+    feed.change(|inventory| inventory.observe_servers(Change::Listed(servers)));
+    let mut late = Reader::new(&feed);
+    for reader in [&mut early, &mut late] {
+        let updates = reader.catch_up();
+        assert!(updates.iter().filter(|update| update.more).count() >= 2);
+        assert!(
+            updates
+                .iter()
+                .all(|update| update.encoded_len() < 2 * MESSAGE_BYTES)
+        );
+        assert_eq!(reader.picture.pools.len(), 8000);
+    }
+}
+
+#[test]
+fn a_slow_reader_is_dropped_and_holds_nobody_up() {
+    let feed = Feed::default();
+    let (mut slow, mut quick) = (Reader::new(&feed), Reader::new(&feed));
+    slow.catch_up();
+    for number in 0..=BACKLOG {
+        feed.change(|inventory| inventory.observe_servers(Change::Applied(ready_server(number))));
+        feed.publish();
+        quick.catch_up();
+    }
+    assert_eq!(quick.picture.pools.len(), BACKLOG + 1);
+    let rest: Vec<_> = slow.updates.collect().now_or_never().unwrap();
+    let codes = rest.into_iter().map(|update| update.unwrap_err().code());
+    assert_eq!(Vec::from_iter(codes), [Code::ResourceExhausted]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn heartbeats_flow_while_nothing_changes() {
+    let feed = Feed::default();
+    let mut reader = Reader::new(&feed);
+    reader.catch_up();
+    let _ = tokio::time::timeout(std::time::Duration::from_millis(3500), feed.run()).await;
+    assert_eq!(reader.catch_up(), vec![Update::default(); 3]);
+}
