@@ -1,0 +1,168 @@
+//! Which pod a sidecar's token belongs to.
+
+use std::time::Duration;
+
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
+use kube::Api;
+use kube::api::PostParams;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tonic::Status;
+use tonic::metadata::MetadataMap;
+
+use crate::agent::store::ServerKey;
+use crate::cluster;
+use crate::session::TOKEN_AUDIENCE;
+
+/// After a restart every sidecar comes back at once. Allocations share the API server with them.
+const CONCURRENT_REVIEWS: usize = 16;
+/// Includes the wait for a turn. A sidecar that is turned away comes back later.
+const REVIEW_DEADLINE: Duration = Duration::from_secs(10);
+/// A projected token has about 1,200.
+const MAX_TOKEN_BYTES: usize = 8192;
+
+const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
+const POD_UID: &str = "authentication.kubernetes.io/pod-uid";
+
+#[derive(Debug, PartialEq)]
+pub struct Pod {
+    /// A pod and its server share a name.
+    pub key: ServerKey,
+    pub uid: String,
+}
+
+pub struct Reviewer {
+    api: Api<TokenReview>,
+    turns: Semaphore,
+}
+
+impl Reviewer {
+    pub fn new(client: kube::Client) -> Self {
+        Self {
+            api: Api::all(client),
+            turns: Semaphore::new(CONCURRENT_REVIEWS),
+        }
+    }
+
+    pub async fn pod(&self, headers: &MetadataMap) -> Result<Pod, Status> {
+        let token = bearer(headers)
+            .ok_or_else(|| Status::unauthenticated("authorization: expected a bearer token"))?;
+        let question = TokenReview {
+            spec: TokenReviewSpec {
+                audiences: Some(vec![TOKEN_AUDIENCE.to_owned()]),
+                token: Some(token.to_owned()),
+            },
+            ..TokenReview::default()
+        };
+        let review = async {
+            let _turn = self.turns.acquire().await;
+            self.api.create(&PostParams::default(), &question).await
+        };
+        let unavailable = |why| Status::unavailable(format!("cannot review the token: {why}"));
+        let answer = timeout(REVIEW_DEADLINE, review)
+            .await
+            .map_err(|elapsed| unavailable(elapsed.to_string()))?
+            .map_err(|error| unavailable(cluster::describe(&error)))?;
+        bound_pod(answer.status.unwrap_or_default()).ok_or_else(|| {
+            Status::unauthenticated(format!(
+                "authorization: expected a pod's live token for the audience {TOKEN_AUDIENCE}"
+            ))
+        })
+    }
+}
+
+fn bearer(headers: &MetadataMap) -> Option<&str> {
+    let header = headers.get("authorization")?.to_str().ok()?;
+    let token = header.strip_prefix("Bearer ")?;
+    (1..=MAX_TOKEN_BYTES)
+        .contains(&token.len())
+        .then_some(token)
+}
+
+fn bound_pod(review: TokenReviewStatus) -> Option<Pod> {
+    // An authenticator that knows nothing of audiences accepts a token without naming ours.
+    let for_us = review.audiences?.iter().any(|name| name == TOKEN_AUDIENCE);
+    let user = review
+        .user
+        .filter(|_| for_us && review.authenticated == Some(true))?;
+    let account = user
+        .username
+        .as_deref()?
+        .strip_prefix("system:serviceaccount:")?;
+    let (namespace, _) = account.split_once(':')?;
+    let extra = |key| match user.extra.as_ref()?.get(key)?.as_slice() {
+        [value] => Some(value.clone()),
+        _ => None,
+    };
+    let key = ServerKey {
+        namespace: namespace.to_owned(),
+        name: extra(POD_NAME)?,
+    };
+    Some(Pod {
+        key,
+        uid: extra(POD_UID)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_pod_bound_token_for_our_audience_names_a_pod() {
+        let good = json!({
+            "authenticated": true,
+            "audiences": [TOKEN_AUDIENCE],
+            "user": {
+                "username": "system:serviceaccount:games:default",
+                "extra": {POD_NAME: ["arena-1"], POD_UID: ["u1"]},
+            },
+        });
+        let pod = |review| bound_pod(serde_json::from_value(review).unwrap());
+        let key = ServerKey {
+            namespace: "games".into(),
+            name: "arena-1".into(),
+        };
+        assert_eq!(
+            pod(good.clone()),
+            Some(Pod {
+                key,
+                uid: "u1".into()
+            })
+        );
+
+        for (pointer, value) in [
+            ("/authenticated", json!(false)),
+            ("/audiences", json!(null)),
+            ("/audiences", json!(["https://kubernetes.default.svc"])),
+            ("/user/username", json!("alice")),
+            ("/user/extra", json!(null)),
+            ("/user/extra", json!({POD_NAME: ["arena-1"]})),
+            (
+                "/user/extra",
+                json!({POD_NAME: ["arena-1", "arena-2"], POD_UID: ["u1"]}),
+            ),
+        ] {
+            let mut review = good.clone();
+            *review.pointer_mut(pointer).unwrap() = value.clone();
+            assert_eq!(pod(review), None, "{pointer} = {value}");
+        }
+    }
+
+    #[test]
+    fn a_header_that_cannot_be_a_token_costs_no_review() {
+        let long = format!("Bearer {}", "x".repeat(MAX_TOKEN_BYTES + 1));
+        for (header, token) in [
+            ("Bearer t", Some("t")),
+            ("Bearer ", None),
+            ("t", None),
+            (&long, None),
+        ] {
+            let mut headers = MetadataMap::new();
+            headers.insert("authorization", header.parse().unwrap());
+            assert_eq!(bearer(&headers), token);
+        }
+    }
+}
