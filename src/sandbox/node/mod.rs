@@ -88,7 +88,7 @@ impl Node {
     fn new(args: &Args, client: kube::Client) -> anyhow::Result<Self> {
         let dir = std::path::absolute(&args.dir)?;
         let logs = dir.join("logs").join(format!("{}-pods", args.name));
-        let pod_directories = dir.join("pods").join(&args.name);
+        let pod_directories = dir.join("state").join(&args.name).join("pods");
         for path in [&logs, &pod_directories] {
             std::fs::create_dir_all(path)
                 .with_context(|| format!("cannot create {}", path.display()))?;
