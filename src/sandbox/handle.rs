@@ -1,0 +1,183 @@
+//! A sandbox, as the program that started it sees it.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, bail, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio_util::sync::CancellationToken;
+
+use super::binaries::Binaries;
+use super::control::{self, Order};
+use super::directory::Directory;
+use super::link::Cut;
+use super::manifest::Manifest;
+use super::options::Options;
+use super::process::blame;
+use super::supervisor::{self, Event, Plan};
+
+/// The rest of the user's environment stays out: a proxy would catch loopback traffic, and etcd
+/// reads its settings from `ETCD_*`.
+const INHERITED: [&str; 6] = [
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "LANG",
+    "RUST_LOG",
+    "RUST_BACKTRACE",
+];
+const INTERRUPTED: &str = "interrupted before the sandbox was up";
+
+/// Dropping this stops the sandbox without waiting for it.
+pub struct Sandbox {
+    directory: Directory,
+    manifest: Manifest,
+    supervisor: Child,
+    /// The supervisor's input. It stops when this closes.
+    leash: ChildStdin,
+}
+
+impl Sandbox {
+    /// Returns once an allocation would succeed. `progress` hears of each step as it begins. After
+    /// an error, which cancelling `stop` also causes, nothing is left running.
+    pub async fn start(
+        options: Options,
+        mut progress: impl FnMut(&str),
+        stop: &CancellationToken,
+    ) -> anyhow::Result<Self> {
+        options.validate()?;
+        let directory = Directory::new(&options.dir)?;
+        let binaries = stop
+            .run_until_cancelled(Binaries::obtain(&mut progress))
+            .await
+            .context(INTERRUPTED)??;
+        let options = Options {
+            dir: directory.root().to_owned(),
+            ..options
+        };
+        let plan = serde_json::to_string(&Plan { options, binaries })? + "\n";
+
+        let mut supervisor = Command::new(env::current_exe()?)
+            .args(["sandbox", "supervise"])
+            .env_clear()
+            .envs(
+                INHERITED
+                    .iter()
+                    .filter_map(|name| Some((name, env::var_os(name)?))),
+            )
+            .current_dir("/")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .context("cannot start the sandbox's supervisor")?;
+        let (mut leash, events) = supervisor
+            .stdin
+            .take()
+            .zip(supervisor.stdout.take())
+            .context("the supervisor has no pipes")?;
+        leash.write_all(plan.as_bytes()).await?;
+
+        let outcome = stop
+            .run_until_cancelled(follow(events, &directory, progress))
+            .await;
+        match outcome.context(INTERRUPTED).flatten() {
+            Ok(manifest) => Ok(Self {
+                directory,
+                manifest,
+                supervisor,
+                leash,
+            }),
+            Err(error) => {
+                drop(leash);
+                supervisor.wait().await?;
+                Err(error)
+            }
+        }
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.directory.root()
+    }
+
+    /// An administrator's kubeconfig for `hub` or a member.
+    pub fn kubeconfig(&self, cluster: &str) -> PathBuf {
+        self.directory.kubeconfig(cluster)
+    }
+
+    pub async fn cut(&self, member: &str, cut: Cut) -> anyhow::Result<()> {
+        control::send(
+            &self.directory,
+            Order::Cut {
+                member: member.to_owned(),
+                cut,
+            },
+        )
+        .await
+    }
+
+    pub async fn heal(&self, member: &str) -> anyhow::Result<()> {
+        control::send(
+            &self.directory,
+            Order::Heal {
+                member: member.to_owned(),
+            },
+        )
+        .await
+    }
+
+    /// Lets the sandbox outlive this process, until `sandbox down`.
+    pub async fn keep(mut self) -> anyhow::Result<()> {
+        let line = format!("{}\n", supervisor::KEEP);
+        self.leash
+            .write_all(line.as_bytes())
+            .await
+            .context("the sandbox has stopped")
+    }
+
+    /// Waits until something else stops the sandbox.
+    pub(super) async fn ended(&mut self) {
+        let _ = self.supervisor.wait().await;
+    }
+
+    /// Returns once every process is gone.
+    pub async fn stop(mut self) -> anyhow::Result<()> {
+        drop(self.leash);
+        let status = self.supervisor.wait().await?;
+        ensure!(
+            status.success(),
+            blame(
+                &self.directory,
+                supervisor::NAME,
+                format!("failed ({status})")
+            )
+        );
+        Ok(())
+    }
+}
+
+async fn follow(
+    events: ChildStdout,
+    directory: &Directory,
+    mut progress: impl FnMut(&str),
+) -> anyhow::Result<Manifest> {
+    let mut lines = BufReader::new(events).lines();
+    while let Some(line) = lines.next_line().await? {
+        match serde_json::from_str(&line)? {
+            Event::Step(step) => progress(&step),
+            Event::Up(manifest) => return Ok(manifest),
+            Event::Failed(why) => bail!(why),
+        }
+    }
+    Err(blame(
+        directory,
+        supervisor::NAME,
+        "ended without a word".to_owned(),
+    ))
+}

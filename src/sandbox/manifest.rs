@@ -1,0 +1,81 @@
+//! `sandbox.json`: where a program finds the parts of a running sandbox.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::directory::Directory;
+use super::layout::Layout;
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    /// The URL of each hub replica.
+    pub hubs: Vec<String>,
+    /// For each member, a URL that leads to one of its agents and is never cut.
+    pub agents: BTreeMap<String, String>,
+    /// The authority behind the hubs' and agents' certificates.
+    pub ca: PathBuf,
+    /// A caller's certificate, good for every namespace.
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    /// By process name, the URL of each hub's and agent's own API.
+    pub replicas: BTreeMap<String, String>,
+    /// By process name, the URL that serves `/healthz`, `/readyz` and `/metrics`.
+    pub ops: BTreeMap<String, String>,
+    /// How the hub cluster reaches each member. These are what `cut` affects.
+    pub links: BTreeMap<String, Links>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Links {
+    pub api_server: String,
+    pub agent: String,
+}
+
+impl Manifest {
+    pub(super) fn new(directory: &Directory, layout: &Layout) -> Self {
+        let replicas = || layout.clusters().flat_map(|cluster| &cluster.replicas);
+        let members = || {
+            layout
+                .members
+                .iter()
+                .map(|member| (member.cluster.name.clone(), member))
+        };
+        Self {
+            hubs: layout
+                .hub
+                .replicas
+                .iter()
+                .map(|hub| https(hub.api))
+                .collect(),
+            agents: members()
+                .map(|(name, member)| (name, https(member.cluster.balancer)))
+                .collect(),
+            ca: directory.credential("ca.crt"),
+            cert: directory.credential("matchmaker.crt"),
+            key: directory.credential("matchmaker.key"),
+            replicas: replicas()
+                .map(|replica| (replica.name.clone(), https(replica.api)))
+                .collect(),
+            ops: replicas()
+                .map(|replica| (replica.name.clone(), format!("http://{}", replica.ops)))
+                .collect(),
+            links: members()
+                .map(|(name, member)| {
+                    let links = Links {
+                        api_server: https(member.api_server_link),
+                        agent: https(member.agent_link),
+                    };
+                    (name, links)
+                })
+                .collect(),
+        }
+    }
+}
+
+pub(super) fn https(address: SocketAddr) -> String {
+    format!("https://{address}")
+}

@@ -1,0 +1,83 @@
+//! The Kubernetes objects that a sandbox starts with.
+
+use std::net::SocketAddr;
+
+use serde_json::{Value, json};
+
+use super::layout::Member;
+use super::roles::IMAGE;
+use crate::resources::SYSTEM_NAMESPACE;
+
+pub const CALLER: &str = "matchmaker";
+pub const DEMO_NAMESPACE: &str = "default";
+pub const DEMO_FLEET: &str = "demo";
+pub const DEMO_BUFFER: u64 = 2;
+
+pub fn system_namespace() -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM_NAMESPACE}})
+}
+
+pub fn caller_binding() -> Value {
+    json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": "sandbox-matchmaker"},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "roadstead-allocator"},
+        "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": CALLER}],
+    })
+}
+
+/// A Service with the status that a cloud's load balancer would give it.
+pub fn load_balancer(name: &str, address: SocketAddr) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name, "namespace": SYSTEM_NAMESPACE},
+        "spec": {
+            "type": "LoadBalancer",
+            "allocateLoadBalancerNodePorts": false,
+            "ports": [{"name": "api", "port": address.port()}],
+        },
+        "status": {"loadBalancer": {"ingress": [{"ip": address.ip()}]}},
+    })
+}
+
+pub fn default_policy(members: &[Member]) -> Value {
+    let targets: Vec<_> = (1..)
+        .zip(members)
+        .map(|(priority, member)| json!({"cluster": member.cluster.name, "priority": priority, "weight": 100}))
+        .collect();
+    json!({
+        "apiVersion": "roadstead.dev/v1",
+        "kind": "AllocationPolicy",
+        "metadata": {"name": "default", "namespace": DEMO_NAMESPACE},
+        "spec": {"targets": targets},
+    })
+}
+
+pub fn demo_fleet() -> Value {
+    json!({
+        "apiVersion": "roadstead.dev/v1",
+        "kind": "Fleet",
+        "metadata": {"name": DEMO_FLEET, "namespace": DEMO_NAMESPACE},
+        "spec": {
+            "buffer": DEMO_BUFFER,
+            "maxReplicas": 20,
+            "template": {"spec": {
+                "ports": [{"name": "game", "containerPort": 7654, "protocol": "UDP"}],
+                "template": {"spec": {
+                    "nodeSelector": {"roadstead.dev/node": "process"},
+                    "containers": [{"name": "game", "image": IMAGE, "command": ["roadstead", "demo-game"]}],
+                }},
+            }},
+        },
+    })
+}
+
+pub fn region(member: &str) -> &str {
+    match member {
+        "eu" => "eu-west",
+        "us" => "us-east",
+        other => other,
+    }
+}
