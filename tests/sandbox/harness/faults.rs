@@ -1,0 +1,176 @@
+//! Breaking a sandbox, and putting it right again.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use super::{Metrics, Sandbox, Turn, condition, eventually};
+
+/// What a test has done and not yet undone.
+#[derive(Default)]
+pub struct Faults {
+    cut: BTreeSet<String>,
+    stopped: BTreeSet<String>,
+    paused: BTreeSet<String>,
+}
+
+/// Processes are named as in the `pids` folder: `hub-0`, `eu-agent-1`, `hub-apiserver`, `eu-node`.
+impl Sandbox {
+    pub async fn cut(&self, member: &str) {
+        self.faults().cut.insert(member.to_owned());
+        self.order(&["cut", member]).await;
+    }
+
+    pub async fn cut_replies(&self, member: &str) {
+        self.faults().cut.insert(member.to_owned());
+        self.order(&["cut", member, "--replies"]).await;
+    }
+
+    /// Does not wait for the hubs to notice; `settled` does.
+    pub async fn heal(&self, member: &str) {
+        self.order(&["heal", member]).await;
+        self.faults().cut.remove(member);
+    }
+
+    /// Sends SIGTERM, and returns once the process is gone.
+    pub async fn stop(&self, process: &str) {
+        self.faults().stopped.insert(process.to_owned());
+        self.order(&["stop", process]).await;
+    }
+
+    pub async fn kill(&self, process: &str) {
+        self.faults().stopped.insert(process.to_owned());
+        self.order(&["stop", process, "--kill"]).await;
+    }
+
+    /// Returns once the process is ready.
+    pub async fn start(&self, process: &str) {
+        self.order(&["start", process]).await;
+        self.faults().stopped.remove(process);
+    }
+
+    /// Freezes a process, as a stalled machine would.
+    pub fn pause(&self, process: &str) {
+        self.faults().paused.insert(process.to_owned());
+        kill_process(self.pid(process).expect("it runs"), Signal::STOP).unwrap();
+    }
+
+    pub fn resume(&self, process: &str) {
+        if let Some(pid) = self.pid(process) {
+            kill_process(pid, Signal::CONT).unwrap();
+        }
+        self.faults().paused.remove(process);
+    }
+
+    /// `None` while the process is stopped.
+    pub fn pid(&self, process: &str) -> Option<Pid> {
+        let text = std::fs::read_to_string(self.dir().join("pids").join(process)).ok()?;
+        Pid::from_raw(text.trim().parse().ok()?)
+    }
+
+    /// Registers a member as `sandbox up` did, through the link that `cut` affects.
+    pub async fn join(&self, member: &str) {
+        let region = match member {
+            "eu" => "eu-west",
+            "us" => "us-east",
+            other => other,
+        };
+        let server = &self.manifest().links[member].api_server;
+        self.cli(&[
+            "join",
+            member,
+            "--region",
+            region,
+            "--member-server",
+            server,
+        ])
+        .await
+        .ok();
+    }
+
+    /// Waits until every role is ready, and every hub can use every member.
+    pub async fn settled(&self) {
+        eventually("the sandbox to settle", async || {
+            for (process, url) in &self.manifest().ops {
+                super::metrics::get(url, "/readyz")
+                    .await
+                    .with_context(|| process.clone())?;
+            }
+            for member in self.members() {
+                let registration = self.cluster("hub").try_get("MemberCluster", member).await?;
+                ensure!(
+                    condition(&registration, "Ready")["status"] == "True",
+                    "{registration}"
+                );
+                for hub in ["hub-0", "hub-1"] {
+                    let metrics = Metrics::scrape(&self.manifest().ops[hub]).await?;
+                    for gauge in ["roadstead_hub_member_up", "roadstead_hub_estimate_fresh"] {
+                        let value = metrics.sum(gauge, &[("member", member)]);
+                        ensure!(value == 1.0, "{hub} has {gauge} {value} for {member}");
+                    }
+                }
+            }
+            Ok(())
+        })
+        .await;
+    }
+
+    /// Besides the recorded faults, this undoes `leave` and a cordon.
+    pub(super) async fn restore(&self, faults: Faults) {
+        for process in &faults.paused {
+            self.resume(process);
+        }
+        for member in &faults.cut {
+            self.heal(member).await;
+        }
+        // One may need another in order to become ready.
+        for process in &faults.stopped {
+            self.order(&["start", process, "--no-wait"]).await;
+        }
+        for process in &faults.stopped {
+            self.start(process).await;
+        }
+        let hub = self.cluster("hub");
+        for member in self.members() {
+            let registration = eventually("a leaving member to be gone", async || {
+                let found = hub.find("MemberCluster", member).await;
+                ensure!(
+                    found
+                        .iter()
+                        .all(|it| it["metadata"]["deletionTimestamp"].is_null())
+                );
+                Ok(found)
+            });
+            match registration.await {
+                None => self.join(member).await,
+                Some(it) if it["spec"]["cordoned"] == true => {
+                    hub.patch(
+                        "MemberCluster",
+                        member,
+                        json!({"spec": {"cordoned": false}}),
+                    )
+                    .await;
+                }
+                Some(_) => {}
+            }
+        }
+        self.settled().await;
+    }
+
+    fn faults(&self) -> parking_lot::MutexGuard<'_, Faults> {
+        assert!(
+            !matches!(self.turn, Some(Turn::Shared(_))),
+            "faults need Sandbox::exclusive"
+        );
+        self.faults.lock()
+    }
+
+    async fn order(&self, order: &[&str]) {
+        let dir = self.dir().to_str().unwrap();
+        self.cli(&[&["sandbox"], order, &["--dir", dir]].concat())
+            .await
+            .ok();
+    }
+}

@@ -1,0 +1,7 @@
+//! Scenarios on real control planes. They form one binary, so that they can share a sandbox.
+//! `hack/test` runs them, and `harness` says how to write one.
+#![cfg(test)]
+
+pub mod harness;
+
+mod lifecycle;
