@@ -1,8 +1,131 @@
+//! `roadstead leave`: undoes `join`. It touches no fleet or game server, so matches go on.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use super::join::manifest::{self, ACCOUNT, MANAGED_BY};
+use super::join::member::{Member, failed, impatient};
 use crate::cli::Globals;
+use crate::cluster::{self, unless_gone};
+use crate::resources::SYSTEM_NAMESPACE;
+use crate::resources::member_cluster::{FINALIZER, MemberCluster};
+
+/// Long enough for the hub to change leaders meanwhile.
+const FINALIZER_DEADLINE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    member: Member,
+    /// Do not wait for the hub; Kubernetes then collects the estimator's objects
+    #[arg(long)]
+    force: bool,
+}
 
-pub async fn run(_: Args, _: &Globals) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
+    let name = &args.member.name;
+    let hub = impatient(globals.kube_config().await?)?;
+    let was_registered = unregister(&hub, name, args.force).await?;
+    remove_kubeconfig(&hub, globals.system_namespace(), name).await?;
+    // The member may be gone for good, which is a common reason to leave.
+    let cleaned = remove_account(&args.member, globals).await;
+    if let Err(error) = &cleaned {
+        eprintln!(
+            "warning: {error:#}\nThe account {SYSTEM_NAMESPACE}/{ACCOUNT} may remain in the \
+             member. To remove it, run this again when the member can be reached."
+        );
+    }
+    let text = match globals.output {
+        Some(output) => output.render(&json!({
+            "name": name,
+            "wasRegistered": was_registered,
+            "memberCleaned": cleaned.is_ok(),
+        }))?,
+        None if was_registered => format!("{name} has left. Its matches go on.\n"),
+        None => format!("The hub has no member {name}.\n"),
+    };
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}
+
+async fn unregister(hub: &Client, name: &str, force: bool) -> anyhow::Result<bool> {
+    let members = Api::<MemberCluster>::all(hub.clone());
+    // A list, unlike a delete, tells a cluster that is no hub from a member that has left.
+    let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
+    let found = members.list_metadata(&by_name).await;
+    if found
+        .map_err(failed("list the hub's members"))?
+        .items
+        .is_empty()
+    {
+        return Ok(false);
+    }
+    let deleted = members.delete(name, &DeleteParams::default()).await;
+    unless_gone(deleted).map_err(failed("delete the MemberCluster"))?;
+    let gone = tokio::time::timeout(FINALIZER_DEADLINE, wait_until_gone(&members, name, force));
+    gone.await.ok().with_context(|| {
+        format!("{name} still has a finalizer; if the hub is not running, add --force")
+    })??;
+    Ok(true)
+}
+
+async fn wait_until_gone(
+    members: &Api<MemberCluster>,
+    name: &str,
+    force: bool,
+) -> anyhow::Result<()> {
+    loop {
+        let member = members.get_metadata_opt(name).await;
+        let member = member.map_err(failed("read the MemberCluster"))?;
+        // One that is not being deleted is a new one of the same name.
+        let Some(mut member) = member.filter(|it| it.metadata.deletion_timestamp.is_some()) else {
+            return Ok(());
+        };
+        if force {
+            member.finalizers_mut().retain(|name| name != FINALIZER);
+            let patch = Patch::Merge(json!({"metadata": {
+                "resourceVersion": member.resource_version(),
+                "finalizers": member.finalizers(),
+            }}));
+            match members.patch(name, &PatchParams::default(), &patch).await {
+                Err(error) if cluster::status_code(&error) == Some(409) => {}
+                outcome => unless_gone(outcome).map_err(failed("remove the finalizer"))?,
+            }
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+async fn remove_kubeconfig(hub: &Client, namespace: &str, member: &str) -> anyhow::Result<()> {
+    let secrets = Api::<Secret>::namespaced(hub.clone(), namespace);
+    let name = manifest::kubeconfig_secret_name(member);
+    let secret = secrets.get_metadata_opt(&name).await;
+    let secret = secret.map_err(failed("read the kubeconfig Secret"))?;
+    let manager = secret.as_ref().and_then(|it| it.labels().get(MANAGED_BY.0));
+    if manager.is_some_and(|manager| manager == MANAGED_BY.1) {
+        let deleted = secrets.delete(&name, &DeleteParams::default()).await;
+        unless_gone(deleted).map_err(failed("delete the kubeconfig Secret"))?;
+    }
+    Ok(())
+}
+
+async fn remove_account(member: &Member, globals: &Globals) -> anyhow::Result<()> {
+    let client = impatient(member.kube_config(globals).await?)?;
+    if let Some(other) = member.other_name(&client).await? {
+        eprintln!("note: that cluster is the member {other}, so nothing in it was removed");
+        return Ok(());
+    }
+    for object in manifest::member_objects().into_iter().rev() {
+        let object = serde_json::from_value(object)?;
+        let (api, name) = (cluster::api_for(&client, &object)?, object.name_any());
+        let deleted = api.delete(&name, &DeleteParams::default()).await;
+        unless_gone(deleted).map_err(failed(&format!("delete {name} in the member")))?;
+    }
+    Ok(())
 }

@@ -18,17 +18,22 @@ pub async fn apply_all(client: &Client, yaml: &str) -> anyhow::Result<()> {
 
 /// Takes over the fields that the object sets, and leaves the others to their managers.
 pub async fn apply(client: &Client, object: &DynamicObject) -> anyhow::Result<()> {
-    let name = object.name_any();
-    let types = object.types.as_ref();
-    let types = types.with_context(|| format!("{name} lacks apiVersion or kind"))?;
-    let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(types)?);
-    let api: Api<DynamicObject> = match &object.metadata.namespace {
-        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
-        None => Api::all_with(client.clone(), &resource),
-    };
+    let (api, name) = (api_for(client, object)?, object.name_any());
+    let kind = object.types.as_ref().map_or("", |types| &types.kind);
     let params = PatchParams::apply(FIELD_MANAGER).force();
     api.patch(&name, &params, &Patch::Apply(object))
         .await
-        .map_err(|error| anyhow!("cannot apply {} {name}: {}", types.kind, describe(&error)))?;
+        .map_err(|error| anyhow!("cannot apply {kind} {name}: {}", describe(&error)))?;
     Ok(())
+}
+
+/// Where the object is stored, going by its kind and namespace.
+pub fn api_for(client: &Client, object: &DynamicObject) -> anyhow::Result<Api<DynamicObject>> {
+    let types = object.types.as_ref();
+    let types = types.with_context(|| format!("{} lacks apiVersion or kind", object.name_any()))?;
+    let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(types)?);
+    Ok(match &object.metadata.namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
+    })
 }

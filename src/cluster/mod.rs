@@ -7,7 +7,7 @@ pub mod lease;
 mod queue;
 mod watch;
 
-pub use apply::{apply, apply_all};
+pub use apply::{api_for, apply, apply_all};
 pub use condition::set_condition;
 pub use queue::WorkQueue;
 pub use watch::{Change, watch};
@@ -41,5 +41,13 @@ pub fn status_code(error: &kube::Error) -> Option<u16> {
     match error {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
+    }
+}
+
+/// For a deletion, an object that is already gone is a success.
+pub fn unless_gone<T>(outcome: kube::Result<T>) -> kube::Result<()> {
+    match outcome {
+        Err(error) if status_code(&error) != Some(404) => Err(error),
+        _ => Ok(()),
     }
 }

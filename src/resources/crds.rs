@@ -5,9 +5,10 @@ use kube::CustomResourceExt;
 
 use super::fleet::Fleet;
 use super::game_server::GameServer;
+use super::member_cluster::MemberCluster;
 
 pub fn hub() -> Vec<CustomResourceDefinition> {
-    vec![]
+    vec![MemberCluster::crd()]
 }
 
 pub fn member() -> Vec<CustomResourceDefinition> {

@@ -9,6 +9,16 @@ use serde::{Deserialize, Serialize};
 /// Its value is the member's name, on an estimator's objects and pods.
 pub const ESTIMATOR_LABEL: &str = "roadstead.dev/estimator";
 pub const DEFAULT_KUBECONFIG_KEY: &str = "kubeconfig";
+/// Holds a deleted member until its estimator's objects are gone.
+pub const FINALIZER: &str = "roadstead.dev/estimator";
+
+/// In a member: the Service whose load balancer leads to the agent.
+pub const AGENT_SERVICE: &str = "roadstead-agent";
+/// In a member: the Secret in which the hub keeps the agent's certificate.
+pub const AGENT_TLS_SECRET: &str = "roadstead-agent-tls";
+/// On that Secret: the name under which the hub knows the cluster, and its region.
+pub const MEMBER_ANNOTATION: &str = "roadstead.dev/member";
+pub const REGION_ANNOTATION: &str = "roadstead.dev/region";
 
 /// How the hub reaches a member cluster, and what it may place there.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
@@ -42,6 +52,8 @@ pub const DEFAULT_KUBECONFIG_KEY: &str = "kubeconfig";
 #[serde(rename_all = "camelCase")]
 pub struct MemberClusterSpec {
     /// The Secret that holds a kubeconfig for the member.
+    #[x_kube(validation = Rule::new("!self.name.startsWith('roadstead-estimator-')")
+        .message("name must not start with roadstead-estimator-: the hub overwrites those"))]
     pub kubeconfig_secret_ref: KubeconfigSecretRef,
     /// Where the member is, such as eu-west. Replies carry it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -126,6 +138,26 @@ pub struct MemberClusterStatus {
     /// EstimatorReady says whether the member's estimator runs.
     #[serde(default)]
     pub conditions: Vec<Condition>,
+}
+
+/// Whether the schema admits this endpoint.
+pub fn is_endpoint(text: &str) -> bool {
+    let Some((host, port)) = text.rsplit_once(':') else {
+        return false;
+    };
+    let is_host = match host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+    {
+        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => {
+            host.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && host
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+        }
+    };
+    is_host && host.len() <= 253 && !port.starts_with(['0', '+']) && port.parse::<u16>().is_ok()
 }
 
 impl MemberClusterSpec {

@@ -1,0 +1,205 @@
+//! The objects that `join` creates and `leave` removes.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use crate::resources::SYSTEM_NAMESPACE;
+use crate::resources::member_cluster::{AGENT_SERVICE, AGENT_TLS_SECRET, DEFAULT_KUBECONFIG_KEY};
+
+/// In the member: the name of the hub's account, its token, its roles and their bindings.
+pub const ACCOUNT: &str = "roadstead-hub-access";
+/// Marks what `join` made, so that `leave` spares a Secret that was applied by hand.
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "roadstead-join");
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+pub fn kubeconfig_secret_name(member: &str) -> String {
+    format!("{member}-kubeconfig")
+}
+
+fn metadata(namespace: Option<&str>, name: &str) -> Value {
+    let mut metadata = json!({"name": name, "labels": {MANAGED_BY.0: MANAGED_BY.1}});
+    if let Some(namespace) = namespace {
+        metadata["namespace"] = namespace.into();
+    }
+    metadata
+}
+
+/// The agent shares it, so `leave` does not remove it.
+pub fn member_namespace() -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM_NAMESPACE}})
+}
+
+/// The hub's account in the member, in the order of creation.
+pub fn member_objects() -> Vec<Value> {
+    let here = Some(SYSTEM_NAMESPACE);
+    let mut token = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": metadata(here, ACCOUNT),
+        "type": "kubernetes.io/service-account-token",
+    });
+    token["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": ACCOUNT});
+    let mut objects = vec![
+        // Made empty here because the hub may not create Secrets: it could make one of the type
+        // above, and so obtain the token of any account in the namespace.
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata(here, AGENT_TLS_SECRET)}),
+        json!({
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": metadata(here, ACCOUNT),
+            "automountServiceAccountToken": false,
+        }),
+        token,
+    ];
+    let everywhere = json!([{
+        "apiGroups": ["roadstead.dev"],
+        "resources": ["fleets", "gameservers"],
+        "verbs": ["list", "watch"],
+    }]);
+    let in_namespace = json!([
+        {
+            "apiGroups": [""],
+            "resources": ["services"],
+            "resourceNames": [AGENT_SERVICE],
+            "verbs": ["get"],
+        },
+        {
+            "apiGroups": [""],
+            "resources": ["secrets"],
+            "resourceNames": [AGENT_TLS_SECRET],
+            "verbs": ["get", "patch"],
+        },
+    ]);
+    objects.extend(grant("ClusterRole", None, everywhere));
+    objects.extend(grant("Role", here, in_namespace));
+    objects
+}
+
+fn grant(kind: &str, namespace: Option<&str>, rules: Value) -> [Value; 2] {
+    let version = format!("{RBAC}/v1");
+    let metadata = metadata(namespace, ACCOUNT);
+    [
+        json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}),
+        json!({
+            "apiVersion": version,
+            "kind": format!("{kind}Binding"),
+            "metadata": metadata,
+            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": ACCOUNT},
+            "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": SYSTEM_NAMESPACE}],
+        }),
+    ]
+}
+
+/// Without a kubeconfig it has no data at all, rather than a placeholder that could be applied
+/// over the real thing.
+pub fn kubeconfig_secret(namespace: &str, member: &str, kubeconfig: Option<&str>) -> Value {
+    let metadata = metadata(Some(namespace), &kubeconfig_secret_name(member));
+    let mut secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
+    if let Some(kubeconfig) = kubeconfig {
+        secret["data"] = json!({DEFAULT_KUBECONFIG_KEY: STANDARD.encode(kubeconfig)});
+    }
+    secret
+}
+
+/// Has only what was asked for, so that as a merge patch it leaves the rest alone.
+pub fn member_cluster(namespace: &str, args: &super::Args) -> Value {
+    let name = &args.member.name;
+    let mut member = json!({
+        "apiVersion": "roadstead.dev/v1",
+        "kind": "MemberCluster",
+        "metadata": {"name": name},
+        "spec": {"kubeconfigSecretRef": {
+            "namespace": namespace,
+            "name": kubeconfig_secret_name(name),
+            "key": DEFAULT_KUBECONFIG_KEY,
+        }},
+    });
+    for (key, value) in &args.label {
+        member["metadata"]["labels"][key] = value.as_str().into();
+    }
+    if let Some(region) = &args.region {
+        member["spec"]["region"] = region.as_str().into();
+    }
+    if !args.endpoint.is_empty() {
+        member["spec"]["endpoints"] = json!(args.endpoint);
+    }
+    member
+}
+
+/// What the member's token controller puts in the account's Secret.
+pub struct Token {
+    pub bearer: String,
+    pub cluster_ca: Option<Vec<u8>>,
+}
+
+/// Reaches the member as the operator does, but carries none of the operator's credentials.
+pub fn kubeconfig(
+    name: &str,
+    operator: &kube::Config,
+    server: Option<&str>,
+    token: &Token,
+) -> Value {
+    let operators_server = operator.cluster_url.to_string();
+    let mut cluster = json!({"server": server.unwrap_or(operators_server.trim_end_matches('/'))});
+    let ca = match &operator.root_cert {
+        Some(roots) => Some(roots.iter().flat_map(|der| pem(der).into_bytes()).collect()),
+        // The hub always verifies, even if the operator does not.
+        None if operator.accept_invalid_certs || operator.root_cert_file.is_some() => {
+            token.cluster_ca.clone()
+        }
+        None => None,
+    };
+    if let Some(ca) = ca {
+        cluster["certificate-authority-data"] = STANDARD.encode(ca).into();
+    }
+    if let Some(server_name) = &operator.tls_server_name {
+        cluster["tls-server-name"] = server_name.as_str().into();
+    }
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "contexts": [{"name": name, "context": {"cluster": name, "user": ACCOUNT}}],
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": ACCOUNT, "user": {"token": token.bearer}}],
+    })
+}
+
+fn pem(der: &[u8]) -> String {
+    let lines: String = der
+        .chunks(48)
+        .map(|line| STANDARD.encode(line) + "\n")
+        .collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster;
+
+    #[test]
+    fn the_hubs_kubeconfig_is_safe_verifies_and_has_only_the_token() {
+        let mut operator = kube::Config::new("https://127.0.0.1:1/".parse().unwrap());
+        operator.accept_invalid_certs = true;
+        operator.auth_info.token = Some("operators-own".into());
+        operator.auth_info.token_file = Some("token".into());
+        let token = Token {
+            bearer: "minted".into(),
+            cluster_ca: Some(b"ca".into()),
+        };
+        let file = kubeconfig("eu", &operator, None, &token);
+        cluster::kubeconfig::parse(file.to_string().as_bytes(), false).unwrap();
+        assert_eq!(file["users"][0]["user"], json!({"token": "minted"}));
+        let cluster =
+            json!({"server": "https://127.0.0.1:1", "certificate-authority-data": "Y2E="});
+        assert_eq!(file["clusters"][0]["cluster"], cluster);
+
+        let file = kubeconfig("eu", &operator, Some("https://127.0.0.2:2"), &token);
+        assert_eq!(
+            file["clusters"][0]["cluster"]["server"],
+            "https://127.0.0.2:2"
+        );
+    }
+}

@@ -1,0 +1,82 @@
+//! The member that `join` or `leave` is about, and how the operator reaches it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::api::core::v1::Secret;
+use kube::config::Kubeconfig;
+use kube::{Api, Client, ResourceExt};
+
+use crate::cli::Globals;
+use crate::cluster::describe;
+use crate::resources::SYSTEM_NAMESPACE;
+use crate::resources::member_cluster::{AGENT_TLS_SECRET, MEMBER_ANNOTATION};
+
+/// A cluster that is gone may swallow requests without refusing them.
+const SILENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Member {
+    /// The member's name in the hub
+    #[arg(value_parser = parse_name)]
+    pub name: String,
+    /// An administrator's kubeconfig for the member [default: the hub's kubeconfig]
+    #[arg(long, value_name = "FILE")]
+    member_kubeconfig: Option<PathBuf>,
+    /// The member's context [default: NAME, or else the current one of --member-kubeconfig]
+    #[arg(long, value_name = "NAME")]
+    member_context: Option<String>,
+}
+
+impl Member {
+    pub async fn kube_config(&self, globals: &Globals) -> anyhow::Result<kube::Config> {
+        let own_file = self.member_kubeconfig.as_ref();
+        let lacks_name = own_file
+            .and_then(|path| Kubeconfig::read_from(path).ok())
+            .is_some_and(|file| file.contexts.iter().all(|named| named.name != self.name));
+        let by_name = (!lacks_name).then(|| self.name.clone());
+        let flags = Globals {
+            kubeconfig: own_file.or(globals.kubeconfig.as_ref()).cloned(),
+            context: self.member_context.clone().or(by_name),
+            ..Default::default()
+        };
+        let config = flags.kube_config().await;
+        config.context("cannot find the member; see --member-kubeconfig and --member-context")
+    }
+
+    /// The name that the hub has given this cluster, if it is not the one on the command line.
+    pub async fn other_name(&self, client: &Client) -> anyhow::Result<Option<String>> {
+        let secrets = Api::<Secret>::namespaced(client.clone(), SYSTEM_NAMESPACE);
+        let secret = secrets.get_metadata_opt(AGENT_TLS_SECRET).await;
+        let secret = secret.map_err(failed("reach the member"))?;
+        let name = secret.and_then(|secret| secret.annotations().get(MEMBER_ANNOTATION).cloned());
+        Ok(name.filter(|name| *name != self.name))
+    }
+}
+
+/// A client that gives up on a silent server.
+pub fn impatient(mut config: kube::Config) -> anyhow::Result<Client> {
+    config.connect_timeout = Some(SILENCE);
+    config.read_timeout = Some(SILENCE);
+    config.default_retry = false;
+    Client::try_from(config).map_err(failed("use the kubeconfig"))
+}
+
+pub fn failed(action: &str) -> impl Fn(kube::Error) -> anyhow::Error {
+    move |error| anyhow!("cannot {action}: {}", describe(&error))
+}
+
+fn parse_name(name: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    if !(1..=43).contains(&name.len())
+        || !name.chars().all(allowed)
+        || name.trim_matches('-') != name
+    {
+        return Err("use at most 43 lower-case letters, digits and inner hyphens");
+    }
+    if name == "local" {
+        return Err("agents use that name for themselves");
+    }
+    Ok(name.to_owned())
+}

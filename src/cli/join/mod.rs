@@ -1,0 +1,248 @@
+//! `roadstead join`: an account in the member, and its kubeconfig and MemberCluster in the hub.
+
+pub(super) mod manifest;
+pub(super) mod member;
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use self::manifest::{ACCOUNT, Token};
+use self::member::{Member, failed, impatient};
+use crate::cli::{Globals, Output};
+use crate::cluster::{self, kubeconfig::is_server_url};
+use crate::resources::SYSTEM_NAMESPACE;
+use crate::resources::member_cluster::{MemberCluster, is_endpoint};
+
+/// The member's controller manager fills in the token, as a rule at once.
+const TOKEN_DEADLINE: Duration = Duration::from_secs(60);
+const TOKEN_POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    member: Member,
+    /// The member's API server as the hub reaches it [default: the one in the member's context]
+    #[arg(long, value_name = "URL", value_parser = parse_server)]
+    member_server: Option<String>,
+    /// Where the member is, such as eu-west
+    #[arg(long)]
+    region: Option<String>,
+    /// Where its agent listens; may be repeated [default: the agent's load balancer]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_endpoint)]
+    endpoint: Vec<String>,
+    /// A label for policies to select; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
+    label: Vec<(String, String)>,
+    /// Print the objects and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print only the objects that belong in this cluster
+    #[arg(long, value_name = "CLUSTER", requires = "dry_run")]
+    only: Option<Side>,
+    /// Print the kubeconfig too, with its token; the member's objects must exist
+    #[arg(long, requires = "dry_run")]
+    show_secret: bool,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Member,
+    Hub,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
+    let text = if args.dry_run {
+        preview(&args, globals).await?
+    } else {
+        let joined = join(&args, globals).await?;
+        let name = &args.member.name;
+        match globals.output {
+            Some(output) => output.render(&joined)?,
+            None => format!("Joined {name}. `kubectl get membercluster {name}` shows its state.\n"),
+        }
+    };
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}
+
+async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
+    let (name, namespace) = (&args.member.name, globals.system_namespace());
+    let hub = impatient(globals.kube_config().await?)?;
+    let config = args.member.kube_config(globals).await?;
+    let member = impatient(config.clone())?;
+    let members = Api::<MemberCluster>::all(hub.clone());
+    let wanted = manifest::member_cluster(namespace, args);
+
+    // What the hub would refuse is found out before the member is touched.
+    register(&members, name, &wanted, true).await?;
+    if let Some(other) = args.member.other_name(&member).await? {
+        let registered = members
+            .get_opt(&other)
+            .await
+            .map_err(failed("reach the hub"))?;
+        ensure!(
+            registered.is_none(),
+            "that cluster has already joined as {other}; `roadstead leave {other}` frees it"
+        );
+    }
+
+    let namespaces = Api::<Namespace>::all(member.clone());
+    let found = namespaces.get_metadata_opt(SYSTEM_NAMESPACE).await;
+    let missing = found
+        .map_err(failed("read the member's namespace"))?
+        .is_none();
+    let new_namespace = missing.then(manifest::member_namespace);
+    for object in new_namespace.into_iter().chain(manifest::member_objects()) {
+        apply(&member, object).await.context("in the member")?;
+    }
+    let token = tokio::time::timeout(TOKEN_DEADLINE, wait_for_token(&member)).await;
+    let token = token.ok().with_context(|| {
+        format!("the member put no token in Secret {SYSTEM_NAMESPACE}/{ACCOUNT}")
+    })??;
+
+    let kubeconfig = render_kubeconfig(args, &config, &token)?;
+    let secret = manifest::kubeconfig_secret(namespace, name, Some(&kubeconfig));
+    apply(&hub, secret).await.context("in the hub")?;
+    register(&members, name, &wanted, false).await
+}
+
+async fn apply(client: &Client, object: Value) -> anyhow::Result<()> {
+    cluster::apply(client, &serde_json::from_value(object)?).await
+}
+
+/// Merges rather than applies: joining again for a new token must not drop the labels that
+/// policies select, just because their flags were left out.
+async fn register(
+    members: &Api<MemberCluster>,
+    name: &str,
+    wanted: &Value,
+    dry_run: bool,
+) -> anyhow::Result<MemberCluster> {
+    let written = match members
+        .get_opt(name)
+        .await
+        .map_err(failed("reach the hub"))?
+    {
+        Some(old) if old.metadata.deletion_timestamp.is_some() => {
+            bail!("{name} is still leaving; `roadstead leave {name}` waits until it has left")
+        }
+        Some(_) => {
+            let params = PatchParams {
+                dry_run,
+                ..Default::default()
+            };
+            members.patch(name, &params, &Patch::Merge(wanted)).await
+        }
+        None => {
+            let params = PostParams {
+                dry_run,
+                ..Default::default()
+            };
+            let new = serde_json::from_value(wanted.clone())?;
+            members.create(&params, &new).await
+        }
+    };
+    if written.as_ref().err().and_then(cluster::status_code) == Some(404) {
+        bail!("this cluster has no MemberCluster resource; is the context the hub's?");
+    }
+    written.map_err(failed("register the member"))
+}
+
+async fn wait_for_token(member: &Client) -> anyhow::Result<Token> {
+    loop {
+        match read_token(member).await? {
+            Some(token) => return Ok(token),
+            None => tokio::time::sleep(TOKEN_POLL).await,
+        }
+    }
+}
+
+async fn read_token(member: &Client) -> anyhow::Result<Option<Token>> {
+    let secrets = Api::<Secret>::namespaced(member.clone(), SYSTEM_NAMESPACE);
+    let secret = secrets.get_opt(ACCOUNT).await;
+    let secret = secret.map_err(failed("read the account's token"))?;
+    let mut data = secret.and_then(|secret| secret.data).unwrap_or_default();
+    let bearer = data
+        .remove("token")
+        .and_then(|bytes| String::from_utf8(bytes.0).ok());
+    Ok(bearer
+        .filter(|bearer| !bearer.is_empty())
+        .map(|bearer| Token {
+            bearer,
+            cluster_ca: data.remove("ca.crt").map(|bytes| bytes.0),
+        }))
+}
+
+fn render_kubeconfig(args: &Args, config: &kube::Config, token: &Token) -> anyhow::Result<String> {
+    let server = args.member_server.as_deref();
+    Output::Yaml.render(&manifest::kubeconfig(
+        &args.member.name,
+        config,
+        server,
+        token,
+    ))
+}
+
+/// Contacts no cluster, except the member for `--show-secret`.
+async fn preview(args: &Args, globals: &Globals) -> anyhow::Result<String> {
+    let (name, namespace) = (&args.member.name, globals.system_namespace());
+    let mut parts = Vec::new();
+    if args.only != Some(Side::Hub) {
+        let mut objects = vec![manifest::member_namespace()];
+        objects.extend(manifest::member_objects());
+        parts.push((format!("the member {name}"), objects));
+    }
+    if args.only != Some(Side::Member) {
+        let kubeconfig = if args.show_secret {
+            Some(existing_kubeconfig(args, globals).await?)
+        } else {
+            eprintln!("note: the kubeconfig Secret is printed without data; see --show-secret");
+            None
+        };
+        let secret = manifest::kubeconfig_secret(namespace, name, kubeconfig.as_deref());
+        let objects = vec![secret, manifest::member_cluster(namespace, args)];
+        parts.push(("the hub".to_owned(), objects));
+    }
+    if globals.output == Some(Output::Json) {
+        let items: Vec<_> = parts.into_iter().flat_map(|(_, objects)| objects).collect();
+        return Output::Json.render(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
+    }
+    let mut text = String::new();
+    for (cluster, objects) in parts {
+        for object in objects {
+            text += &format!("---\n# For {cluster}\n{}", Output::Yaml.render(&object)?);
+        }
+    }
+    Ok(text)
+}
+
+async fn existing_kubeconfig(args: &Args, globals: &Globals) -> anyhow::Result<String> {
+    let config = args.member.kube_config(globals).await?;
+    let token = read_token(&impatient(config.clone())?).await?;
+    let token =
+        token.context("the member has no token yet; first apply what `--only member` prints")?;
+    render_kubeconfig(args, &config, &token)
+}
+
+fn parse_server(text: &str) -> Result<String, &'static str> {
+    is_server_url(text)
+        .then(|| text.to_owned())
+        .ok_or("expected https://HOST:PORT")
+}
+
+fn parse_endpoint(text: &str) -> Result<String, &'static str> {
+    is_endpoint(text)
+        .then(|| text.to_owned())
+        .ok_or("expected HOST:PORT")
+}
+
+fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    let (key, value) = pair.ok_or("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
