@@ -1,3 +1,5 @@
+mod registration;
+
 use crate::cli::Globals;
 
 #[derive(clap::Args)]

@@ -1,0 +1,181 @@
+//! What a member's estimator should look like.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{Secret, Service};
+use kube::api::{ApiResource, DynamicObject};
+use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use super::Args;
+use crate::resources::member_cluster::{ESTIMATOR_LABEL, MemberCluster};
+
+pub const KUBECONFIG_KEY: &str = "kubeconfig";
+/// On the pod: a digest of its Secret, so that a new kubeconfig or certificate starts a new pod.
+const SECRET_HASH: &str = "roadstead.dev/secret-hash";
+/// `kubectl rollout restart` sets this, and undoing it would undo the restart.
+const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+const MOUNT: &str = "/etc/roadstead";
+const API_PORT: u16 = 8443;
+const OPS_PORT: u16 = 8080;
+/// The customary user of images that run without root.
+const USER: u32 = 65532;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Secret,
+    Service,
+    Deployment,
+}
+
+impl Kind {
+    /// In the order of writing: a pod must find the Secret whose digest it carries.
+    pub const ALL: [Self; 3] = [Self::Secret, Self::Service, Self::Deployment];
+
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::Secret => ApiResource::erase::<Secret>(&()),
+            Self::Service => ApiResource::erase::<Service>(&()),
+            Self::Deployment => ApiResource::erase::<Deployment>(&()),
+        }
+    }
+
+    /// The top-level field that is wholly the hub's.
+    pub fn body(self) -> &'static str {
+        match self {
+            Self::Secret => "data",
+            Self::Service | Self::Deployment => "spec",
+        }
+    }
+}
+
+pub fn name(member: &str) -> String {
+    format!("roadstead-estimator-{member}")
+}
+
+/// The three objects, by `Kind`. Each is the live one with the hub's parts put right, so other
+/// people's labels and annotations stay and a write is conditional on the version seen.
+pub fn objects(
+    member: &MemberCluster,
+    live: [Option<&DynamicObject>; 3],
+    kubeconfig: &[u8],
+    mut secret_data: Value,
+    args: &Args,
+) -> [DynamicObject; 3] {
+    let member_name = member.name_any();
+    secret_data[KUBECONFIG_KEY] = STANDARD.encode(kubeconfig).into();
+    let hash = URL_SAFE_NO_PAD.encode(digest(&SHA256, secret_data.to_string().as_bytes()));
+    let mut annotations = json!({SECRET_HASH: hash});
+    let restarted_at = live[Kind::Deployment as usize]
+        .and_then(|it| it.data["spec"]["template"]["metadata"]["annotations"].get(RESTARTED_AT));
+    if let Some(time) = restarted_at {
+        annotations[RESTARTED_AT] = time.clone();
+    }
+    let labels = [
+        ("app.kubernetes.io/name", "roadstead"),
+        ("app.kubernetes.io/component", "estimator"),
+        (ESTIMATOR_LABEL, &member_name),
+    ]
+    .map(|(key, value)| (key.to_owned(), value.to_owned()));
+    let selector = json!({ESTIMATOR_LABEL: member_name});
+
+    Kind::ALL.map(|kind| {
+        let mut object = DynamicObject::new(&name(&member_name), &kind.resource()).data(json!({}));
+        if let Some(live) = live[kind as usize] {
+            object.metadata = live.metadata.clone();
+            object.data = live.data.clone();
+        }
+        object.labels_mut().extend(labels.clone());
+        // The owner lets Kubernetes clean up if somebody removes the finalizer by hand.
+        object.metadata.owner_references = member.controller_owner_ref(&()).map(|it| vec![it]);
+        object.data[kind.body()] = match kind {
+            Kind::Secret => secret_data.clone(),
+            Kind::Service => json!({
+                "selector": selector,
+                "ports": [
+                    {"name": "api", "port": API_PORT, "targetPort": "api"},
+                    {"name": "ops", "port": OPS_PORT, "targetPort": "ops"},
+                ],
+            }),
+            Kind::Deployment => json!({
+                "replicas": 1,
+                "revisionHistoryLimit": 2,
+                "selector": {"matchLabels": selector},
+                "template": {
+                    "metadata": {
+                        "labels": std::collections::BTreeMap::from(labels.clone()),
+                        "annotations": annotations,
+                    },
+                    "spec": pod(&member_name, args),
+                },
+            }),
+        };
+        object
+    })
+}
+
+/// Meets the restricted Pod Security profile, and has no rights in the hub's cluster.
+fn pod(member: &str, args: &Args) -> Value {
+    let mut flags = json!([
+        "--member",
+        member,
+        "--kubeconfig",
+        format!("{MOUNT}/{KUBECONFIG_KEY}"),
+        "--tls-dir",
+        MOUNT,
+        "--listen",
+        format!("$(POD_IP):{API_PORT}"),
+        "--ops-listen",
+        format!("$(POD_IP):{OPS_PORT}"),
+    ]);
+    if let Some(flags) = flags
+        .as_array_mut()
+        .filter(|_| args.allow_unsafe_kubeconfig)
+    {
+        flags.push("--allow-unsafe-kubeconfig".into());
+    }
+    let container = json!({
+        "name": "estimator",
+        "image": args.estimator_image,
+        "command": ["roadstead", "estimator"],
+        "args": flags,
+        "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
+        "ports": [
+            {"name": "api", "containerPort": API_PORT},
+            {"name": "ops", "containerPort": OPS_PORT},
+        ],
+        "readinessProbe": {
+            "httpGet": {"path": "/readyz", "port": OPS_PORT},
+            "periodSeconds": 1,
+            "failureThreshold": 10,
+        },
+        "livenessProbe": {"httpGet": {"path": "/healthz", "port": OPS_PORT}, "timeoutSeconds": 5},
+        // No limit: its memory grows with the member's servers.
+        "resources": {"requests": {"cpu": "20m", "memory": "64Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": [{"name": "credentials", "mountPath": MOUNT, "readOnly": true}],
+    });
+    json!({
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        "terminationGracePeriodSeconds": 10,
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": USER,
+            "runAsGroup": USER,
+            "fsGroup": USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+        "volumes": [{
+            "name": "credentials",
+            "secret": {"secretName": name(member), "defaultMode": 0o440},
+        }],
+    })
+}

@@ -1,0 +1,146 @@
+//! The leading replica keeps each member's estimator, its agent's certificate and its status.
+//!
+//! ```text
+//! watches ─► Snapshot ─► a View for each member ─► worker ─► the hub's API server
+//!                                                  ▼   ▲
+//!                                                  probe ──► the member's API server and agent
+//! ```
+//!
+//! Each member has its own task, and in it the worker never waits for the probe. So a member
+//! that hangs holds up neither the others nor its own repair or removal.
+
+mod certificate;
+mod estimator;
+mod keeper;
+mod probe;
+mod snapshot;
+mod status;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use kube::api::DynamicObject;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use self::estimator::Kind;
+use self::snapshot::{Snapshot, View};
+use crate::cluster::lease::{Election, Leadership};
+use crate::cluster::{self, Change};
+use crate::telemetry::Ops;
+use crate::transport::pki::Authority;
+
+#[derive(clap::Args, Clone)]
+#[group(id = "registration")]
+pub struct Args {
+    /// The image that estimators run
+    #[arg(long, value_name = "IMAGE")]
+    pub estimator_image: String,
+    /// Let members' kubeconfigs run programs and read files in the hub's and estimators' pods
+    #[arg(long)]
+    pub allow_unsafe_kubeconfig: bool,
+}
+
+struct Context {
+    client: Client,
+    namespace: String,
+    authority: Arc<Authority>,
+    args: Args,
+    writes: Counter,
+}
+
+impl Context {
+    fn api(&self, kind: Kind) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), &self.namespace, &kind.resource())
+    }
+}
+
+/// Reconciles whenever this replica leads, until `stop`.
+pub async fn run(
+    client: Client,
+    namespace: String,
+    authority: Arc<Authority>,
+    election: Election,
+    args: Args,
+    ops: Ops,
+    stop: CancellationToken,
+) {
+    let (leading, writes): (Gauge, Counter) = Default::default();
+    let help = "Whether this replica reconciles members";
+    ops.register("hub_leader", help, leading.clone());
+    let help = "Writes to members, their estimators' objects and their agents' certificates";
+    ops.register("hub_registration_writes", help, writes.clone());
+
+    let context = Arc::new(Context {
+        client,
+        namespace,
+        authority,
+        args,
+        writes,
+    });
+    let mut leadership = election.subscribe();
+    while !stop.is_cancelled() {
+        let leads = matches!(*leadership.borrow_and_update(), Leadership::Leading { .. });
+        leading.set(leads.into());
+        tokio::select! {
+            () = lead(&context), if leads => {}
+            _ = leadership.changed() => {}
+            () = stop.cancelled() => {}
+        }
+    }
+}
+
+struct Worker {
+    view: watch::Sender<View>,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// Runs until it is dropped, which ends every worker.
+async fn lead(context: &Arc<Context>) {
+    let mut members = cluster::watch(Api::all(context.client.clone()), Config::default());
+    // No label selector: an object that has lost its label is one to repair.
+    let mut objects = futures::stream::select_all(Kind::ALL.map(|kind| {
+        cluster::watch(context.api(kind), Config::default())
+            .map(move |change: Change<DynamicObject>| (kind, change))
+    }));
+    let mut snapshot = Snapshot::default();
+    let mut workers: HashMap<String, Worker> = HashMap::new();
+    loop {
+        tokio::select! {
+            Some(change) = members.next() => snapshot.update_members(change),
+            Some((kind, change)) = objects.next() => snapshot.update_objects(kind, change),
+        }
+        let Some(views) = snapshot.views() else {
+            continue;
+        };
+        workers.retain(|uid, _| views.contains_key(uid));
+        for (uid, new) in views {
+            if let Some(worker) = workers.get(&uid) {
+                let view = &worker.view;
+                view.send_if_modified(|old| std::mem::replace(old, new) != *old);
+            } else {
+                workers.insert(uid, start_worker(context, new));
+            }
+        }
+    }
+}
+
+fn start_worker(context: &Arc<Context>, view: View) -> Worker {
+    let span = tracing::info_span!("registration", member = view.name());
+    let (view, views) = watch::channel(view);
+    let task = tokio::spawn(worker::run(context.clone(), views).instrument(span));
+    Worker {
+        view,
+        _task: AbortOnDropHandle::new(task),
+    }
+}

@@ -1,0 +1,146 @@
+//! What can be wrong with a member, and how its status says so.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::api::DynamicObject;
+
+use super::snapshot::{View, secret_value};
+use crate::cluster::{kubeconfig, set_condition};
+use crate::resources::member_cluster::{MemberCluster, MemberClusterStatus};
+
+/// A message can quote the member's API server, whose answers have no bound.
+const MAX_MESSAGE: usize = 512;
+
+/// Its `Debug` form is the condition's reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    KubeconfigMissing,
+    KubeconfigMalformed,
+    KubeconfigUnsafe,
+    MemberUnreachable,
+    MemberUnauthorized,
+    AlreadyJoined,
+    CertificateNotIssued,
+    NoEndpoint,
+    AgentUnreachable,
+    NoKubeconfig,
+    WriteFailed,
+    PodNotReady,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn because(self, message: impl std::fmt::Display) -> Problem {
+        Problem {
+            reason: self,
+            message: message.to_string().chars().take(MAX_MESSAGE).collect(),
+        }
+    }
+}
+
+impl From<kubeconfig::Error> for Problem {
+    fn from(error: kubeconfig::Error) -> Self {
+        match error {
+            kubeconfig::Error::Malformed(_) => Reason::KubeconfigMalformed.because(error),
+            kubeconfig::Error::Unsafe(_) => Reason::KubeconfigUnsafe.because(error),
+        }
+    }
+}
+
+/// What a probe of the member found.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    /// `None` if it did not get far enough to tell.
+    pub endpoints: Option<Vec<String>>,
+    pub verdict: Result<(), Problem>,
+}
+
+/// The kubeconfig that the member names, if it may be used.
+pub fn checked_kubeconfig(
+    view: &View,
+    hub_namespace: &str,
+    allow_unsafe: bool,
+) -> Result<Vec<u8>, Problem> {
+    let reference = &view.member.spec.kubeconfig_secret_ref;
+    let (name, key) = (&reference.name, &reference.key);
+    let namespace = reference.namespace.as_deref().unwrap_or(hub_namespace);
+    let missing =
+        |why: &str| Reason::KubeconfigMissing.because(format!("Secret {namespace}/{name} {why}"));
+    if namespace != hub_namespace {
+        return Err(missing(&format!(
+            "is outside {hub_namespace}, where the hub reads Secrets"
+        )));
+    }
+    let secret = view
+        .source
+        .as_ref()
+        .ok_or_else(|| missing("does not exist"))?;
+    let text = secret_value(secret, key).ok_or_else(|| missing(&format!("has no key {key}")))?;
+    kubeconfig::parse(&text, allow_unsafe)?;
+    Ok(text)
+}
+
+pub fn estimator_verdict(deployment: Option<&DynamicObject>) -> Result<(), Problem> {
+    let status = deployment.map_or(&serde_json::Value::Null, |it| &it.data["status"]);
+    if status["readyReplicas"].as_u64() > Some(0) {
+        return Ok(());
+    }
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let refusal = conditions.find(|condition| condition["type"] == "ReplicaFailure");
+    let refusal = refusal.and_then(|condition| condition["message"].as_str());
+    Err(Reason::PodNotReady.because(refusal.unwrap_or("the estimator has no ready pod")))
+}
+
+/// Without a finding, Ready stays as it was: a change of leader is no news about the member.
+pub fn plan(
+    member: &MemberCluster,
+    finding: Option<&Finding>,
+    estimator: &Result<(), Problem>,
+    now: Timestamp,
+) -> MemberClusterStatus {
+    let mut status = member.status.clone().unwrap_or_default();
+    if !member.spec.endpoints.is_empty() {
+        status.endpoints = member.spec.endpoints.clone();
+    } else if let Some(endpoints) = finding.and_then(|finding| finding.endpoints.clone()) {
+        status.endpoints = endpoints;
+    }
+    let mut set = |type_: &str, verdict: &Result<(), Problem>, reason: &str, message: &str| {
+        let (truth, reason, message) = match verdict {
+            Ok(()) => ("True", reason.to_owned(), message.to_owned()),
+            Err(problem) => (
+                "False",
+                format!("{:?}", problem.reason),
+                problem.message.clone(),
+            ),
+        };
+        let condition = Condition {
+            type_: type_.to_owned(),
+            status: truth.to_owned(),
+            reason,
+            message,
+            observed_generation: member.metadata.generation,
+            last_transition_time: Time(now),
+        };
+        set_condition(&mut status.conditions, condition);
+    };
+    if let Some(finding) = finding {
+        set(
+            "Ready",
+            &finding.verdict,
+            "Connected",
+            "the API server and the agent answer",
+        );
+    }
+    set(
+        "EstimatorReady",
+        estimator,
+        "PodReady",
+        "the estimator has a ready pod",
+    );
+    status
+}
