@@ -18,7 +18,7 @@ rules:
     resources: [memberclusters]
     verbs: [list, watch, patch]
   - apiGroups: [roadstead.dev]
-    resources: [memberclusters/status]
+    resources: [allocationpolicies/status, memberclusters/status]
     verbs: [patch]
   # Who a caller is, and which namespaces it may use.
   - apiGroups: [authentication.k8s.io]
