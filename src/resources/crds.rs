@@ -3,12 +3,13 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+use super::allocation_policy::AllocationPolicy;
 use super::fleet::Fleet;
 use super::game_server::GameServer;
 use super::member_cluster::MemberCluster;
 
 pub fn hub() -> Vec<CustomResourceDefinition> {
-    vec![MemberCluster::crd()]
+    vec![MemberCluster::crd(), AllocationPolicy::crd()]
 }
 
 pub fn member() -> Vec<CustomResourceDefinition> {
