@@ -38,3 +38,6 @@ pub struct Port {
     pub name: String,
     pub port: u16,
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,1 +1,165 @@
+use std::sync::Arc;
 
+use axum::Extension;
+use futures::StreamExt;
+use futures::channel::mpsc;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::*;
+use crate::allocation::{Port, Reason, Superseded};
+use crate::api::tests::serve_grpc;
+use crate::transport::Peer;
+
+/// Gives one answer to every call, and notes the attempts that it sees.
+struct Scripted {
+    answer: Result<Allocation, Error>,
+    attempts: Mutex<Vec<Attempt>>,
+    serving: watch::Sender<bool>,
+}
+
+#[tonic::async_trait]
+impl Member for Scripted {
+    async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
+        self.get(request.key(), attempt).await
+    }
+
+    async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
+        self.attempts.lock().push(attempt);
+        self.release(key).await
+    }
+
+    async fn release(&self, key: Key) -> Result<Allocation, Error> {
+        assert_eq!(key, request().key());
+        self.answer.clone()
+    }
+
+    async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
+        assert_eq!(attempt_id, attempt().id);
+        self.release(key).await.map(drop)
+    }
+
+    fn serving(&self) -> watch::Receiver<bool> {
+        self.serving.subscribe()
+    }
+}
+
+async fn start(peer: Peer, answer: Result<Allocation, Error>) -> (Client, Arc<Scripted>) {
+    let serving = watch::Sender::new(false);
+    let member = Arc::new(Scripted {
+        answer,
+        attempts: Mutex::default(),
+        serving,
+    });
+    let channel = serve_grpc(routes(member.clone()).layer(Extension(peer))).await;
+    (Client::new(channel), member)
+}
+
+fn request() -> Request {
+    Request {
+        namespace: "games".into(),
+        request_id: "match-81".into(),
+        fleet: Some("arena".into()),
+        ..Request::default()
+    }
+}
+
+fn attempt() -> Attempt {
+    let expires = Timestamp::new(1_800_000_000, 123).unwrap();
+    let earlier = Superseded {
+        member: "eu".into(),
+        attempt: "first".into(),
+        expires,
+    };
+    Attempt {
+        id: "second".into(),
+        expires,
+        supersedes: vec![earlier],
+    }
+}
+
+#[tokio::test]
+async fn every_outcome_arrives_as_it_was_sent() {
+    let ports = vec![Port {
+        name: "game".into(),
+        port: 7031,
+    }];
+    let refusal = allocation::Error::invalid("fleet", "is wrong");
+    for answer in [
+        Ok(Allocation {
+            game_server: "arena-x7k2p".into(),
+            ports,
+            ..Allocation::default()
+        }),
+        Err(refusal
+            .with_retry_after(std::time::Duration::from_millis(1500))
+            .into()),
+        Err(allocation::Error::new(Reason::Unreachable, "no leader").into()),
+        Err(Error::Unknown("the write timed out".into())),
+    ] {
+        let (client, member) = start(Peer::Hub, answer.clone()).await;
+        assert_eq!(client.allocate(request(), attempt()).await, answer);
+        assert_eq!(client.get(request().key(), attempt()).await, answer);
+        assert_eq!(client.release(request().key()).await, answer);
+        assert_eq!(
+            client.revoke(request().key(), attempt().id).await,
+            answer.map(drop)
+        );
+        assert_eq!(*member.attempts.lock(), [attempt(), attempt()]);
+    }
+}
+
+#[tokio::test]
+async fn only_hubs_and_replicas_are_admitted() {
+    let caller = Peer::Caller {
+        name: "hub".into(),
+        groups: vec!["system:masters".into()],
+    };
+    for (peer, admitted) in [
+        (Peer::Hub, true),
+        (Peer::Replica, true),
+        (caller, false),
+        (Peer::Anonymous, false),
+        (Peer::Untrusted, false),
+    ] {
+        let (client, member) = start(peer, Ok(Allocation::default())).await;
+        assert_eq!(
+            client.allocate(request(), attempt()).await.is_ok(),
+            admitted
+        );
+        assert_eq!(member.attempts.lock().len(), usize::from(admitted));
+    }
+}
+
+#[tokio::test]
+async fn an_attempt_without_an_id_is_refused() {
+    let (client, member) = start(Peer::Hub, Ok(Allocation::default())).await;
+    let answer = client
+        .allocate(
+            request(),
+            Attempt {
+                id: String::new(),
+                ..attempt()
+            },
+        )
+        .await;
+    let Err(Error::Refused(refusal)) = answer else {
+        panic!("{answer:?}")
+    };
+    assert_eq!(refusal.field.as_deref(), Some("attempt.id"));
+    assert_eq!(*member.attempts.lock(), []);
+}
+
+#[tokio::test]
+async fn a_pulse_answers_at_once_on_a_ping_and_on_a_change() {
+    let (client, member) = start(Peer::Hub, Ok(Allocation::default())).await;
+    let (ping, pings) = mpsc::unbounded();
+    let mut pongs = client.pulse(pings).await.unwrap();
+    assert_eq!(pongs.next().await, Some(Ok(false)));
+    member.serving.send_replace(true);
+    assert_eq!(pongs.next().await, Some(Ok(true)));
+    ping.unbounded_send(()).unwrap();
+    assert_eq!(pongs.next().await, Some(Ok(true)));
+    drop(ping);
+    assert_eq!(pongs.next().await, None);
+}
