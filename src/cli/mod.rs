@@ -1,6 +1,7 @@
 //! Commands that an operator types, and the flags that every command shares.
 
 pub mod allocate;
+mod caller;
 pub mod crds;
 mod globals;
 pub mod join;

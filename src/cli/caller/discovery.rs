@@ -1,0 +1,155 @@
+//! What a kubeconfig leads to: the hub's address, the CA that vouches for it, and a token.
+
+use anyhow::{Context, anyhow, ensure};
+use http::header::AUTHORIZATION;
+use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service, ServiceAccount};
+use kube::api::{Api, PostParams};
+use kube::client::ConfigExt;
+use tower::{BoxError, Layer, ServiceExt};
+
+use crate::api::AUDIENCE;
+use crate::resources::SYSTEM_NAMESPACE;
+use crate::transport::pki::Identity;
+
+const HUB_SERVICE: &str = "roadstead-hub";
+const HUB_CA: &str = "roadstead-ca";
+const AGENT_CA: &str = "roadstead-agent-ca";
+/// Granted in `rbac/allocator.yaml`.
+const CLI_ACCOUNT: &str = "roadstead-cli";
+/// The shortest life that Kubernetes gives a token.
+const TOKEN_SECONDS: i64 = 600;
+
+/// The kubeconfig's cluster. That there is none is an error only once it is needed.
+pub struct Cluster(anyhow::Result<kube::Config>);
+
+impl Cluster {
+    pub fn new(config: anyhow::Result<kube::Config>) -> Self {
+        Self(config)
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.0
+            .as_ref()
+            .map_or("default", |config| &config.default_namespace)
+    }
+
+    pub async fn hub_addresses(&self) -> anyhow::Result<Vec<String>> {
+        let name = format!("Service {SYSTEM_NAMESPACE}/{HUB_SERVICE}");
+        let service: Service = (self.system()?.get_opt(HUB_SERVICE).await)
+            .with_context(|| format!("cannot read {name}, so pass --server"))?
+            .with_context(|| {
+                format!("this cluster has no {name}; use the hub's kubeconfig, or pass --server")
+            })?;
+        let addresses = balancer_addresses(&service).unwrap_or_default();
+        ensure!(
+            !addresses.is_empty(),
+            "{name} has no load balancer for its port \"api\"; forward that port and pass --server"
+        );
+        Ok(addresses)
+    }
+
+    /// The CA in PEM, and the name that it vouches for: the hub's, or in a member the agent's.
+    pub async fn trust(&self) -> anyhow::Result<(String, String)> {
+        let unreadable = || format!("cannot read the CA in {SYSTEM_NAMESPACE}, so pass --ca");
+        let hub: Option<ConfigMap> = self
+            .system()?
+            .get_opt(HUB_CA)
+            .await
+            .with_context(unreadable)?;
+        if let Some(ca) = hub.and_then(|map| map.data?.remove("ca.crt")) {
+            return Ok((ca, Identity::Hub.server_name()));
+        }
+        let agent: Option<Secret> = self
+            .system()?
+            .get_opt(AGENT_CA)
+            .await
+            .with_context(unreadable)?;
+        let ca = (agent
+            .and_then(|secret| String::from_utf8(secret.data?.remove("tls.crt")?.0).ok()))
+        .context("this cluster runs neither a hub nor an agent, so pass --ca")?;
+        Ok((ca, Identity::Local.server_name()))
+    }
+
+    /// The kubeconfig's own token. A client certificate is only good at the API server, so its
+    /// holder borrows an account, with a token that is good for nothing but allocating.
+    pub async fn token(&self) -> anyhow::Result<String> {
+        if let Some(token) = own_token(self.config()?).await? {
+            return Ok(token);
+        }
+        let request = TokenRequest {
+            spec: TokenRequestSpec {
+                audiences: vec![AUDIENCE.into()],
+                expiration_seconds: Some(TOKEN_SECONDS),
+                bound_object_ref: None,
+            },
+            ..Default::default()
+        };
+        let accounts: Api<ServiceAccount> = self.system()?;
+        let granted =
+            (accounts.create_token_request(CLI_ACCOUNT, &PostParams::default(), &request))
+                .await
+                .with_context(|| {
+                    format!(
+                        "the kubeconfig has no token and cannot get one for ServiceAccount \
+                     {SYSTEM_NAMESPACE}/{CLI_ACCOUNT}, so pass --token-file, or --cert and --key"
+                    )
+                })?;
+        (granted.status.map(|status| status.token)).context("the API server sent no token")
+    }
+
+    fn config(&self) -> anyhow::Result<&kube::Config> {
+        self.0.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+
+    fn system<K>(&self) -> anyhow::Result<Api<K>>
+    where
+        K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
+    {
+        Ok(Api::namespaced(
+            self.config()?.clone().try_into()?,
+            SYSTEM_NAMESPACE,
+        ))
+    }
+}
+
+/// kube keeps token files, plugins and OIDC behind a layer, so this reads what the layer sends.
+async fn own_token(config: &kube::Config) -> anyhow::Result<Option<String>> {
+    let failed = "cannot get the kubeconfig's token";
+    let Some(layer) = config.auth_layer().context(failed)? else {
+        return Ok(None);
+    };
+    let echo = tower::service_fn(async |request: http::Request<String>| {
+        let mut response = http::Response::new(());
+        *response.headers_mut() = request.into_parts().0.headers;
+        Ok::<_, BoxError>(response)
+    });
+    let sent = layer.layer(echo).oneshot(http::Request::default()).await;
+    let sent = sent.map_err(anyhow::Error::from_boxed).context(failed)?;
+    let header = sent
+        .headers()
+        .get(AUTHORIZATION)
+        .and_then(|header| header.to_str().ok());
+    Ok(header
+        .and_then(|header| header.strip_prefix("Bearer "))
+        .map(Into::into))
+}
+
+fn balancer_addresses(service: &Service) -> Option<Vec<String>> {
+    let mut ports = service.spec.as_ref()?.ports.iter().flatten();
+    let port = ports.find(|port| port.name.as_deref() == Some("api"))?.port;
+    let entries = service
+        .status
+        .as_ref()?
+        .load_balancer
+        .as_ref()?
+        .ingress
+        .iter()
+        .flatten();
+    let hosts = entries.filter_map(|entry| entry.ip.as_ref().or(entry.hostname.as_ref()));
+    Some(
+        hosts
+            .map(|host| super::report::host_and_port(host, port))
+            .collect(),
+    )
+}

@@ -1,0 +1,195 @@
+//! Calls the allocation API for a command, with flags or with nothing but a kubeconfig.
+
+mod discovery;
+mod report;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tokio::time::{Instant, timeout_at};
+use tonic::metadata::{Ascii, MetadataValue};
+use tonic::transport::Channel;
+
+use super::Globals;
+use crate::allocation::Error;
+use crate::api::status;
+use crate::proto::v1::allocation_service_client::AllocationServiceClient;
+use crate::transport::connect;
+use crate::transport::pki::{Credentials, Identity};
+
+pub use report::report;
+
+/// The server's answer at its deadline names the members at fault, so it is worth waiting for.
+const LAST_WORD: Duration = Duration::from_secs(1);
+/// For everything that is asked of the API server before the call, a login prompt included.
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(60);
+
+type Client = AllocationServiceClient<Channel>;
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Connection")]
+pub struct Args {
+    /// A client certificate [default: the kubeconfig's credentials]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "key",
+        conflicts_with = "token_file"
+    )]
+    cert: Option<PathBuf>,
+    /// That certificate's private key
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+    /// A Kubernetes token [default: the kubeconfig's credentials]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The CA that vouches for the server [default: read through the kubeconfig]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// The name to expect in the server's certificate, if not the host of --server
+    #[arg(long, value_name = "NAME")]
+    tls_server_name: Option<String>,
+}
+
+pub struct Caller {
+    namespace: String,
+    /// By address, in the order to try.
+    servers: Vec<(String, Client)>,
+    authorization: Option<MetadataValue<Ascii>>,
+}
+
+impl Caller {
+    pub async fn new(args: &Args, globals: &Globals) -> anyhow::Result<Self> {
+        tokio::time::timeout(DISCOVERY_TIMEOUT, Self::discover(args, globals))
+            .await
+            .context("the kubeconfig's API server did not answer")?
+    }
+
+    /// Flags come first, and the cluster is asked only for what they leave open.
+    async fn discover(args: &Args, globals: &Globals) -> anyhow::Result<Self> {
+        let asked_for = globals.kubeconfig.is_some() || globals.context.is_some();
+        let cluster = match globals.kube_config().await {
+            Err(error) if asked_for => return Err(error),
+            config => discovery::Cluster::new(config),
+        };
+        let url = globals.server.as_deref().map(parse_server).transpose()?;
+        let addresses = match &url {
+            Some((host, port)) => vec![format!("{host}:{port}")],
+            None => cluster.hub_addresses().await?,
+        };
+        let (ca, server_name) = match (&args.ca, url) {
+            (Some(ca), Some((host, _))) => (read(ca)?, host.trim_matches(['[', ']']).into()),
+            (Some(ca), None) => (read(ca)?, Identity::Hub.server_name()),
+            (None, _) => cluster.trust().await?,
+        };
+        let server_name = args.tls_server_name.as_ref().unwrap_or(&server_name);
+
+        let (certificate, token) = match (&args.cert, &args.key, &args.token_file) {
+            (Some(cert), Some(key), _) => (
+                Some(Credentials {
+                    cert: read(cert)?,
+                    key: read(key)?,
+                }),
+                None,
+            ),
+            (_, _, Some(file)) => (None, Some(read(file)?)),
+            _ => (None, Some(cluster.token().await?)),
+        };
+        let dial = |address: String| {
+            let channel = connect(&address, server_name, &ca, certificate.as_ref())?;
+            anyhow::Ok((address, Client::new(channel)))
+        };
+        Ok(Self {
+            namespace: globals
+                .namespace
+                .as_deref()
+                .unwrap_or(cluster.namespace())
+                .into(),
+            servers: addresses.into_iter().map(dial).collect::<Result<_, _>>()?,
+            authorization: token.as_deref().map(bearer).transpose()?,
+        })
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// Tries each address until one answers. The inner error is the API's own.
+    pub async fn call<M: Clone, R>(
+        &self,
+        message: M,
+        timeout: Duration,
+        send: impl AsyncFn(&mut Client, tonic::Request<M>) -> tonic::Result<tonic::Response<R>>,
+    ) -> anyhow::Result<Result<R, Error>> {
+        let give_up = Instant::now() + timeout + LAST_WORD;
+        let mut failures = Vec::new();
+        for (address, client) in &self.servers {
+            let mut request = tonic::Request::new(message.clone());
+            if let Some(header) = &self.authorization {
+                request
+                    .metadata_mut()
+                    .insert("authorization", header.clone());
+            }
+            match timeout_at(give_up, send(&mut client.clone(), request)).await {
+                Ok(Ok(reply)) => return Ok(Ok(reply.into_inner())),
+                Ok(Err(failure)) => match status::read(&failure) {
+                    Some(error) => return Ok(Err(error)),
+                    None => failures.push(format!("{address}: {}", status::describe(&failure))),
+                },
+                Err(_) => {
+                    failures.push(format!("{address}: silent for {timeout:?}"));
+                    break;
+                }
+            }
+        }
+        bail!("no answer from {}", failures.join("; "))
+    }
+}
+
+/// The host, with an IPv6 address still in its brackets, and the port.
+fn parse_server(url: &str) -> anyhow::Result<(String, u16)> {
+    let wanted = "--server must look like https://HOST:PORT";
+    let url: http::Uri = url.parse().context(wanted)?;
+    match (url.scheme_str(), url.host(), url.path()) {
+        (Some("https") | None, Some(host), "" | "/") => {
+            Ok((host.into(), url.port_u16().unwrap_or(443)))
+        }
+        _ => bail!(wanted),
+    }
+}
+
+fn bearer(token: &str) -> anyhow::Result<MetadataValue<Ascii>> {
+    let mut header: MetadataValue<Ascii> = (format!("Bearer {}", token.trim()).parse())
+        .context("the token is not one line of text")?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_server_is_an_https_url_without_a_path() {
+        for (url, expected) in [
+            ("https://hub.example.com", Some(("hub.example.com", 443))),
+            ("https://127.0.0.1:8443/", Some(("127.0.0.1", 8443))),
+            ("https://[::1]:8443", Some(("[::1]", 8443))),
+            ("localhost:8443", Some(("localhost", 8443))),
+            ("http://localhost:8443", None),
+            ("https://localhost/v1", None),
+            ("", None),
+        ] {
+            let parsed = super::parse_server(url).ok();
+            assert_eq!(
+                parsed.as_ref().map(|(host, port)| (&**host, *port)),
+                expected,
+                "{url}"
+            );
+        }
+    }
+}

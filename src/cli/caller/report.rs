@@ -1,0 +1,60 @@
+//! Prints the API's answer, for a person or for a program.
+
+use std::io::Write;
+
+use anyhow::bail;
+
+use crate::allocation::Error;
+use crate::api::status;
+use crate::cli::Output;
+use crate::proto::v1;
+
+/// With `-o`, standard output has what REST would have answered, even when that is an error.
+pub fn report(answer: Result<v1::Allocation, Error>, output: Option<Output>) -> anyhow::Result<()> {
+    let text = match (&answer, output) {
+        (Ok(allocation), Some(output)) => output.render(allocation)?,
+        (Ok(allocation), None) => describe(allocation),
+        (Err(error), Some(output)) => output.render(&status::to_json(error))?,
+        (Err(_), None) => String::new(),
+    };
+    std::io::stdout().write_all(text.as_bytes())?;
+    if let Err(error) = answer {
+        let members = error
+            .members
+            .iter()
+            .map(|(member, why)| format!("\n  {member}: {why}"));
+        bail!("{error}{}", members.collect::<String>());
+    }
+    Ok(())
+}
+
+pub fn host_and_port(host: &str, port: i32) -> String {
+    if host.contains(':') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    }
+}
+
+fn describe(allocation: &v1::Allocation) -> String {
+    let address = &allocation.address;
+    let mut addresses: Vec<String> = (allocation.ports.iter())
+        .map(|port| format!("{} ({})", host_and_port(address, port.port), port.name))
+        .collect();
+    if addresses.is_empty() {
+        addresses.push(address.clone());
+    }
+    let facts = [
+        ("Request", &*allocation.request_id),
+        ("State", allocation.state().as_str_name()),
+        ("Cluster", &allocation.cluster),
+        ("Region", &allocation.region),
+        ("Server", &allocation.game_server),
+    ];
+    (facts
+        .into_iter()
+        .chain(addresses.iter().map(|address| ("Address", &**address))))
+    .filter(|(_, value)| !value.is_empty())
+    .map(|(name, value)| format!("{name:<9}{value}\n"))
+    .collect()
+}
