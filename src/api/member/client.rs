@@ -59,15 +59,15 @@ impl Client {
         &self,
         pings: impl Stream + Send + 'static,
     ) -> Result<BoxStream<'static, Result<bool, Error>>, Error> {
-        let pings = pings.map(|_| message::Ping {}).boxed();
-        let pongs = self
-            .0
-            .clone()
-            .pulse(tonic::Request::new(pings))
-            .await?
-            .into_inner();
+        let pings = pings.map(ping);
+        let pongs = self.0.clone().pulse(pings).await?.into_inner();
         Ok(pongs.map(|pong| Ok(pong?.serving)).boxed())
     }
+}
+
+/// With a closure or a boxed stream, the compiler cannot prove that a pulse may be spawned.
+fn ping<T>(_: T) -> message::Ping {
+    message::Ping {}
 }
 
 impl From<Status> for Error {

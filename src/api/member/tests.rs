@@ -154,7 +154,8 @@ async fn an_attempt_without_an_id_is_refused() {
 async fn a_pulse_answers_at_once_on_a_ping_and_on_a_change() {
     let (client, member) = start(Peer::Hub, Ok(Allocation::default())).await;
     let (ping, pings) = mpsc::unbounded();
-    let mut pongs = client.pulse(pings).await.unwrap();
+    let opened = tokio::spawn(async move { client.pulse(pings).await });
+    let mut pongs = opened.await.unwrap().unwrap();
     assert_eq!(pongs.next().await, Some(Ok(false)));
     member.serving.send_replace(true);
     assert_eq!(pongs.next().await, Some(Ok(true)));
