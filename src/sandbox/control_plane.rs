@@ -17,7 +17,7 @@ use super::directory::{Directory, create_private_dir, write_private};
 use super::layout::Cluster;
 use super::manifest::https;
 use super::probe::Readiness;
-use super::process::Spec;
+use super::process::{Spec, die_with_parent};
 
 pub const ETCD: &str = "etcd";
 pub const API_SERVER: &str = "apiserver";
@@ -110,7 +110,7 @@ impl ControlPlane {
         })
     }
 
-    pub fn processes(&self, cluster: &Cluster, binaries: &Binaries) -> [Spec; 4] {
+    pub fn processes(&self, cluster: &Cluster, binaries: &Binaries, gates: &[String]) -> [Spec; 4] {
         let spec = |part, program: &PathBuf, args: Vec<String>| Spec {
             name: cluster.process(part),
             program: program.clone(),
@@ -127,6 +127,7 @@ impl ControlPlane {
             etcd.env.push(("ETCD_UNSUPPORTED_ARCH", "arm64"));
         }
         let mut api_server = spec(API_SERVER, &binaries.api_server, api_server_args(cluster));
+        api_server.args.extend(gates.iter().map(OsString::from));
         api_server.readiness = Readiness::ApiServer(self.client.clone());
         [
             etcd,
@@ -171,6 +172,20 @@ fn write_keys(state: &Path, cluster: &str) -> anyhow::Result<String> {
         write_private(&state.join(name), pem)?;
     }
     Ok(authority.pem())
+}
+
+/// Flags for the API server. Its estimate of list sizes needs a newer etcd than the pinned one, and
+/// otherwise fails all day long. A gate that a version lacks is fatal, so this asks first.
+pub async fn feature_gates(binaries: &Binaries) -> Vec<String> {
+    const GATE: &str = "SizeBasedListCostEstimate";
+    let mut command = tokio::process::Command::new(&binaries.api_server);
+    let help = die_with_parent(command.arg("--help")).output();
+    match tokio::time::timeout(Duration::from_secs(10), help).await {
+        Ok(Ok(help)) if String::from_utf8_lossy(&help.stdout).contains(GATE) => {
+            vec![format!("--feature-gates={GATE}=false")]
+        }
+        _ => Vec::new(),
+    }
 }
 
 fn etcd_args() -> Vec<String> {

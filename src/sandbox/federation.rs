@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::binaries::Binaries;
-use super::control_plane::{ControlPlane, write_kubeconfig};
+use super::control_plane::{ControlPlane, feature_gates, write_kubeconfig};
 use super::directory::Directory;
 use super::layout::{Cluster, HUB, Layout};
 use super::link::{Backend, Cut, Link, Switch};
@@ -51,6 +51,7 @@ impl Federation {
             executable: &executable,
             directory: &directory,
         };
+        let gates = feature_gates(binaries).await;
         let mut planes = BTreeMap::new();
         let mut specs = Vec::new();
         for cluster in layout.clusters() {
@@ -60,7 +61,7 @@ impl Federation {
             } else {
                 options.simulated_nodes
             };
-            specs.extend(plane.processes(cluster, binaries));
+            specs.extend(plane.processes(cluster, binaries, &gates));
             specs.push(roles.node(cluster, simulated_nodes, plane.client.clone()));
             specs.extend(
                 cluster

@@ -179,7 +179,7 @@ fn summary(sandbox: &Sandbox, detached: bool) -> String {
 }
 
 /// Quotes a path where a shell would otherwise split or expand it.
-fn shell_word(path: &std::path::Path) -> String {
+pub fn shell_word(path: &std::path::Path) -> String {
     let text = path.to_string_lossy();
     if text
         .chars()

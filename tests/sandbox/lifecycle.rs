@@ -195,6 +195,9 @@ async fn missing_binaries_give_one_line() {
     assert!(!scratch.dir().exists());
 }
 
+/// Stands in for a program that starts and never becomes ready.
+const IDLE: &str = r#"[ "$1" = --help ] || exec sleep 600"#;
+
 /// Stands in for an installer. The control plane that it installs has an etcd that fails.
 const INSTALLER: &str = r#"
 echo "$@" >>calls
@@ -208,7 +211,7 @@ sleep 0.5"#;
 async fn with_installer() -> Scratch {
     let scratch = Scratch::new();
     scratch.script("micromamba", INSTALLER).await;
-    scratch.script("idle", "exec sleep 600").await;
+    scratch.script("idle", IDLE).await;
     scratch
         .script("failing", "echo no space left; exit 3")
         .await;
@@ -266,7 +269,7 @@ async fn an_interrupted_start_leaves_nothing() {
         "kube-controller-manager",
         "kube-scheduler",
     ] {
-        scratch.script(name, "exec sleep 600").await;
+        scratch.script(name, IDLE).await;
     }
     for signal in [Signal::INT, Signal::KILL] {
         let mut up = scratch
