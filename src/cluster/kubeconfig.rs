@@ -98,3 +98,79 @@ pub async fn connect(file: Kubeconfig) -> Result<kube::Client, Error> {
     let built = tokio::task::spawn_blocking(|| kube::Client::try_from(config)).await;
     built.ok().and_then(Result::ok).ok_or(UNUSABLE)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn file(pointer: &str, value: Value) -> Vec<u8> {
+        let mut file = json!({
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "clusters": [{"name": "a", "cluster": {"server": "https://127.0.0.1:1"}}],
+            "users": [
+                {"name": "a", "user": {"token": "hush"}},
+                {"name": "unused", "user": {"exec": {"command": "plugin"}}},
+            ],
+        });
+        let (parent, key) = pointer.rsplit_once('/').unwrap();
+        file.pointer_mut(parent).unwrap()[key] = value;
+        file.to_string().into_bytes()
+    }
+
+    #[test]
+    fn only_the_current_context_is_kept() {
+        let parsed = parse(&file("/kind", json!("Config")), false).unwrap();
+        let users: Vec<_> = parsed.auth_infos.iter().map(|user| &user.name).collect();
+        assert_eq!(users, ["a"]);
+    }
+
+    #[test]
+    fn programs_and_files_need_the_operators_consent() {
+        for (parent, field, value) in [
+            ("/users/0/user", "exec", json!({"command": "plugin"})),
+            ("/users/0/user", "auth-provider", json!({"name": "oidc"})),
+            ("/users/0/user", "tokenFile", json!("file")),
+            ("/users/0/user", "client-certificate", json!("file")),
+            ("/users/0/user", "client-key", json!("file")),
+            (
+                "/clusters/0/cluster",
+                "certificate-authority",
+                json!("file"),
+            ),
+        ] {
+            let text = file(&format!("{parent}/{field}"), value);
+            assert_eq!(parse(&text, false).err(), Some(Error::Unsafe(field)));
+            assert!(parse(&text, true).is_ok(), "{field}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_and_never_quoted() {
+        for (text, expected) in [
+            (b"users: [hush".to_vec(), "not YAML"),
+            (b"hush\xff".to_vec(), "not YAML"),
+            (file("/users", json!("hush")), "not YAML"),
+            (file("/current-context", Value::Null), "no current-context"),
+            (
+                file("/current-context", json!("hush")),
+                "lacks its current context",
+            ),
+            (file("/clusters", json!([])), "context's cluster"),
+            (file("/users", json!([])), "context's user"),
+            (
+                file("/clusters/0/cluster/server", json!("hush")),
+                "no server",
+            ),
+            (file("/users/0/user/token", json!("hush\n")), "line break"),
+        ] {
+            let message = parse(&text, false).unwrap_err().to_string();
+            assert!(
+                message.contains(expected) && !message.contains("hush"),
+                "{message}"
+            );
+        }
+    }
+}

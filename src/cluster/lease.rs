@@ -290,3 +290,6 @@ fn now() -> MicroTime {
     let now = Timestamp::now();
     MicroTime(Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now))
 }
+
+#[cfg(test)]
+mod tests;

@@ -217,3 +217,6 @@ async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, St
         Err(_) => Err(format!("no answer in {REQUEST_DEADLINE:?}")),
     }
 }
+
+#[cfg(test)]
+mod tests;

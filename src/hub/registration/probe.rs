@@ -21,7 +21,6 @@ use super::snapshot::View;
 use super::status::{Finding, Problem, Reason};
 use super::{Context, certificate};
 use crate::cluster::{describe, kubeconfig, status_code};
-use crate::proto::member::member_service_client::MemberServiceClient;
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{
     AGENT_SERVICE, AGENT_TLS_SECRET, MEMBER_ANNOTATION, REGION_ANNOTATION, is_endpoint,
@@ -236,10 +235,10 @@ impl Probe<'_> {
         let channel = channel
             .context("cannot dial")
             .map_err(|error| Unknown(format!("{error:#}")))?;
-        let mut client = MemberServiceClient::new(channel);
-        let mut pongs = client.pulse(futures::stream::pending()).await?.into_inner();
-        match pongs.message().await? {
-            Some(pong) if pong.serving => Ok(()),
+        let client = api::member::Client::new(channel);
+        let mut pongs = client.pulse(futures::stream::pending::<()>()).await?;
+        match pongs.next().await.transpose()? {
+            Some(true) => Ok(()),
             _ => Err(Unknown("the agent answers but is not serving".into())),
         }
     }

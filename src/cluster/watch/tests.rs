@@ -1,0 +1,119 @@
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::*;
+
+enum Reply {
+    Ends(Vec<Value>),
+    /// Sends these lines and then nothing, without closing.
+    Freezes(Vec<Value>),
+    Silence,
+}
+use Reply::*;
+
+/// Watches a server that gives these replies in order, each to a query that has the given part.
+/// Returns the first changes, and the seconds that they took.
+async fn changes(script: Vec<(&'static str, Reply)>, count: usize) -> (Vec<String>, u64) {
+    let script = Arc::new(Mutex::new(VecDeque::from(script)));
+    let server = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        let (part, reply) = script.lock().pop_front().unwrap();
+        assert!(
+            request.uri().query().unwrap().contains(part),
+            "{}",
+            request.uri()
+        );
+        async move {
+            let (lines, rest) = match reply {
+                Ends(lines) => (lines, futures::stream::empty().boxed()),
+                Freezes(lines) => (lines, futures::stream::pending().boxed()),
+                Silence => std::future::pending().await,
+            };
+            let lines = lines
+                .into_iter()
+                .map(|line| Ok::<_, Infallible>(format!("{line}\n")));
+            let body = Body::from_stream(futures::stream::iter(lines).chain(rest));
+            Ok::<_, Infallible>(http::Response::new(body))
+        }
+    });
+    let api = Api::<ConfigMap>::all(Client::new(server, "default"));
+    let start = Instant::now();
+    let seen = watch(api, Config::default())
+        .take(count)
+        .map(|change| match change {
+            Change::Listed(all) => all.iter().fold("listed".into(), |text, it| {
+                format!("{text} {}", it.name_any())
+            }),
+            Change::Applied(it) => format!("applied {}", it.name_any()),
+            Change::Deleted(it) => format!("deleted {}", it.name_any()),
+            Change::Lost(_) => "lost".into(),
+        });
+    (seen.collect().await, start.elapsed().as_secs())
+}
+
+/// The one named `bad` does not parse.
+fn object(name: &str, version: &str) -> Value {
+    let data = if name == "bad" { json!(1) } else { json!({}) };
+    json!({"metadata": {"name": name, "resourceVersion": version}, "data": data})
+}
+
+fn page(names: &[&str], next: &str) -> Reply {
+    let items: Vec<_> = names.iter().map(|name| object(name, "1")).collect();
+    Ends(vec![
+        json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": items}),
+    ])
+}
+
+fn event(kind: &str, name: &str, version: &str) -> Value {
+    json!({"type": kind, "object": object(name, version)})
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_frozen_watch_or_list_is_lost_and_then_listed_afresh() {
+    let script = vec![
+        ("limit", page(&["a"], "")),
+        ("resourceVersion=1", Freezes(vec![event("ADDED", "b", "2")])),
+        ("limit", Silence),
+        ("limit", page(&["c"], "")),
+    ];
+    let (seen, seconds) = changes(script, 5).await;
+    assert_eq!(seen, ["listed a", "applied b", "lost", "lost", "listed c"]);
+    assert_eq!(seconds, 25 + 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_resumes_where_it_ended_and_lists_when_that_is_too_old() {
+    let gone = json!({"type": "ERROR", "object": {"code": 410, "status": "Failure"}});
+    let script = vec![
+        ("limit", page(&["a"], "more")),
+        ("continue=more", page(&["b"], "")),
+        ("resourceVersion=1", Ends(vec![event("DELETED", "a", "7")])),
+        ("resourceVersion=7", Ends(vec![gone])),
+        ("limit", page(&[], "")),
+    ];
+    assert_eq!(
+        changes(script, 3).await.0,
+        ["listed a b", "deleted a", "listed"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_does_not_parse_stalls_nothing() {
+    let events = [("MODIFIED", "bad"), ("ADDED", "b"), ("DELETED", "bad")];
+    let events = events.map(|(kind, name)| event(kind, name, "2"));
+    let script = vec![
+        ("limit", page(&["bad", "a"], "")),
+        ("watch", Freezes(events.into())),
+        ("limit", page(&["a", "b"], "")),
+    ];
+    assert_eq!(
+        changes(script, 3).await.0,
+        ["listed a", "applied b", "listed a b"]
+    );
+}
