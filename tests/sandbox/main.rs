@@ -5,3 +5,4 @@
 pub mod harness;
 
 mod lifecycle;
+mod membership;
