@@ -34,3 +34,20 @@ fn render(cluster: Option<Cluster>, output: Output) -> anyhow::Result<String> {
             .render(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": definitions})),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_crds_folder_is_current() {
+        for (cluster, name) in [(Cluster::Hub, "hub"), (Cluster::Member, "member")] {
+            let path = format!("{}/crds/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
+            assert!(
+                std::fs::read_to_string(path).unwrap()
+                    == render(Some(cluster), Output::Yaml).unwrap(),
+                "stale; run: cargo run -- crds {name} > crds/{name}.yaml"
+            );
+        }
+    }
+}

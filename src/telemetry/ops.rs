@@ -60,6 +60,14 @@ impl Ops {
         self.0.registry.lock().register(name, help, metric);
     }
 
+    /// For series that are worked out when scraped. Their names gain the prefix too.
+    pub fn collect(&self, collector: impl prometheus_client::collector::Collector) {
+        self.0
+            .registry
+            .lock()
+            .register_collector(Box::new(collector));
+    }
+
     pub fn block(&self, name: &str) -> BlockReady {
         let name: Arc<str> = name.into();
         let mut blockers = self.0.blockers.lock();

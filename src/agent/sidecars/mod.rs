@@ -63,7 +63,7 @@ impl Sessions for Service {
         // Names are reused, so the token must be this very pod's, and the pod this very server's.
         let server_uid = versions.borrow().metadata.uid.clone();
         let pod = self.pods.get(&key);
-        if !pod.is_some_and(|pod| pod.uid == uid && Some(&pod.server_uid) == server_uid.as_ref()) {
+        if !pod.is_some_and(|pod| pod.uid == uid && pod.owner == server_uid) {
             return Err(no_server(&key));
         }
         versions.mark_changed();

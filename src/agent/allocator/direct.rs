@@ -1,0 +1,111 @@
+//! The allocation API for callers that come straight to the agent, without a hub.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{ConstantBuilder, Retryable};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+
+use crate::allocation::{Allocation, Attempt, Error, Key, Reason, Request};
+use crate::api::Allocator;
+use crate::api::member::{self, Member};
+
+/// Calls under way, together with those that are being revoked.
+const MOST_CALLS: usize = 4096;
+/// An abandoned attempt is revoked once a second, for up to ten minutes.
+const REVOCATION_PAUSE: Duration = Duration::from_secs(1);
+const REVOCATION_TRIES: usize = 600;
+
+pub struct Direct {
+    member: Arc<dyn Member>,
+    calls: Arc<Semaphore>,
+}
+
+impl Direct {
+    pub fn new(member: Arc<dyn Member>) -> Self {
+        Self {
+            member,
+            calls: Arc::new(Semaphore::new(MOST_CALLS)),
+        }
+    }
+
+    /// Makes one attempt in a task of its own, which revokes it unless the caller gets the outcome.
+    async fn attempt<F>(
+        &self,
+        key: Key,
+        deadline: Instant,
+        call: impl FnOnce(Arc<dyn Member>, Attempt) -> F,
+    ) -> Result<Allocation, Error>
+    where
+        F: Future<Output = Result<Allocation, member::Error>> + Send + 'static,
+    {
+        let permit = (self.calls.clone().try_acquire_owned()).map_err(|_| {
+            Error::new(Reason::Overloaded, "too many calls are under way")
+                .with_retry_after(REVOCATION_PAUSE)
+        })?;
+        let id = uuid::Uuid::new_v4().simple().to_string();
+        let expires = jiff::Timestamp::now() + deadline.saturating_duration_since(Instant::now());
+        let call = call(
+            self.member.clone(),
+            Attempt {
+                id: id.clone(),
+                expires,
+                supersedes: Vec::new(),
+            },
+        );
+        let (mut reply, answer) = tokio::sync::oneshot::channel();
+        let member = self.member.clone();
+        tokio::spawn(async move {
+            let outcome = tokio::select! {
+                outcome = timeout_at(deadline, call) => outcome.ok(),
+                () = reply.closed() => None,
+            };
+            let known = matches!(outcome, Some(Ok(_) | Err(member::Error::Refused(_))));
+            if reply.send(outcome).is_ok() && known {
+                return;
+            }
+            let pauses = ConstantBuilder::new()
+                .with_delay(REVOCATION_PAUSE)
+                .with_max_times(REVOCATION_TRIES);
+            if let Err(error) = (|| member.revoke(key.clone(), id.clone()))
+                .retry(pauses)
+                .await
+            {
+                tracing::error!(request = %key, %error, "could not reclaim an abandoned attempt");
+            }
+            drop(permit);
+        });
+        to_caller(answer.await.ok().flatten())
+    }
+}
+
+fn to_caller(outcome: Option<Result<Allocation, member::Error>>) -> Result<Allocation, Error> {
+    match outcome {
+        Some(Ok(allocation)) => Ok(allocation),
+        Some(Err(member::Error::Refused(refusal))) => Err(refusal),
+        Some(Err(member::Error::Unknown(cause))) => Err(Error::new(Reason::Unreachable, cause)),
+        None => Err(Error::new(Reason::Deadline, "the deadline passed")),
+    }
+}
+
+#[tonic::async_trait]
+impl Allocator for Direct {
+    async fn allocate(&self, request: Request, deadline: Instant) -> Result<Allocation, Error> {
+        self.attempt(request.key(), deadline, |member, attempt| async move {
+            member.allocate(request, attempt).await
+        })
+        .await
+    }
+
+    async fn get(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
+        self.attempt(key.clone(), deadline, |member, attempt| async move {
+            member.get(key, attempt).await
+        })
+        .await
+    }
+
+    async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
+        to_caller(timeout_at(deadline, self.member.release(key)).await.ok())
+    }
+}

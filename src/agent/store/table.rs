@@ -1,0 +1,338 @@
+//! The store's state. Nothing here does I/O.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use tokio::sync::{oneshot, watch};
+
+use super::{ChangeError, Edit, Outcome, Receipt, ServerKey};
+use crate::agent::index::Index;
+use crate::resources::game_server::GameServer;
+
+/// Changes that may wait for one server. They all share its next write.
+const LONGEST_QUEUE: usize = 1024;
+
+/// What the leader hangs on the table. Both calls run under the store's lock.
+pub trait Observer: Send + Sync {
+    /// The projection changed. `None` means that the server is new, or gone.
+    fn projected(&self, key: &ServerKey, before: Option<&GameServer>, after: Option<&GameServer>);
+
+    /// A newer version is stored. The edit that this returns is queued before anyone can read it.
+    fn stored(&self, before: Option<&GameServer>, after: &GameServer) -> Option<Edit>;
+}
+
+#[derive(Default)]
+pub struct Table {
+    entries: HashMap<ServerKey, Entry>,
+    index: Index,
+    observer: Option<Arc<dyn Observer>>,
+    /// Kept apart from the entries, so that a name has one writer even if its server is replaced.
+    attended: HashSet<ServerKey>,
+    /// Servers that have work and no writer yet.
+    unattended: Vec<ServerKey>,
+}
+
+struct Entry {
+    /// Without a resourceVersion while its creation is unconfirmed.
+    stored: Arc<GameServer>,
+    projected: Arc<GameServer>,
+    queue: Vec<Queued>,
+    /// The watch has shown this server, and so will also show its end.
+    watched: bool,
+    subscribers: Option<watch::Sender<Arc<GameServer>>>,
+}
+
+struct Queued {
+    edit: Edit,
+    reply: oneshot::Sender<Outcome>,
+}
+
+/// The changes at the head of a server's queue, applied to its stored version.
+pub(super) struct Batch {
+    pub base: Arc<GameServer>,
+    pub result: GameServer,
+    pub verdicts: Vec<Result<(), ChangeError>>,
+}
+
+impl Table {
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    pub fn projected(&self, key: &ServerKey) -> Option<&Arc<GameServer>> {
+        self.entries.get(key).map(|entry| &entry.projected)
+    }
+
+    pub fn stored(&self, key: &ServerKey) -> Option<&Arc<GameServer>> {
+        let stored = &self.entries.get(key)?.stored;
+        stored.metadata.resource_version.is_some().then_some(stored)
+    }
+
+    /// The server, unless a change to it is still on its way.
+    pub fn settled(&self, key: &ServerKey) -> Option<&Arc<GameServer>> {
+        self.stored(key)
+            .filter(|_| self.entries.get(key).is_some_and(|it| it.queue.is_empty()))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &ServerKey> {
+        self.entries.keys()
+    }
+
+    pub fn set_observer(&mut self, observer: Option<Arc<dyn Observer>>) {
+        self.observer = observer;
+    }
+
+    pub fn change(&mut self, key: &ServerKey, edit: Edit) -> Receipt {
+        let (reply, receipt) = oneshot::channel();
+        match self.entries.get_mut(key) {
+            None => drop(reply.send(Err(ChangeError::Gone))),
+            Some(entry) if entry.queue.len() >= LONGEST_QUEUE => {
+                drop(reply.send(Err(ChangeError::Crowded)));
+            }
+            Some(entry) => {
+                let mut projected = GameServer::clone(&entry.projected);
+                // A refusal changes nothing, and the writer reports it.
+                let _ = edit(&mut projected);
+                entry.queue.push(Queued { edit, reply });
+                self.project(key, Arc::new(projected));
+                self.summon_writer(key);
+            }
+        }
+        Receipt(receipt)
+    }
+
+    /// The server counts from now on, before the API server has it.
+    pub fn create(&mut self, server: GameServer) -> Receipt {
+        let key = ServerKey::of(&server);
+        if self.entries.contains_key(&key) {
+            let (reply, receipt) = oneshot::channel();
+            drop(reply.send(Err(ChangeError::Denied(format!("{key} exists already")))));
+            return Receipt(receipt);
+        }
+        self.insert(&key, Arc::new(server));
+        self.change(&key, Arc::new(|_| Ok(())))
+    }
+
+    pub(super) fn subscribe(
+        &mut self,
+        key: &ServerKey,
+    ) -> Option<watch::Receiver<Arc<GameServer>>> {
+        let stored = self.stored(key)?.clone();
+        let entry = self.entries.get_mut(key)?;
+        let subscribers = entry
+            .subscribers
+            .get_or_insert_with(|| watch::Sender::new(stored));
+        Some(subscribers.subscribe())
+    }
+
+    pub(super) fn take_unattended(&mut self) -> Vec<ServerKey> {
+        std::mem::take(&mut self.unattended)
+    }
+
+    /// A version from the watch.
+    pub(super) fn observe(&mut self, server: GameServer) {
+        let key = ServerKey::of(&server);
+        self.learn(&key, server, false);
+        if let Some(entry) = self.entries.get_mut(&key) {
+            entry.watched = true;
+        }
+    }
+
+    pub(super) fn forget(&mut self, server: &GameServer) {
+        let key = ServerKey::of(server);
+        if self
+            .stored(&key)
+            .is_some_and(|known| known.metadata.uid == server.metadata.uid)
+        {
+            self.remove(&key);
+        }
+    }
+
+    pub(super) fn relist(&mut self, servers: Vec<GameServer>) {
+        let listed: HashSet<ServerKey> = servers.iter().map(ServerKey::of).collect();
+        let absent: Vec<(ServerKey, bool)> = (self.entries.iter())
+            .filter(|(key, _)| !listed.contains(*key))
+            .map(|(key, entry)| (key.clone(), entry.watched))
+            .collect();
+        for (key, watched) in absent {
+            if watched {
+                self.remove(&key);
+            } else {
+                // We may have created it after the list was taken. A refusal makes the writer look.
+                self.change(&key, Arc::new(|_| Err(super::Refusal::Unavailable)));
+            }
+        }
+        for server in servers {
+            self.observe(server);
+        }
+    }
+
+    /// Ends the writer's turn if there is nothing to write.
+    pub(super) fn next_batch(&mut self, key: &ServerKey) -> Option<Batch> {
+        let Some(entry) = self
+            .entries
+            .get(key)
+            .filter(|entry| !entry.queue.is_empty())
+        else {
+            self.attended.remove(key);
+            return None;
+        };
+        let mut result = GameServer::clone(&entry.stored);
+        let verdicts = (entry.queue.iter())
+            .map(|queued| (queued.edit)(&mut result).map_err(ChangeError::from))
+            .collect();
+        Some(Batch {
+            base: entry.stored.clone(),
+            result,
+            verdicts,
+        })
+    }
+
+    /// Answers a batch's callers. `outcome` holds the version that includes their changes.
+    pub(super) fn settle(&mut self, key: &ServerKey, batch: Batch, outcome: Outcome) {
+        let Some(entry) = self.entry_of(key, &batch.base) else {
+            return;
+        };
+        let settled = batch.verdicts.len().min(entry.queue.len());
+        for (queued, verdict) in entry.queue.drain(..settled).zip(batch.verdicts) {
+            drop(queued.reply.send(verdict.and_then(|()| outcome.clone())));
+        }
+        entry.queue.shrink_to_fit();
+        let uncreated = entry.stored.metadata.resource_version.is_none();
+        match outcome {
+            Ok(written) => self.learn(key, Arc::unwrap_or_clone(written), false),
+            Err(_) if uncreated => self.remove(key),
+            Err(_) => {}
+        }
+        self.reproject(key);
+    }
+
+    /// What the API server holds, read because `base` was in doubt. The queue stays.
+    pub(super) fn refresh(
+        &mut self,
+        key: &ServerKey,
+        base: &GameServer,
+        found: Option<GameServer>,
+    ) {
+        let Some(entry) = self.entry_of(key, base) else {
+            return;
+        };
+        // After a restore of etcd, the truth can have a lower version than what we remember.
+        let nothing_newer =
+            entry.stored.metadata.resource_version == base.metadata.resource_version;
+        match found {
+            Some(server) => self.learn(key, server, nothing_newer),
+            None if entry.watched => {
+                // It stays until the watch catches up, or an older event would bring it back.
+                entry.queue.clear();
+                let mut ended = GameServer::clone(&entry.stored);
+                ended.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::now()));
+                self.learn(key, ended, true);
+            }
+            None => self.remove(key),
+        }
+    }
+
+    /// The entry, unless another server has since taken its name.
+    fn entry_of(&mut self, key: &ServerKey, server: &GameServer) -> Option<&mut Entry> {
+        let uid = &server.metadata.uid;
+        (self.entries.get_mut(key))
+            .filter(|entry| uid.is_none() || entry.stored.metadata.uid == *uid)
+    }
+
+    fn learn(&mut self, key: &ServerKey, mut server: GameServer, authoritative: bool) {
+        server.metadata.managed_fields = None;
+        let server = Arc::new(server);
+        let before = self.stored(key).cloned();
+        if let Some(before) = &before {
+            if server == *before || (!authoritative && version(&server) < version(before)) {
+                return;
+            }
+            if before.metadata.uid != server.metadata.uid {
+                self.remove(key);
+                return self.learn(key, Arc::unwrap_or_clone(server), true);
+            }
+        }
+        match self.entries.get_mut(key) {
+            None => self.insert(key, server.clone()),
+            Some(entry) => {
+                entry.stored = server.clone();
+                if let Some(subscribers) = &entry.subscribers {
+                    subscribers.send_replace(server.clone());
+                }
+                self.reproject(key);
+            }
+        }
+        let reaction =
+            (self.observer.as_ref()).and_then(|it| it.stored(before.as_deref(), &server));
+        if let Some(edit) = reaction {
+            self.change(key, edit);
+        }
+    }
+
+    fn insert(&mut self, key: &ServerKey, server: Arc<GameServer>) {
+        self.announce(key, None, Some(&server));
+        let entry = Entry {
+            stored: server.clone(),
+            projected: server,
+            queue: Vec::new(),
+            watched: false,
+            subscribers: None,
+        };
+        self.entries.insert(key.clone(), entry);
+    }
+
+    fn remove(&mut self, key: &ServerKey) {
+        if let Some(entry) = self.entries.remove(key) {
+            self.announce(key, Some(&entry.projected), None);
+        }
+    }
+
+    fn reproject(&mut self, key: &ServerKey) {
+        let Some(entry) = self.entries.get(key) else {
+            return;
+        };
+        let mut projected = entry.stored.clone();
+        for queued in &entry.queue {
+            let _ = (queued.edit)(Arc::make_mut(&mut projected));
+        }
+        self.project(key, projected);
+    }
+
+    fn project(&mut self, key: &ServerKey, after: Arc<GameServer>) {
+        if let Some(entry) = self.entries.get_mut(key) {
+            let before = std::mem::replace(&mut entry.projected, after.clone());
+            if !Arc::ptr_eq(&before, &after) {
+                self.announce(key, Some(&before), Some(&after));
+            }
+        }
+    }
+
+    fn announce(
+        &mut self,
+        key: &ServerKey,
+        before: Option<&GameServer>,
+        after: Option<&GameServer>,
+    ) {
+        self.index.replace(key, before, after);
+        if let Some(observer) = &self.observer {
+            observer.projected(key, before, after);
+        }
+    }
+
+    fn summon_writer(&mut self, key: &ServerKey) {
+        if self.attended.insert(key.clone()) {
+            self.unattended.push(key.clone());
+        }
+    }
+}
+
+/// Kubernetes guarantees that the versions of one kind of resource are integers that only grow.
+fn version(server: &GameServer) -> u128 {
+    let text = server.metadata.resource_version.as_deref();
+    text.and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,98 @@
+use futures::FutureExt;
+
+use super::*;
+use crate::agent::fixtures::{request, server};
+use crate::agent::store::Refusal;
+use crate::resources::game_server::State;
+
+fn key() -> ServerKey {
+    ServerKey::new("default", "a")
+}
+
+fn at(version: u32, state: State) -> GameServer {
+    let mut server = server("a", state);
+    server.metadata.resource_version = Some(version.to_string());
+    server
+}
+
+fn allocate() -> Edit {
+    Arc::new(|server| {
+        if server.state() != State::Ready {
+            return Err(Refusal::Unavailable);
+        }
+        server.enter(State::Allocated);
+        Ok(())
+    })
+}
+
+fn offers(table: &Table) -> bool {
+    table.index().choose(&request("match")).is_some()
+}
+
+#[test]
+fn a_lagging_watch_does_not_offer_a_taken_server_again() {
+    let mut table = Table::default();
+    table.observe(at(8, State::Ready));
+    let receipt = table.change(&key(), allocate());
+    assert!(!offers(&table) && table.settled(&key()).is_none());
+    let batch = table.next_batch(&key()).unwrap();
+    table.settle(&key(), batch, Ok(Arc::new(at(10, State::Allocated))));
+    assert_eq!(
+        receipt.outcome().now_or_never().unwrap().unwrap().state(),
+        State::Allocated
+    );
+    table.observe(at(9, State::Ready));
+    table.relist(vec![at(9, State::Ready)]);
+    assert!(!offers(&table));
+}
+
+#[test]
+fn a_denied_write_puts_the_server_back() {
+    let mut table = Table::default();
+    table.observe(at(1, State::Ready));
+    table.change(&key(), allocate());
+    let batch = table.next_batch(&key()).unwrap();
+    table.settle(&key(), batch, Err(ChangeError::Denied("quota".into())));
+    assert!(offers(&table) && table.next_batch(&key()).is_none());
+}
+
+#[test]
+fn after_a_conflict_the_change_is_judged_against_what_was_found() {
+    let mut table = Table::default();
+    table.observe(at(5, State::Ready));
+    table.change(&key(), allocate());
+    let batch = table.next_batch(&key()).unwrap();
+    table.refresh(&key(), &batch.base, Some(at(2, State::Reserved)));
+    let batch = table.next_batch(&key()).unwrap();
+    assert_eq!(batch.verdicts, [Err(Refusal::Unavailable.into())]);
+    assert_eq!(batch.result, at(2, State::Reserved));
+}
+
+#[test]
+fn a_list_removes_what_vanished_but_not_what_we_are_creating() {
+    let mut table = Table::default();
+    table.observe(at(1, State::Ready));
+    let subscriber = table.subscribe(&key()).unwrap();
+    let mut new = server("b", State::Starting);
+    (new.metadata.uid, new.metadata.resource_version) = (None, None);
+    table.create(new);
+    table.relist(Vec::new());
+    assert_eq!(table.keys().map(|key| &key.name).collect::<Vec<_>>(), ["b"]);
+    assert!(subscriber.has_changed().is_err());
+}
+
+#[test]
+fn changes_do_not_pass_to_a_new_server_of_the_same_name() {
+    let mut table = Table::default();
+    table.observe(at(1, State::Ready));
+    let receipt = table.change(&key(), allocate());
+    let mut namesake = at(3, State::Ready);
+    namesake.metadata.uid = Some("another".into());
+    table.observe(namesake);
+    table.forget(&at(2, State::Ready));
+    assert_eq!(
+        receipt.outcome().now_or_never(),
+        Some(Err(ChangeError::Gone))
+    );
+    assert!(offers(&table));
+}

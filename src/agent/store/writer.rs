@@ -1,0 +1,191 @@
+//! Stores one server's queued changes, and finds out what became of each write.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use kube::Api;
+use kube::api::PostParams;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::table::Batch;
+use super::{ChangeError, ServerKey, Store};
+use crate::resources::game_server::GameServer;
+
+/// A request that takes longer is sent again.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// With requests open and none answered for this long, the hub is told to look elsewhere. A busy
+/// API server keeps answering some, so load alone does not trip it.
+const LONGEST_SILENCE: Duration = Duration::from_secs(2);
+
+pub(super) async fn attend(store: Store, key: ServerKey) {
+    let api = Api::<GameServer>::namespaced(store.0.client.clone(), &key.namespace);
+    let health = &store.0.health;
+    let mut just_read = false;
+    while let Some(mut batch) = store.transact(|table| table.next_batch(&key)) {
+        let outcome = match need(&batch, just_read) {
+            Need::Nothing => Some(Ok(batch.base.clone())),
+            Need::Read => None,
+            Need::Write => write(&api, &key, &mut batch.result, health).await,
+        };
+        just_read = false;
+        if let Some(outcome) = outcome {
+            store.transact(|table| table.settle(&key, batch, outcome));
+            continue;
+        }
+        match until_answered(health, || api.get_opt(&key.name)).await {
+            Ok(found) => {
+                store.transact(|table| table.refresh(&key, &batch.base, found));
+                just_read = true;
+            }
+            Err(error) => store.transact(|table| table.settle(&key, batch, Err(denied(&error)))),
+        }
+    }
+}
+
+enum Need {
+    Nothing,
+    Read,
+    Write,
+}
+
+fn need(batch: &Batch, just_read: bool) -> Need {
+    if batch.base.metadata.resource_version.is_none() || batch.result != *batch.base {
+        Need::Write
+    } else if !just_read && batch.verdicts.iter().any(Result::is_err) {
+        // Nobody is refused on the word of a cache.
+        Need::Read
+    } else {
+        Need::Nothing
+    }
+}
+
+/// `None` means that the stored version is not the one that we knew.
+async fn write(
+    api: &Api<GameServer>,
+    key: &ServerKey,
+    server: &mut GameServer,
+    health: &Health,
+) -> Option<super::Outcome> {
+    // One empty entry clears the field for good, which makes every later write far cheaper.
+    server.metadata.managed_fields = Some(vec![ManagedFieldsEntry::default()]);
+    let (server, params) = (&*server, PostParams::default());
+    let creating = server.metadata.resource_version.is_none();
+    let send = || async {
+        if creating {
+            api.create(&params, server).await
+        } else {
+            api.replace(&key.name, &params, server).await
+        }
+    };
+    match until_answered(health, send).await {
+        Ok(written) => Some(Ok(Arc::new(written))),
+        Err(kube::Error::Api(status)) if status.code == 409 => None,
+        Err(kube::Error::Api(status)) if status.code == 404 && !creating => None,
+        Err(error) => Some(Err(denied(&error))),
+    }
+}
+
+/// Sends the same request until the API server gives a verdict, at most a second apart. A write
+/// whose reply was lost may still land, and only its twin's success or conflict rules that out. So
+/// the bound is not a count: it is one open request for each server.
+async fn until_answered<T, F>(health: &Health, send: impl Fn() -> F) -> kube::Result<T>
+where
+    F: Future<Output = kube::Result<T>>,
+{
+    let _open = health.open();
+    let mut pauses = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(20))
+        .with_max_delay(Duration::from_millis(500))
+        .with_jitter()
+        .without_max_times()
+        .build();
+    let mut in_doubt = false;
+    loop {
+        match tokio::time::timeout(REQUEST_TIMEOUT, send()).await {
+            Ok(Err(error)) if !is_verdict(&error, in_doubt) => {
+                if !in_doubt {
+                    let cause = crate::cluster::describe(&error);
+                    tracing::warn!(cause, "the API server gave no verdict; asking again");
+                }
+                health.failed();
+            }
+            Ok(answer) => {
+                health.answered();
+                return answer;
+            }
+            Err(_) => health.failed(),
+        }
+        in_doubt = true;
+        tokio::time::sleep(pauses.next().unwrap_or(Duration::from_secs(1))).await;
+    }
+}
+
+fn is_verdict(error: &kube::Error, in_doubt: bool) -> bool {
+    match error {
+        kube::Error::Api(status) => match status.code {
+            // An API server that is starting refuses everyone, and says nothing of an earlier try.
+            401 | 403 => !in_doubt || status.message.contains("admission"),
+            408 | 429 => false,
+            code => code < 500,
+        },
+        kube::Error::SerdeError(_) => true,
+        _ => false,
+    }
+}
+
+fn denied(error: &kube::Error) -> ChangeError {
+    ChangeError::Denied(crate::cluster::describe(error))
+}
+
+/// Whether the API server answers our requests.
+#[derive(Default)]
+pub(super) struct Health(Mutex<Traffic>);
+
+#[derive(Default)]
+struct Traffic {
+    open: usize,
+    /// The last answer, or the request that ended an idle spell.
+    waiting_since: Option<Instant>,
+    failures_in_a_row: u32,
+}
+
+struct OpenRequest<'a>(&'a Health);
+
+impl Health {
+    pub fn is_good(&self) -> bool {
+        let traffic = self.0.lock();
+        let silent = traffic
+            .waiting_since
+            .is_some_and(|since| since.elapsed() > LONGEST_SILENCE);
+        traffic.open == 0 || (!silent && traffic.failures_in_a_row < 3)
+    }
+
+    fn open(&self) -> OpenRequest<'_> {
+        let mut traffic = self.0.lock();
+        if traffic.open == 0 {
+            traffic.waiting_since = Some(Instant::now());
+        }
+        traffic.open += 1;
+        OpenRequest(self)
+    }
+
+    fn answered(&self) {
+        let mut traffic = self.0.lock();
+        traffic.waiting_since = Some(Instant::now());
+        traffic.failures_in_a_row = 0;
+    }
+
+    fn failed(&self) {
+        let mut traffic = self.0.lock();
+        traffic.failures_in_a_row = traffic.failures_in_a_row.saturating_add(1);
+    }
+}
+
+impl Drop for OpenRequest<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().open -= 1;
+    }
+}

@@ -1,0 +1,204 @@
+//! One spell as leader. What it decides on was listed afresh when it began.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use kube::runtime::watcher::Config;
+use tokio::sync::{oneshot, watch};
+
+use super::allocator::{Revoked, claims};
+use super::fleets::{self, KnownFleet, Revision, Troubles};
+use super::index::{FleetKey, Stage, fleet_of};
+use super::key::ObjectKey;
+use super::mirror::Mirror;
+use super::nodes::NodeFacts;
+use super::pods::{Pods, SidecarSettings};
+use super::port_registry::PortRegistry;
+use super::servers;
+use super::store::{Edit, Observer, ServerKey, Store};
+use super::trust::Membership;
+use crate::cluster::WorkQueue;
+use crate::cluster::lease::Election;
+use crate::resources::fleet::Fleet;
+use crate::resources::game_server::{FLEET_LABEL, GameServer};
+
+/// What a replica has whether or not it leads.
+#[derive(Clone)]
+pub struct Replica {
+    pub client: kube::Client,
+    pub store: Store,
+    pub pods: Pods,
+    pub election: Election,
+    pub membership: watch::Receiver<Membership>,
+    pub sidecar: Arc<SidecarSettings>,
+    pub ports: Arc<PortRegistry>,
+}
+
+pub struct Term {
+    replica: Replica,
+    pub epoch: u64,
+    pub queues: Queues,
+    fleets: Mirror<KnownFleet>,
+    pub revisions: Mirror<Revision>,
+    pub nodes: Mirror<NodeFacts>,
+    pub troubles: Troubles,
+    pub revoked: Revoked,
+}
+
+pub struct Queues {
+    pub servers: WorkQueue<ServerKey>,
+    pub fleets: WorkQueue<FleetKey>,
+    pub statuses: WorkQueue<FleetKey>,
+}
+
+impl std::ops::Deref for Term {
+    type Target = Replica;
+
+    fn deref(&self) -> &Replica {
+        &self.replica
+    }
+}
+
+impl Term {
+    pub fn new(replica: Replica, epoch: u64) -> Arc<Self> {
+        Arc::new(Self {
+            replica,
+            epoch,
+            queues: Queues {
+                servers: WorkQueue::new(),
+                fleets: WorkQueue::new(),
+                statuses: WorkQueue::new(),
+            },
+            fleets: Mirror::default(),
+            revisions: Mirror::default(),
+            nodes: Mirror::default(),
+            troubles: Troubles::default(),
+            revoked: Revoked::default(),
+        })
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.election.holds(self.epoch)
+    }
+
+    /// A fleet that is being deleted counts as gone.
+    pub fn fleet(&self, key: &FleetKey) -> Option<Arc<KnownFleet>> {
+        self.fleets
+            .get(key)
+            .filter(|known| !known.is_being_deleted())
+    }
+
+    pub fn node_count(&self) -> u32 {
+        u32::try_from(self.nodes.count(|node| node.takes_pods)).unwrap_or(u32::MAX)
+    }
+
+    /// Leads until dropped. `begun` is called when requests can be answered.
+    pub async fn run(self: &Arc<Self>, begun: impl FnOnce()) {
+        let _detach = Detach(self);
+        self.pods.report_to(Some(self.queues.servers.clone()));
+        let (listed, servers_listed) = oneshot::channel();
+        let follow_servers = self.store.follow(|table| {
+            table.set_observer(Some(self.clone()));
+            table
+                .keys()
+                .for_each(|key| self.queues.servers.add(key.clone()));
+            table
+                .index()
+                .fleets()
+                .for_each(|(key, _)| self.queues.fleets.add(key.clone()));
+            let _ = listed.send(());
+        });
+        let control = async {
+            let _ = servers_listed.await;
+            self.fleets.listed().await;
+            begun();
+            tokio::join!(
+                self.revisions.listed(),
+                self.nodes.listed(),
+                self.pods.listed()
+            );
+            tokio::join!(fleets::run(self), servers::run(self));
+        };
+        tokio::join!(follow_servers, self.follow_the_rest(), control);
+    }
+
+    async fn follow_the_rest(&self) {
+        let (client, queue) = (&self.client, &self.queues.fleets);
+        let fleets = self.fleets.follow(
+            Api::<Fleet>::all(client.clone()),
+            Config::default(),
+            KnownFleet::from,
+            |key, _| {
+                queue.add(key.clone());
+            },
+        );
+        let revisions = self.revisions.follow(
+            Api::<ControllerRevision>::all(client.clone()),
+            Config::default().labels(FLEET_LABEL),
+            Revision::from,
+            |key, revision| queue.add(FleetKey::new(&key.namespace, &revision.fleet)),
+        );
+        let nodes = self.nodes.follow(
+            Api::<Node>::all(client.clone()),
+            Config::default(),
+            NodeFacts::from,
+            |node, _| {
+                self.pods
+                    .on_node(&node.name)
+                    .into_iter()
+                    .for_each(|key| self.queues.servers.add(key));
+            },
+        );
+        tokio::join!(fleets, revisions, nodes);
+    }
+}
+
+impl Observer for Term {
+    fn projected(&self, key: &ObjectKey, before: Option<&GameServer>, after: Option<&GameServer>) {
+        self.queues.servers.add(key.clone());
+        let place = |server: &GameServer| {
+            let outline = (
+                server.state().is_final(),
+                Stage::of(server),
+                server.status().reason.is_some(),
+            );
+            fleet_of(server).map(|fleet| (fleet, outline))
+        };
+        let (before, after) = (before.and_then(place), after.and_then(place));
+        if before != after {
+            before
+                .into_iter()
+                .chain(after)
+                .for_each(|(fleet, _)| self.queues.fleets.add(fleet));
+        }
+    }
+
+    fn stored(&self, before: Option<&GameServer>, after: &GameServer) -> Option<Edit> {
+        if let Some(before) = before.filter(|before| before.state() != after.state()) {
+            self.troubles.observe(before, after);
+            fleet_of(after)
+                .into_iter()
+                .for_each(|fleet| self.queues.fleets.add(fleet));
+        }
+        let late = claims::late_attempts(before, after, self.epoch);
+        if late.is_empty() {
+            return None;
+        }
+        tracing::info!(server = %ServerKey::of(after), "undoing a former leader's late write");
+        Some(Arc::new(move |server| {
+            claims::revoke(server, |attempt| late.contains(attempt));
+            Ok(())
+        }))
+    }
+}
+
+struct Detach<'a>(&'a Term);
+
+impl Drop for Detach<'_> {
+    fn drop(&mut self) {
+        self.0.pods.report_to(None);
+        self.0.store.transact(|table| table.set_observer(None));
+    }
+}
