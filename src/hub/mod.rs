@@ -1,10 +1,226 @@
-mod registration;
+//! The hub routes each call to a member. Every replica serves; the leader also reconciles.
+//!
+//! ```text
+//! API server ─► discovery ─► directory ─► forward ─► link ─► agent
+//!                                         ▲  ▲  │             ▲
+//! estimator ─► estimate ─┬─► route ───────┘  │  ▼             │
+//!                        ├─► hints ──────────┘  revocations ──┘
+//!                        └─► sweep ─────────────┘
+//! ```
 
+mod admission;
+mod contact;
+mod directory;
+mod discovery;
+mod estimate;
+mod estimate_stream;
+mod forward;
+mod hints;
+mod link;
+mod metrics;
+mod policy_status;
+mod redial;
+mod registration;
+mod revocations;
+mod route;
+mod sweep;
+mod trust;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use kube::Client;
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use self::directory::{Directory, Site};
+use self::discovery::Discovery;
+use self::estimate::Knowledge;
+use self::forward::Forwarder;
+use self::hints::Hints;
+use self::metrics::Metrics;
+use self::revocations::Revocations;
+use self::sweep::Sweep;
+use self::trust::Certificate;
 use crate::cli::Globals;
+use crate::cluster::lease::{Election, Leadership};
+use crate::telemetry::{self, Ops};
+use crate::transport::pki::Authority;
+use crate::{api, transport};
+
+const LEASE_NAME: &str = "roadstead-hub";
+/// How long a new replica waits for members that it cannot reach before it serves without them.
+const WARM_UP: Duration = Duration::from_secs(3);
+const WARM_UP_POLL: Duration = Duration::from_millis(20);
+/// How long a stopping replica waits for revocations, after the last call has been answered.
+const FLUSH: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Where to serve the allocation API
+    #[arg(long, value_name = "IP:PORT", default_value = ":8443", value_parser = telemetry::parse_address)]
+    listen: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "IP:PORT", default_value = ":8080", value_parser = telemetry::parse_address)]
+    ops_listen: SocketAddr,
+    /// A DNS name or IP address at which callers reach the hub; may be repeated
+    #[arg(long, value_name = "HOST", value_parser = parse_host)]
+    tls_san: Vec<String>,
+    #[command(flatten)]
+    registration: registration::Args,
+}
 
-pub async fn run(_: Args, _: &Globals) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+fn parse_host(text: &str) -> Result<String, &'static str> {
+    match rustls::pki_types::ServerName::try_from(text.strip_prefix("*.").unwrap_or(text)) {
+        Ok(_) => Ok(text.into()),
+        Err(_) => Err("expected a DNS name or an IP address, without a scheme or a port"),
+    }
+}
+
+pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
+    telemetry::init_logs();
+    let hub = Hub {
+        stop: telemetry::stop_signal(),
+        client: globals.client().await?,
+        namespace: globals.system_namespace().to_owned(),
+        ops: Ops::new(),
+        args,
+    };
+    let probes = hub.ops.serve(hub.args.ops_listen, hub.stop.clone());
+    // `hub.run` is polled first, and blocks readiness before the probes can be asked.
+    tokio::try_join!(biased; hub.run(), probes)?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+struct Hub {
+    args: Args,
+    client: Client,
+    namespace: String,
+    ops: Ops,
+    stop: CancellationToken,
+}
+
+impl Hub {
+    async fn run(&self) -> anyhow::Result<()> {
+        let without_ca = self.ops.block("the CA");
+        let without_members = self.ops.block("members and policies");
+        let establish = trust::establish(&self.client, &self.namespace);
+        let Some(authority) = self.stop.run_until_cancelled(establish).await.transpose()? else {
+            return Ok(());
+        };
+        drop(without_ca);
+
+        let metrics = Metrics::new(&self.ops);
+        let (hosts, expiry) = (
+            self.args.tls_san.clone(),
+            metrics.certificate_expiry.clone(),
+        );
+        let certificate = Certificate::issue(authority.clone(), hosts, expiry)?;
+        let discovery = Discovery::new(certificate.dialer(), metrics.clone());
+        let directory = discovery.directory();
+        let revocations = Revocations::new(metrics.clone());
+        let hints = Hints::new(revocations.clone());
+        let sweep = Sweep::new(hints.clone(), revocations.clone(), metrics.clone());
+        let forwarder = Forwarder::new(directory.clone(), hints, revocations.clone(), metrics);
+        let routes = api::router(Arc::new(forwarder), api::Access::new(self.client.clone()));
+        let listed = CancellationToken::new();
+
+        let serve = async {
+            let warm = warm_up(&listed, &directory);
+            if self.stop.run_until_cancelled(warm).await.is_none() {
+                return Ok(());
+            }
+            let address = self.args.listen;
+            let listener = TcpListener::bind(address).await;
+            let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
+            drop(without_members);
+            tracing::info!(%address, "serving");
+            transport::serve(listener, certificate.tls(), routes, self.stop.clone()).await?;
+            revocations.flush(FLUSH).await;
+            anyhow::Ok(())
+        };
+        let lead = async {
+            // Before both lists are in, every policy would seem to admit nobody.
+            if self
+                .stop
+                .run_until_cancelled(listed.cancelled())
+                .await
+                .is_some()
+            {
+                self.lead(&authority, &directory).await;
+            }
+            Ok(())
+        };
+        // Links outlast the stop signal, since the calls that are draining need them.
+        tokio::select! {
+            done = futures::future::try_join(serve, lead) => done.map(drop),
+            _ = futures::future::join3(
+                discovery.run(self.client.clone(), &self.namespace, listed.clone()),
+                sweep.run(directory.clone()),
+                certificate.keep_renewed(),
+            ) => Ok(()),
+        }
+    }
+
+    /// Does the leader's work whenever this replica leads. Returns once it has stopped and given
+    /// up the Lease.
+    async fn lead(&self, authority: &Arc<Authority>, directory: &Directory) {
+        let (client, namespace, stop) = (&self.client, &self.namespace, &self.stop);
+        let election = Election::start(
+            client.clone(),
+            namespace,
+            LEASE_NAME,
+            holder(),
+            stop.clone(),
+        );
+        let mut leadership = election.subscribe();
+        let duties = async {
+            let leads = |state: &Leadership| matches!(state, Leadership::Leading { .. });
+            while leadership.wait_for(leads).await.is_ok() {
+                tokio::select! {
+                    _ = leadership.changed() => {}
+                    () = policy_status::keep_current(client, directory.clone()) => {}
+                    () = trust::keep_published(client, namespace, authority) => {}
+                }
+            }
+        };
+        let registration = registration::run(
+            client.clone(),
+            namespace.clone(),
+            authority.clone(),
+            election.clone(),
+            self.args.registration.clone(),
+            self.ops.clone(),
+            stop.clone(),
+        );
+        tokio::join!(registration, stop.run_until_cancelled(duties));
+        election.released().await;
+    }
+}
+
+/// Unique even among replicas on one host.
+fn holder() -> String {
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "hub".into());
+    format!("{host}_{:08x}", rand::random::<u32>())
+}
+
+/// A replica that served before its links and streams were open would send retries astray.
+async fn warm_up(listed: &CancellationToken, directory: &Directory) {
+    listed.cancelled().await;
+    let warm = |site: &Arc<Site>| {
+        let fresh = site.contact.estimate.read().knowledge() == Knowledge::Fresh;
+        site.profile.endpoints.is_empty() || (fresh && site.contact.is_up())
+    };
+    let all_warm = async {
+        while !directory.borrow().members.values().all(warm) {
+            sleep(WARM_UP_POLL).await;
+        }
+    };
+    if timeout(WARM_UP, all_warm).await.is_err() {
+        tracing::warn!("serving before every member and estimator has answered");
+    }
 }

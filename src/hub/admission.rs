@@ -1,0 +1,82 @@
+//! Whether a policy lets a member take new matches. Routing and a policy's status both ask here.
+
+use super::directory::Profile;
+use crate::resources::allocation_policy::AllocationPolicySpec;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub priority: u32,
+    /// Never zero.
+    pub weight: u32,
+}
+
+/// Why a member that a target matches gets nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exclusion {
+    NotRegistered,
+    Leaving,
+    NamespaceNotMapped,
+    Cordoned,
+    WeightZero,
+}
+
+impl Exclusion {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NotRegistered => "NOT_REGISTERED",
+            Self::Leaving => "LEAVING",
+            Self::NamespaceNotMapped => "NAMESPACE_NOT_MAPPED",
+            Self::Cordoned => "CORDONED",
+            Self::WeightZero => "WEIGHT_ZERO",
+        }
+    }
+}
+
+/// Members that no target names or matches are in neither list: a tenant need not know of them.
+#[derive(Debug, Default)]
+pub struct Admission<'a> {
+    pub admitted: Vec<(&'a str, Share)>,
+    pub excluded: Vec<(&'a str, Exclusion)>,
+}
+
+pub fn admit<'a>(
+    policy: &'a AllocationPolicySpec,
+    namespace: &str,
+    members: impl Iterator<Item = &'a Profile> + Clone,
+) -> Admission<'a> {
+    let mut admission = Admission::default();
+    for member in members.clone() {
+        match share(policy, namespace, member) {
+            Some(Ok(share)) => admission.admitted.push((&member.name, share)),
+            Some(Err(why)) => admission.excluded.push((&member.name, why)),
+            None => {}
+        }
+    }
+    let named = policy.targets.iter().filter_map(|t| t.cluster.as_deref());
+    let missing = named.filter(|name| !members.clone().any(|member| member.name == *name));
+    (admission.excluded).extend(missing.map(|name| (name, Exclusion::NotRegistered)));
+    admission
+}
+
+fn share(
+    policy: &AllocationPolicySpec,
+    namespace: &str,
+    member: &Profile,
+) -> Option<Result<Share, Exclusion>> {
+    let mut targets = policy.targets.iter();
+    let target = targets.find(|target| target.matches(&member.name, &member.labels))?;
+    Some(if member.leaving {
+        Err(Exclusion::Leaving)
+    } else if member.spec.member_namespace(namespace).is_none() {
+        Err(Exclusion::NamespaceNotMapped)
+    } else if member.spec.cordoned {
+        Err(Exclusion::Cordoned)
+    } else if target.weight == 0 {
+        Err(Exclusion::WeightZero)
+    } else {
+        Ok(Share {
+            priority: target.priority,
+            weight: target.weight,
+        })
+    })
+}

@@ -1,0 +1,105 @@
+//! The members and policies as last seen. They stay in use while the hub's API server is away.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use tokio::sync::watch;
+
+use super::contact::Contact;
+use crate::allocation::Key;
+use crate::resources::allocation_policy::AllocationPolicy;
+use crate::resources::member_cluster::{MemberCluster, MemberClusterSpec};
+
+/// Readers clone the `Arc`, so no lock is held across a call to a member.
+pub type Directory = watch::Receiver<Arc<Federation>>;
+
+#[derive(Clone, Default)]
+pub struct Federation {
+    pub members: BTreeMap<String, Arc<Site>>,
+    /// By namespace and name.
+    pub policies: BTreeMap<(String, String), Arc<AllocationPolicy>>,
+}
+
+/// A member: what its administrator declared, and what this replica knows of it first hand.
+pub struct Site {
+    pub profile: Profile,
+    pub contact: Arc<Contact>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub spec: MemberClusterSpec,
+    pub leaving: bool,
+    /// Where its agent listens. Empty until registration has found that.
+    pub endpoints: Vec<String>,
+}
+
+impl From<MemberCluster> for Profile {
+    fn from(member: MemberCluster) -> Self {
+        Self {
+            name: member.name_any(),
+            leaving: member.metadata.deletion_timestamp.is_some(),
+            labels: member.metadata.labels.unwrap_or_default(),
+            spec: member.spec,
+            endpoints: member.status.unwrap_or_default().endpoints,
+        }
+    }
+}
+
+impl Profile {
+    /// The member's name for one of the hub's allocations, if it serves that namespace.
+    pub fn member_key(&self, key: &Key) -> Option<Key> {
+        Some(Key {
+            namespace: self.spec.member_namespace(&key.namespace)?.to_owned(),
+            request_id: key.request_id.clone(),
+        })
+    }
+
+    /// The reverse of [`Self::member_key`].
+    pub fn hub_key(&self, key: &Key) -> Option<Key> {
+        let namespace = match &self.spec.namespaces {
+            Some(map) => map.iter().find(|(_, ours)| **ours == key.namespace)?.0,
+            None => &key.namespace,
+        };
+        Some(Key {
+            namespace: namespace.clone(),
+            request_id: key.request_id.clone(),
+        })
+    }
+}
+
+impl Federation {
+    pub fn policy(&self, namespace: &str, name: &str) -> Option<&AllocationPolicy> {
+        let policy = self.policies.get(&(namespace.into(), name.into()));
+        policy.map(Arc::as_ref)
+    }
+
+    /// The members that serve the key's namespace, each with its own name for the key.
+    pub fn places(&self, key: &Key) -> impl Iterator<Item = Place<'_>> {
+        self.members.values().filter_map(move |site| {
+            let key = site.profile.member_key(key)?;
+            Some(Place { site, key })
+        })
+    }
+}
+
+/// Where one allocation would be at one member.
+#[derive(Clone)]
+pub struct Place<'a> {
+    pub site: &'a Site,
+    /// In the member's namespace.
+    pub key: Key,
+}
+
+impl<'a> Place<'a> {
+    pub fn member(&self) -> &'a str {
+        &self.site.profile.name
+    }
+
+    pub fn contact(&self) -> &'a Arc<Contact> {
+        &self.site.contact
+    }
+}

@@ -1,0 +1,186 @@
+//! Fills the directory from the hub's API server, and keeps a link and an estimate stream
+//! running for each member in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::contact::Contact;
+use super::directory::{Directory, Federation, Profile, Site};
+use super::estimate_stream::EstimateStream;
+use super::link::Keeper;
+use super::metrics::Metrics;
+use super::trust::Dialer;
+use crate::cluster::{self, Change};
+use crate::resources::allocation_policy::AllocationPolicy;
+use crate::resources::member_cluster::{ESTIMATOR_LABEL, MemberCluster};
+
+const ESTIMATOR_PORT: u16 = 8443;
+
+pub struct Discovery {
+    federation: watch::Sender<Arc<Federation>>,
+    connections: BTreeMap<String, Connections>,
+    /// Ready estimator pods, by name: the member that each serves, and where.
+    estimators: BTreeMap<String, (String, SocketAddr)>,
+    dialer: watch::Receiver<Dialer>,
+    metrics: Metrics,
+}
+
+/// Dropping this closes both.
+struct Connections {
+    contact: Arc<Contact>,
+    agents: watch::Sender<Vec<String>>,
+    estimators: watch::Sender<Vec<SocketAddr>>,
+    _tasks: [AbortOnDropHandle<()>; 2],
+}
+
+impl Discovery {
+    pub fn new(dialer: watch::Receiver<Dialer>, metrics: Metrics) -> Self {
+        Self {
+            federation: watch::Sender::default(),
+            connections: BTreeMap::new(),
+            estimators: BTreeMap::new(),
+            dialer,
+            metrics,
+        }
+    }
+
+    pub fn directory(&self) -> Directory {
+        self.federation.subscribe()
+    }
+
+    /// Cancels `listed` once members and policies are known. Never returns.
+    pub async fn run(mut self, client: Client, namespace: &str, listed: CancellationToken) {
+        let mut members = cluster::watch(Api::all(client.clone()), Config::default());
+        let mut policies = cluster::watch(Api::all(client.clone()), Config::default());
+        let estimator_pods = Config::default().labels(ESTIMATOR_LABEL);
+        let mut pods = cluster::watch(Api::namespaced(client, namespace), estimator_pods);
+        let (mut members_listed, mut policies_listed) = (false, false);
+        loop {
+            tokio::select! {
+                Some(change) = members.next() => {
+                    members_listed |= matches!(change, Change::Listed(_));
+                    self.change_members(change);
+                }
+                Some(change) = policies.next() => {
+                    policies_listed |= matches!(change, Change::Listed(_));
+                    self.change_policies(change);
+                }
+                Some(change) = pods.next() => self.change_estimators(change),
+            }
+            if members_listed && policies_listed {
+                listed.cancel();
+            }
+        }
+    }
+
+    fn edit(&self, edit: impl FnOnce(&mut Federation)) {
+        (self.federation).send_modify(|federation| edit(Arc::make_mut(federation)));
+    }
+
+    fn change_policies(&self, change: Change<AllocationPolicy>) {
+        let key = |p: &AllocationPolicy| (p.namespace().unwrap_or_default(), p.name_any());
+        self.edit(|Federation { policies, .. }| match change {
+            Change::Listed(all) => {
+                *policies = all.into_iter().map(|p| (key(&p), p.into())).collect()
+            }
+            Change::Applied(policy) => drop(policies.insert(key(&policy), policy.into())),
+            Change::Deleted(policy) => drop(policies.remove(&key(&policy))),
+            Change::Lost(_) => {}
+        });
+    }
+
+    fn change_members(&mut self, change: Change<MemberCluster>) {
+        match change {
+            Change::Listed(all) => {
+                let mut gone: BTreeSet<_> = self.connections.keys().cloned().collect();
+                for member in all {
+                    gone.remove(&member.name_any());
+                    self.put_member(member.into());
+                }
+                gone.iter().for_each(|name| self.remove_member(name));
+            }
+            Change::Applied(member) => self.put_member(member.into()),
+            Change::Deleted(member) => self.remove_member(&member.name_any()),
+            Change::Lost(_) => {}
+        }
+    }
+
+    fn put_member(&mut self, profile: Profile) {
+        let name = profile.name.clone();
+        let connections = (self.connections.remove(&name)).unwrap_or_else(|| self.connect(&name));
+        connections.agents.send_replace(profile.endpoints.clone());
+        let contact = connections.contact.clone();
+        self.connections.insert(name.clone(), connections);
+        let site = Arc::new(Site { profile, contact });
+        self.edit(|federation| drop(federation.members.insert(name, site)));
+    }
+
+    fn remove_member(&mut self, name: &str) {
+        self.edit(|federation| drop(federation.members.remove(name)));
+        self.connections.remove(name);
+        self.metrics.forget(name);
+    }
+
+    fn connect(&self, member: &str) -> Connections {
+        let agents = watch::Sender::default();
+        let estimators = watch::Sender::new(self.estimators_of(member));
+        let keeper = Keeper::new(member.into(), self.metrics.member_up(member));
+        let contact = Arc::new(Contact::new(keeper.link()));
+        let stream = EstimateStream {
+            member: member.into(),
+            contact: contact.clone(),
+            fresh: self.metrics.estimate_fresh(member),
+            dialer: self.dialer.clone(),
+        };
+        let tasks = [
+            tokio::spawn(keeper.run(agents.subscribe(), self.dialer.clone())),
+            tokio::spawn(stream.run(estimators.subscribe())),
+        ];
+        Connections {
+            contact,
+            agents,
+            estimators,
+            _tasks: tasks.map(AbortOnDropHandle::new),
+        }
+    }
+
+    fn change_estimators(&mut self, change: Change<Pod>) {
+        match change {
+            Change::Listed(pods) => self.estimators = pods.iter().filter_map(estimator).collect(),
+            Change::Applied(pod) => {
+                self.estimators.remove(&pod.name_any());
+                self.estimators.extend(estimator(&pod));
+            }
+            Change::Deleted(pod) => drop(self.estimators.remove(&pod.name_any())),
+            Change::Lost(_) => {}
+        }
+        for (member, connections) in &self.connections {
+            (connections.estimators).send_replace(self.estimators_of(member));
+        }
+    }
+
+    fn estimators_of(&self, member: &str) -> Vec<SocketAddr> {
+        let its_own = self.estimators.values().filter(|(of, _)| of == member);
+        its_own.map(|(_, address)| *address).collect()
+    }
+}
+
+/// A pod's entry in `Discovery::estimators`, if it is Ready.
+fn estimator(pod: &Pod) -> Option<(String, (String, SocketAddr))> {
+    let member = pod.labels().get(ESTIMATOR_LABEL)?.clone();
+    let status = pod.status.as_ref()?;
+    let address = SocketAddr::new(status.pod_ip.as_ref()?.parse().ok()?, ESTIMATOR_PORT);
+    let mut conditions = status.conditions.iter().flatten();
+    let ready = conditions.any(|it| it.type_ == "Ready" && it.status == "True");
+    let staying = pod.metadata.deletion_timestamp.is_none();
+    (ready && staying).then(|| (pod.name_any(), (member, address)))
+}

@@ -1,0 +1,110 @@
+use super::*;
+use crate::allocation::Attempt;
+use crate::api::member::Member;
+
+/// `eu` took a server for the id `a` and was not heard, so the caller got one from `us`.
+async fn lost_reply() -> (Fake, Fake, Replica) {
+    let (eu, us, hub) = world(5, 5);
+    eu.cut(Fault::LoseReplies);
+    assert_eq!(hub.allocate("a").await, "us-1");
+    assert_eq!(eu.matches(), 1);
+    (eu, us, hub)
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_abandoned_server_is_reclaimed_however_long_its_member_is_away() {
+    let (eu, us, hub) = lost_reply().await;
+    sleep(SECOND * 3600).await;
+    eu.heal();
+    sleep(SECOND).await;
+    assert_eq!((eu.matches(), us.matches()), (0, 1));
+    sleep(SECOND * 20).await;
+    assert_eq!(hub.metrics.revocations_pending.get(), 0);
+    assert_eq!(hub.metrics.revocations_settled.get(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_goes_to_the_winner_and_not_to_the_abandoned_server() {
+    let (eu, us, _hub) = lost_reply().await;
+    let other = Replica::new(&[&eu, &us]);
+    assert_eq!(other.allocate("a").await, "us-1");
+    assert_eq!(other.get("a").await, "us-1");
+    sleep(SECOND).await;
+    assert_eq!(other.metrics.duplicates.get(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_replica_finishes_the_job_even_after_the_winning_match_ends() {
+    let (eu, us, _hub) = lost_reply().await;
+    // Only the new replica's link comes back.
+    let mut eu_again = Fake::new("eu", 0);
+    eu_again.books = eu.books.clone();
+    eu_again.set_up(false);
+    let other = Replica::new(&[&eu_again, &us]);
+    sleep(SECOND).await;
+    assert_eq!(other.release("a").await, "us-1");
+    other.catch_up();
+    sleep(SECOND).await;
+
+    eu_again.heal();
+    sleep(SECOND).await;
+    assert_eq!(eu.matches(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_that_lands_after_its_revocation_is_still_reclaimed() {
+    let (eu, _us, hub) = world(5, 5);
+    eu.set_fault(Fault::Delay(SECOND * 14));
+    assert_eq!(hub.allocate("a").await, "us-1");
+    sleep(SECOND * 15).await;
+    assert_eq!(eu.books.lock().ready, 4, "the attempt landed");
+    assert_eq!(eu.matches(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_hangs_up_leaks_nothing() {
+    let (eu, _us, hub) = world(5, 5);
+    let hung_up = tokio::time::timeout(ROUND_TRIP / 2, hub.allocate("a")).await;
+    assert!(hung_up.is_err());
+    assert_eq!(eu.matches(), 1);
+    sleep(SECOND).await;
+    assert_eq!(eu.matches(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_someone_was_told_of_survives_the_revocation() {
+    let (eu, _us, _hub) = lost_reply().await;
+    eu.set_fault(Fault::None);
+    let attempt = Attempt {
+        id: "through-another-replica".into(),
+        expires: jiff::Timestamp::MAX,
+        supersedes: Vec::new(),
+    };
+    eu.allocate(request("a"), attempt).await.unwrap();
+    eu.heal();
+    sleep(SECOND * 30).await;
+    assert_eq!(eu.matches(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_broken_replies_the_only_member_ends_with_one_match() {
+    let eu = Fake::new("eu", 100);
+    let hub = Replica::new(&[&eu]);
+    eu.set_fault(Fault::BreakReplies);
+    let recover = async {
+        sleep(SECOND * 5).await;
+        eu.heal();
+    };
+    let (server, ()) = tokio::join!(hub.allocate("a"), recover);
+    sleep(SECOND * 30).await;
+    assert_eq!(eu.matches(), 1);
+    assert_eq!(hub.get("a").await, server);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_needs_no_revocation() {
+    let (_eu, _us, hub) = world(0, 0);
+    hub.allocate("a").await;
+    hub.get("a").await;
+    assert_eq!(hub.metrics.revocations_pending.get(), 0);
+}

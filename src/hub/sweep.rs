@@ -1,0 +1,110 @@
+//! Acts on the claims that estimators stream. Every replica does, so that a revocation outlives
+//! the replica that owed it.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::directory::{Directory, Federation};
+use super::estimate::Knowledge;
+use super::hints::{Hint, Hints};
+use super::metrics::Metrics;
+use super::revocations::Revocations;
+use crate::allocation::{Key, Superseded};
+
+const INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Sweep {
+    hints: Hints,
+    revocations: Revocations,
+    metrics: Metrics,
+    /// The attempts that live claims superseded at the last pass.
+    adopted: HashSet<String>,
+    /// The ids that two members held at the last pass.
+    duplicates: HashSet<Key>,
+}
+
+impl Sweep {
+    pub fn new(hints: Hints, revocations: Revocations, metrics: Metrics) -> Self {
+        Self {
+            hints,
+            revocations,
+            metrics,
+            adopted: HashSet::new(),
+            duplicates: HashSet::new(),
+        }
+    }
+
+    /// Never returns.
+    pub async fn run(mut self, directory: Directory) {
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            let federation = directory.borrow().clone();
+            self.revoke_superseded(&federation);
+            let news = self.take_news(&federation);
+            self.count_duplicates(&federation, news);
+        }
+    }
+
+    /// An attempt is revoked when first named, even if its member cannot be seen, since the match
+    /// that names it may end before that member is back. After that, only while it is seen.
+    fn revoke_superseded(&mut self, federation: &Federation) {
+        let mut adopted = HashSet::new();
+        for (key, earlier) in superseded(federation) {
+            let Some(site) = federation.members.get(&earlier.member) else {
+                continue;
+            };
+            let Some(key) = site.profile.member_key(&key) else {
+                continue;
+            };
+            let estimate = site.contact.estimate.read();
+            let seen =
+                estimate.knowledge() == Knowledge::Fresh && estimate.shows(&key, &earlier.attempt);
+            drop(estimate);
+            adopted.insert(earlier.attempt.clone());
+            if seen || !self.adopted.contains(&earlier.attempt) {
+                self.revocations.revoke(&site.contact, key, earlier);
+            }
+        }
+        self.adopted = adopted;
+    }
+
+    /// Returns the hub's keys of new claims. From here on the stream knows when they end, which
+    /// this replica's memory of its own answers does not.
+    fn take_news(&self, federation: &Federation) -> HashSet<Key> {
+        let mut keys = HashSet::new();
+        for site in federation.members.values() {
+            let news = site.contact.estimate.write().take_news();
+            for key in news.iter().filter_map(|key| site.profile.hub_key(key)) {
+                self.hints.forget(&key, &site.profile.name);
+                keys.insert(key);
+            }
+        }
+        keys
+    }
+
+    fn count_duplicates(&mut self, federation: &Federation, mut keys: HashSet<Key>) {
+        keys.extend(self.duplicates.iter().cloned());
+        keys.retain(|key| {
+            let places: Vec<_> = federation.places(key).collect();
+            let hints = self.hints.of(key, &places).into_iter();
+            hints.filter(|hint| *hint == Hint::Holds).count() > 1
+        });
+        for key in keys.difference(&self.duplicates) {
+            self.metrics.duplicates.inc();
+            tracing::warn!(request = %key, "two members hold a server for one request id");
+        }
+        self.duplicates = keys;
+    }
+}
+
+/// With the hub's key of each.
+fn superseded(federation: &Federation) -> Vec<(Key, Superseded)> {
+    let mut all = Vec::new();
+    for site in federation.members.values() {
+        let estimate = site.contact.estimate.read();
+        for (key, earlier) in estimate.all_superseded() {
+            all.extend(site.profile.hub_key(key).map(|key| (key, earlier.clone())));
+        }
+    }
+    all
+}
