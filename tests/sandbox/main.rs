@@ -4,5 +4,7 @@
 
 pub mod harness;
 
+mod demo;
 mod lifecycle;
 mod membership;
+mod node;
