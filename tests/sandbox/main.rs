@@ -4,6 +4,9 @@
 
 pub mod harness;
 
+mod allocate_command;
+mod allocation;
+mod bad_input;
 mod demo;
 mod lifecycle;
 mod membership;

@@ -67,6 +67,15 @@ impl Api {
         }
     }
 
+    /// Calls over REST in HTTP/1.1, where a client would choose HTTP/2.
+    pub fn over_http1(&self) -> Self {
+        let builder = builder(&self.ca, self.identity.as_ref());
+        Self {
+            client: builder.http1_only().build().unwrap(),
+            ..self.clone()
+        }
+    }
+
     /// Calls over REST with a bearer token instead of a certificate.
     pub fn with_token(&self, token: &str) -> Self {
         Self {
@@ -116,6 +125,10 @@ impl Api {
 }
 
 fn client(ca: &str, identity: Option<&(String, String)>) -> reqwest::Client {
+    builder(ca, identity).build().unwrap()
+}
+
+fn builder(ca: &str, identity: Option<&(String, String)>) -> reqwest::ClientBuilder {
     super::install_crypto();
     let mut builder = reqwest::Client::builder()
         .no_proxy()
@@ -125,7 +138,7 @@ fn client(ca: &str, identity: Option<&(String, String)>) -> reqwest::Client {
         builder = builder
             .identity(reqwest::Identity::from_pem(format!("{cert}\n{key}").as_bytes()).unwrap());
     }
-    builder.build().unwrap()
+    builder
 }
 
 impl Reply {
