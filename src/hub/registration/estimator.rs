@@ -10,6 +10,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::Args;
+use super::status::Reason;
 use crate::resources::member_cluster::{ESTIMATOR_LABEL, MemberCluster};
 
 pub const KUBECONFIG_KEY: &str = "kubeconfig";
@@ -80,6 +81,8 @@ pub fn objects(
     ]
     .map(|(key, value)| (key.to_owned(), value.to_owned()));
     let selector = json!({ESTIMATOR_LABEL: member_name});
+    // A second stream from one cluster would show its matches at a member that cannot answer.
+    let replicas = u8::from(!Reason::AlreadyJoined.is_stated_by(member));
 
     Kind::ALL.map(|kind| {
         let mut object = DynamicObject::new(&name(&member_name), &kind.resource()).data(json!({}));
@@ -100,7 +103,7 @@ pub fn objects(
                 ],
             }),
             Kind::Deployment => json!({
-                "replicas": 1,
+                "replicas": replicas,
                 "revisionHistoryLimit": 2,
                 "selector": {"matchLabels": selector},
                 "template": {

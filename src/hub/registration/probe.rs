@@ -94,9 +94,9 @@ impl Probe<'_> {
         }
         let endpoints = self.endpoints(&client).await?;
         *kept_client = Some(client.clone());
-        let certified = self.keep_certificate(&client, &endpoints).await;
+        // Routing learns of an address only once the agent can prove itself there.
+        self.keep_certificate(&client, &endpoints).await?;
         *found = Some(endpoints.clone());
-        certified?;
         self.greet_any(&endpoints).await
     }
 

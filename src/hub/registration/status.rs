@@ -35,6 +35,11 @@ pub struct Problem {
 }
 
 impl Reason {
+    pub fn is_stated_by(self, member: &MemberCluster) -> bool {
+        let mut conditions = member.status.iter().flat_map(|status| &status.conditions);
+        conditions.any(|condition| condition.reason == format!("{self:?}"))
+    }
+
     pub fn because(self, message: impl std::fmt::Display) -> Problem {
         Problem {
             reason: self,

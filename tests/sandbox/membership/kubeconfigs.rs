@@ -70,6 +70,15 @@ async fn each_fault_of_a_kubeconfig_is_named_and_stalls_no_other_member() {
         assert_eq!(ready["status"], "False");
         assert!(text(&ready["message"]).contains(cause), "{ready}");
         assert!(!member.to_string().contains(CREDENTIAL));
+        if reason == "AlreadyJoined" {
+            assert_eq!(member["status"]["endpoints"], json!([]));
+            eventually("the second estimator of eu to stop", async || {
+                let deployment = hub.get("Deployment", "roadstead-estimator-faulty").await;
+                ensure!(deployment["spec"]["replicas"] == 0);
+                Ok(())
+            })
+            .await;
+        }
     }
 
     hub.delete("Service", "roadstead-estimator-us").await;
