@@ -95,6 +95,18 @@ async fn every_command_that_keep_prints_works() {
         .ok();
     assert!(scratch.processes().len() > 20);
 
+    // The tour has drawn on both buffers, and where a request lands depends on their refilling.
+    for member in ["eu", "us"] {
+        let kubeconfig = scratch.0.path().join(format!("{KEPT}/{member}.kubeconfig"));
+        let cluster = Cluster::connect(&kubeconfig, "default").await;
+        eventually("a full buffer", async || {
+            let status = &cluster.try_get("Fleet", "demo").await?["status"];
+            anyhow::ensure!(status["ready"] == 2, "{status}");
+            Ok(())
+        })
+        .await;
+    }
+
     let (_, suggestions) = output.split_once("Things to try:").unwrap();
     let commands = suggestions.lines().map(str::trim);
     let mut replies = Vec::new();
