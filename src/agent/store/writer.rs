@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::Api;
 use kube::api::PostParams;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::table::Batch;
@@ -19,6 +20,9 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// With requests open and none answered for this long, the hub is told to look elsewhere. A busy
 /// API server keeps answering some, so load alone does not trip it.
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
+/// Each open request takes a connection. Unbounded, a burst starts with hundreds of TLS handshakes,
+/// and the pulse waits behind them until the hub takes this member for dead.
+const MOST_OPEN_REQUESTS: usize = 16;
 
 pub(super) async fn attend(store: Store, key: ServerKey) {
     let api = Api::<GameServer>::namespaced(store.0.client.clone(), &key.namespace);
@@ -104,7 +108,10 @@ where
         .build();
     let mut in_doubt = false;
     loop {
-        match tokio::time::timeout(REQUEST_TIMEOUT, send()).await {
+        let turn = health.turns.acquire().await;
+        let answer = tokio::time::timeout(REQUEST_TIMEOUT, send()).await;
+        drop(turn);
+        match answer {
             Ok(Err(error)) if !is_verdict(&error, in_doubt) => {
                 if !in_doubt {
                     let cause = crate::cluster::describe(&error);
@@ -141,8 +148,19 @@ fn denied(error: &kube::Error) -> ChangeError {
 }
 
 /// Whether the API server answers our requests.
-#[derive(Default)]
-pub(super) struct Health(Mutex<Traffic>);
+pub(super) struct Health {
+    traffic: Mutex<Traffic>,
+    turns: Semaphore,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self {
+            traffic: Mutex::default(),
+            turns: Semaphore::new(MOST_OPEN_REQUESTS),
+        }
+    }
+}
 
 #[derive(Default)]
 struct Traffic {
@@ -156,7 +174,7 @@ struct OpenRequest<'a>(&'a Health);
 
 impl Health {
     pub fn is_good(&self) -> bool {
-        let traffic = self.0.lock();
+        let traffic = self.traffic.lock();
         let silent = traffic
             .waiting_since
             .is_some_and(|since| since.elapsed() > LONGEST_SILENCE);
@@ -164,7 +182,7 @@ impl Health {
     }
 
     fn open(&self) -> OpenRequest<'_> {
-        let mut traffic = self.0.lock();
+        let mut traffic = self.traffic.lock();
         if traffic.open == 0 {
             traffic.waiting_since = Some(Instant::now());
         }
@@ -173,19 +191,19 @@ impl Health {
     }
 
     fn answered(&self) {
-        let mut traffic = self.0.lock();
+        let mut traffic = self.traffic.lock();
         traffic.waiting_since = Some(Instant::now());
         traffic.failures_in_a_row = 0;
     }
 
     fn failed(&self) {
-        let mut traffic = self.0.lock();
+        let mut traffic = self.traffic.lock();
         traffic.failures_in_a_row = traffic.failures_in_a_row.saturating_add(1);
     }
 }
 
 impl Drop for OpenRequest<'_> {
     fn drop(&mut self) {
-        self.0.0.lock().open -= 1;
+        self.0.traffic.lock().open -= 1;
     }
 }
