@@ -26,8 +26,8 @@ pub const SCHEDULER: &str = "scheduler";
 
 /// Whoever can write to etcd can run commands as the sandbox's owner. So it listens on sockets in
 /// a private folder, not on a port. They are relative, because a socket's path must be short.
-const ETCD_CLIENT_URL: &str = "unix://etcd-client:0";
-const ETCD_PEER_URL: &str = "unix://etcd-peer:0";
+const ETCD_CLIENT: &str = "etcd-client:0";
+const ETCD_PEER: &str = "etcd-peer:0";
 
 /// Left out: node lifecycle, since the sandbox's nodes cannot fail; endpoints, since the API
 /// server refuses loopback addresses in them; and storage.
@@ -118,11 +118,13 @@ impl ControlPlane {
             // Collecting garbage less often trades memory for a faster start.
             env: vec![("GOGC", "200")],
             working_dir: self.state.clone(),
+            sockets: &[],
             readiness: Readiness::Running,
             // An API server would wait a minute for its watches, and none of these needs to tidy up.
             grace: Duration::ZERO,
         };
         let mut etcd = spec(ETCD, &binaries.etcd, etcd_args());
+        etcd.sockets = &[ETCD_CLIENT, ETCD_PEER];
         if cfg!(target_arch = "aarch64") {
             etcd.env.push(("ETCD_UNSUPPORTED_ARCH", "arm64"));
         }
@@ -191,11 +193,11 @@ pub async fn feature_gates(binaries: &Binaries) -> Vec<String> {
 fn etcd_args() -> Vec<String> {
     vec![
         "--data-dir=etcd".into(),
-        format!("--listen-client-urls={ETCD_CLIENT_URL}"),
-        format!("--advertise-client-urls={ETCD_CLIENT_URL}"),
-        format!("--listen-peer-urls={ETCD_PEER_URL}"),
-        format!("--initial-advertise-peer-urls={ETCD_PEER_URL}"),
-        format!("--initial-cluster=default={ETCD_PEER_URL}"),
+        format!("--listen-client-urls=unix://{ETCD_CLIENT}"),
+        format!("--advertise-client-urls=unix://{ETCD_CLIENT}"),
+        format!("--listen-peer-urls=unix://{ETCD_PEER}"),
+        format!("--initial-advertise-peer-urls=unix://{ETCD_PEER}"),
+        format!("--initial-cluster=default=unix://{ETCD_PEER}"),
         "--enable-grpc-gateway=false".into(),
         "--logger=zap".into(),
         "--log-level=warn".into(),
@@ -223,7 +225,7 @@ fn api_server_args(cluster: &Cluster) -> Vec<String> {
     ];
     let mut args: Vec<String> = fixed.map(String::from).into();
     args.push(format!("--secure-port={}", cluster.api_server.port()));
-    args.push(format!("--etcd-servers={ETCD_CLIENT_URL}"));
+    args.push(format!("--etcd-servers=unix://{ETCD_CLIENT}"));
     args
 }
 

@@ -28,6 +28,8 @@ pub struct Spec {
     pub args: Vec<OsString>,
     pub env: Vec<(&'static str, &'static str)>,
     pub working_dir: PathBuf,
+    /// In `working_dir`. A killed process leaves them behind, and could not listen on them again.
+    pub sockets: &'static [&'static str],
     pub readiness: Readiness,
     /// The time between SIGTERM and SIGKILL.
     pub grace: Duration,
@@ -101,6 +103,9 @@ impl Process {
 }
 
 fn spawn(spec: &Spec, directory: &Directory) -> anyhow::Result<Child> {
+    for socket in spec.sockets {
+        let _ = fs::remove_file(spec.working_dir.join(socket));
+    }
     let log = OpenOptions::new()
         .append(true)
         .create(true)

@@ -84,6 +84,7 @@ impl Roles<'_> {
             args: args.into_iter().map(OsString::from).collect(),
             env: Vec::new(),
             working_dir: self.directory.root().to_owned(),
+            sockets: &[],
             readiness,
             grace: GRACE,
         }

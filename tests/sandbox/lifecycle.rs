@@ -175,6 +175,24 @@ async fn a_killed_supervisor_takes_all_along_and_the_directory_serves_again() {
 }
 
 #[tokio::test]
+async fn a_control_plane_keeps_its_data_through_a_restart() {
+    let sandbox = Sandbox::private(Options {
+        members: vec!["eu"],
+        bare: true,
+        ..Options::default()
+    })
+    .await;
+    let kept = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kept"}});
+    let before = sandbox.cluster("eu").apply(kept).await;
+    sandbox.stop("eu-etcd").await;
+    sandbox.stop("eu-apiserver").await;
+    assert_eq!(sandbox.pid("eu-etcd"), None);
+    sandbox.start("eu-etcd").await;
+    sandbox.start("eu-apiserver").await;
+    assert_eq!(sandbox.cluster("eu").get("ConfigMap", "kept").await, before);
+}
+
+#[tokio::test]
 async fn a_crashed_process_is_restarted() {
     let sandbox = Sandbox::exclusive().await;
     let crashed = sandbox.pid("us-scheduler").unwrap();
