@@ -20,6 +20,7 @@ const OK: &str = "OK";
 pub struct Metrics {
     requests: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram>,
+    in_flight: Gauge,
     attempts: Family<Labels<2>, Counter>,
     member_up: Family<Labels<1>, Gauge>,
     estimate_fresh: Family<Labels<1>, Gauge>,
@@ -28,6 +29,15 @@ pub struct Metrics {
     pub revocations_dropped: Counter,
     pub duplicates: Counter,
     pub certificate_expiry: Gauge,
+}
+
+/// Counts a call as in progress until it is dropped.
+pub struct InFlight<'a>(&'a Gauge);
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
 }
 
 impl Metrics {
@@ -47,6 +57,7 @@ impl Metrics {
         Self {
             durations,
             requests: add(ops, "requests", "Calls answered"),
+            in_flight: add(ops, "requests_in_flight", "Calls in progress"),
             attempts: add(ops, "attempts", "Attempts to allocate at a member"),
             member_up: add(ops, "member_up", "Whether the member's agent serves"),
             estimate_fresh: add(
@@ -68,6 +79,11 @@ impl Metrics {
                 "When this replica's certificate expires",
             ),
         }
+    }
+
+    pub fn begin_request(&self) -> InFlight<'_> {
+        self.in_flight.inc();
+        InFlight(&self.in_flight)
     }
 
     pub fn count_request(&self, call: &str, failure: Option<Reason>, took: Duration) {

@@ -87,7 +87,7 @@ impl Forwarder {
         key: Key,
         deadline: Instant,
     ) -> Result<Allocation, Error> {
-        let started = Instant::now();
+        let (started, _in_flight) = (Instant::now(), self.metrics.begin_request());
         let outcome = self.in_turn(question, &key, deadline).await;
         let failure = outcome.as_ref().err().map(|error| error.reason);
         (self.metrics).count_request(question.name(), failure, started.elapsed());

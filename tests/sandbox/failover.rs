@@ -1,0 +1,198 @@
+//! The hub keeps allocating, and leaks nothing, while members and hubs fail.
+
+use std::collections::BTreeSet;
+
+use anyhow::ensure;
+use futures::future::join_all;
+
+use crate::harness::*;
+
+/// Fleets that are never refilled. `eu` comes first, so that no hub sees `us` ready without it.
+async fn arenas(sandbox: &Sandbox, eu: u32, us: u32) {
+    sandbox.fleet("eu", "arena", simulated_fleet(eu, eu)).await;
+    sandbox.fleet("us", "arena", simulated_fleet(us, us)).await;
+}
+
+async fn allocate(hub: &Api, id: &str) -> Reply {
+    hub.allocate(json!({"fleet": "arena", "requestId": id}))
+        .await
+}
+
+async fn wait_for_gauge(sandbox: &Sandbox, hub: &str, gauge: &str, member: &str, wanted: f64) {
+    eventually(&format!("{gauge} of {member} at {hub}"), async || {
+        let value = sandbox.metrics(hub).await.sum(gauge, &[("member", member)]);
+        ensure!(value == wanted, "it is {value}");
+        Ok(())
+    })
+    .await;
+}
+
+async fn attempts(sandbox: &Sandbox, member: &str) -> f64 {
+    let metrics = sandbox.metrics("hub-0").await;
+    metrics.sum("roadstead_hub_attempts_total", &[("member", member)])
+}
+
+async fn allocated(sandbox: &Sandbox, member: &str) -> BTreeSet<String> {
+    let servers = sandbox.servers(member, "arena", "Allocated").await;
+    let names = servers.iter().map(|it| text(&it["metadata"]["name"]));
+    names.map(str::to_owned).collect()
+}
+
+async fn wait_for_matches(sandbox: &Sandbox, member: &str, count: usize) {
+    eventually(&format!("{count} matches in {member}"), async || {
+        let names = allocated(sandbox, member).await;
+        ensure!(names.len() == count, "{names:?}");
+        Ok(())
+    })
+    .await;
+}
+
+/// Leaves a server allocated in `eu` that no caller was told of, and returns the caller's answer.
+async fn lose_a_reply(sandbox: &Sandbox) -> Value {
+    let hub = sandbox.hub(0);
+    // The request must arrive before the hub has noticed the cut, which on a slow machine it may
+    // not. This call opens the connection and fills the cache of permissions.
+    hub.get("unknown").await.refused(404, "NOT_FOUND");
+    for _ in 0..5 {
+        let before = attempts(sandbox, "eu").await;
+        sandbox.cut_replies("eu").await;
+        let answer = allocate(&hub, "lost").await.ok();
+        assert_eq!(answer["cluster"], "us");
+        if attempts(sandbox, "eu").await > before {
+            wait_for_matches(sandbox, "eu", 1).await;
+            return answer;
+        }
+        hub.release("lost").await.ok();
+        sandbox.heal("eu").await;
+        sandbox.settled().await;
+    }
+    panic!("no request reached eu before the hub had marked it down");
+}
+
+#[tokio::test]
+async fn a_full_member_spills_to_the_next() {
+    let sandbox = Sandbox::shared().await;
+    arenas(&sandbox, 2, 1).await;
+    let mut answers = Vec::new();
+    for id in 0..3 {
+        answers.push(allocate(&sandbox.hub(id % 2), &id.to_string()).await.ok());
+    }
+    let clusters: Vec<_> = answers.iter().map(|it| text(&it["cluster"])).collect();
+    assert_eq!(clusters, ["eu", "eu", "us"]);
+    assert_eq!(answers[2]["region"], "us-east");
+    assert_eq!(allocate(&sandbox.hub(1), "2").await.ok(), answers[2]);
+
+    let full = allocate(&sandbox.hub(0), "3").await;
+    let full = full.refused(429, "NO_CAPACITY");
+    let members = &full.detail("ErrorInfo")["metadata"];
+    assert_eq!([&members["eu"], &members["us"]], ["NO_CAPACITY"; 2]);
+}
+
+#[tokio::test]
+async fn a_cut_member_is_passed_over_and_rejoins_unaided() {
+    let sandbox = Sandbox::exclusive().await;
+    arenas(&sandbox, 3, 11).await;
+    let hubs = [sandbox.hub(0), sandbox.hub(1)];
+    let running = allocate(&hubs[0], "running").await.ok();
+    assert_eq!(running["cluster"], "eu");
+
+    sandbox.cut("eu").await;
+    let burst = (0..10).map(async |id| allocate(&hubs[id % 2], &id.to_string()).await);
+    for answer in join_all(burst).await {
+        assert_eq!(answer.ok()["cluster"], "us");
+    }
+    wait_for_gauge(&sandbox, "hub-0", "roadstead_hub_member_up", "eu", 0.0).await;
+    let asked = attempts(&sandbox, "eu").await;
+    assert_eq!(allocate(&hubs[0], "later").await.ok()["cluster"], "us");
+    assert_eq!(attempts(&sandbox, "eu").await, asked);
+    let retry = json!({"fleet": "arena", "requestId": "running", "timeout": "1s"});
+    hubs[0].allocate(retry).await.refused(503, "UNREACHABLE");
+
+    sandbox.heal("eu").await;
+    sandbox.settled().await;
+    assert_eq!(allocate(&hubs[1], "running").await.ok(), running);
+    // Attempts that sat in the cut link may land now, and are then taken back.
+    wait_for_matches(&sandbox, "eu", 1).await;
+    sandbox.ready_servers("eu", "arena", 2).await;
+    assert_eq!(allocate(&hubs[1], "healed").await.ok()["cluster"], "eu");
+}
+
+#[tokio::test]
+async fn a_server_whose_reply_was_lost_is_reclaimed() {
+    let sandbox = Sandbox::exclusive().await;
+    arenas(&sandbox, 2, 6).await;
+    let answer = lose_a_reply(&sandbox).await;
+    assert_eq!(allocate(&sandbox.hub(1), "lost").await.ok(), answer);
+
+    sandbox.heal("eu").await;
+    wait_for_matches(&sandbox, "eu", 0).await;
+    sandbox.ready_servers("eu", "arena", 2).await;
+    assert_eq!(sandbox.hub(1).get("lost").await.ok(), answer);
+    wait_for_matches(&sandbox, "us", 1).await;
+}
+
+#[tokio::test]
+async fn killing_both_hubs_loses_neither_a_match_nor_a_revocation() {
+    let sandbox = Sandbox::exclusive().await;
+    arenas(&sandbox, 2, 6).await;
+    let answer = lose_a_reply(&sandbox).await;
+    sandbox.kill("hub-0").await;
+    sandbox.kill("hub-1").await;
+    sandbox.heal("eu").await;
+    assert_eq!(allocated(&sandbox, "eu").await.len(), 1);
+
+    sandbox.start("hub-1").await;
+    let hub = sandbox.hub(1);
+    assert_eq!(allocate(&hub, "lost").await.ok(), answer);
+    wait_for_matches(&sandbox, "eu", 0).await;
+    assert_eq!(
+        hub.release("lost").await.ok()["gameServer"],
+        answer["gameServer"]
+    );
+}
+
+#[tokio::test]
+async fn a_hub_that_is_told_to_stop_finishes_its_calls() {
+    let sandbox = Sandbox::exclusive().await;
+    arenas(&sandbox, 1, 1).await;
+    let hub = sandbox.hub(0);
+    let answer = allocate(&hub, "running").await.ok();
+
+    // The agents answer pings while their API server is frozen, so the retry stays in flight.
+    sandbox.pause("eu-apiserver");
+    let stop = async {
+        eventually("the retry to be in flight", async || {
+            let metrics = sandbox.metrics("hub-0").await;
+            ensure!(metrics.sum("roadstead_hub_requests_in_flight", &[]) == 1.0);
+            Ok(())
+        })
+        .await;
+        let resume = async {
+            eventually("the hub to begin stopping", async || {
+                let probes = &sandbox.manifest().ops["hub-0"];
+                ensure!(Metrics::scrape(probes).await.is_err());
+                Ok(())
+            })
+            .await;
+            sandbox.resume("eu-apiserver");
+        };
+        tokio::join!(sandbox.stop("hub-0"), resume);
+    };
+    let (retried, ()) = tokio::join!(allocate(&hub, "running"), stop);
+    assert_eq!(retried.ok(), answer);
+
+    sandbox.start("hub-0").await;
+    assert_eq!(sandbox.hub(0).get("running").await.ok(), answer);
+}
+
+#[tokio::test]
+async fn a_hub_serves_known_callers_without_its_api_server() {
+    let sandbox = Sandbox::exclusive().await;
+    arenas(&sandbox, 1, 1).await;
+    let hub = sandbox.hub(0);
+    let first = allocate(&hub, "before").await.ok();
+
+    sandbox.kill("hub-apiserver").await;
+    assert_eq!(allocate(&hub, "during").await.ok()["cluster"], "us");
+    assert_eq!(allocate(&hub, "before").await.ok(), first);
+}
