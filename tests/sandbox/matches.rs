@@ -1,0 +1,290 @@
+//! The life of a match: a real game, its sidecar and the agent.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use futures::{StreamExt, TryStreamExt};
+use kube::api::{WatchEvent, WatchParams};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::timeout;
+
+use crate::harness::*;
+
+const AGENTS: [&str; 2] = ["eu-agent-0", "eu-agent-1"];
+const PATIENCE: Duration = Duration::from_secs(90);
+
+async fn allocate(sandbox: &Sandbox, request_id: &str) -> Value {
+    let request = json!({"requestId": request_id, "fleet": "arena"});
+    sandbox.hub(0).allocate(request).await.ok()
+}
+
+async fn assert_plays(server: &Value) {
+    assert_eq!(
+        ping(server).await,
+        format!("PONG {}", text(&server["gameServer"]))
+    );
+}
+
+async fn until_gone(sandbox: &Sandbox, name: &str) {
+    sandbox.cluster("eu").gone("GameServer", name).await;
+    sandbox.cluster("eu").gone("Pod", name).await;
+}
+
+/// Waits until the fleet has exactly one Ready server.
+async fn spare(sandbox: &Sandbox) -> Value {
+    eventually("one Ready server", async || {
+        let mut ready = sandbox.servers("eu", "arena", "Ready").await;
+        ready.retain(|server| server["status"]["address"].is_string());
+        ensure!(ready.len() == 1, "{ready:?}");
+        // The fleet's status shows that the leader knows of it too.
+        let fleet = sandbox.cluster("eu").get("Fleet", "arena").await;
+        ensure!(fleet["status"]["ready"] == 1, "{fleet}");
+        Ok(ready.remove(0))
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_match_that_ends_is_replaced() {
+    let sandbox = Sandbox::shared().await;
+    // With room for one server, each new one can only be a replacement.
+    sandbox.fleet("eu", "arena", process_fleet(1, 1)).await;
+
+    let first = allocate(&sandbox, "match").await;
+    end_match(&first).await;
+    until_gone(&sandbox, text(&first["gameServer"])).await;
+    sandbox.hub(1).get("match").await.refused(404, "NOT_FOUND");
+    spare(&sandbox).await;
+
+    // The request id is free again.
+    let second = allocate(&sandbox, "match").await;
+    assert_ne!(second["gameServer"], first["gameServer"]);
+    assert_plays(&second).await;
+    sandbox.hub(1).release("match").await.ok();
+    until_gone(&sandbox, text(&second["gameServer"])).await;
+    spare(&sandbox).await;
+    assert_plays(&allocate(&sandbox, "match").await).await;
+}
+
+#[tokio::test]
+async fn restarting_both_agents_loses_nothing() {
+    let sandbox = Sandbox::exclusive().await;
+    let eu = sandbox.cluster("eu");
+    sandbox.fleet("eu", "arena", process_fleet(3, 3)).await;
+    let (lasting, ending) = (
+        allocate(&sandbox, "lasts").await,
+        allocate(&sandbox, "ends").await,
+    );
+    let name = text(&lasting["gameServer"]);
+    let before = eu.get("GameServer", name).await;
+    let pod = eu.get("Pod", name).await;
+    let idle = spare(&sandbox).await;
+
+    sandbox.stop(AGENTS[0]).await;
+    sandbox.kill(AGENTS[1]).await;
+    assert_plays(&lasting).await;
+    // This game stays up until its Shutdown is stored, so only that call can end it.
+    end_match(&ending).await;
+    let ending = text(&ending["gameServer"]);
+    until_sidecar_has(&eu.get("Pod", ending).await, "pending_calls", 1.0).await;
+    until_sidecar_has(&pod, "agent_connected", 0.0).await;
+
+    tokio::join!(sandbox.start(AGENTS[0]), sandbox.start(AGENTS[1]));
+    sandbox.settled().await;
+    until_gone(&sandbox, ending).await;
+    until_sidecar_has(&pod, "agent_connected", 1.0).await;
+    assert_eq!(eu.get("GameServer", name).await, before);
+    assert_eq!(eu.get("Pod", name).await["status"], pod["status"]);
+    assert_eq!(sandbox.hub(1).get("lasts").await.ok(), lasting);
+    assert_eq!(allocate(&sandbox, "lasts").await, lasting);
+    assert_plays(&lasting).await;
+    assert_eq!(
+        eu.get("GameServer", text(&idle["metadata"]["name"])).await,
+        idle
+    );
+    assert_plays(&allocate(&sandbox, "next").await).await;
+}
+
+async fn until_sidecar_has(pod: &Value, gauge: &str, value: f64) {
+    let url = format!("http://{}:9359", text(&pod["status"]["podIP"]));
+    eventually(&format!("{gauge} to be {value}"), async || {
+        let metrics = Metrics::scrape(&url).await?;
+        let sample = format!("roadstead_sidecar_{gauge} {value}");
+        ensure!(
+            metrics.0.lines().any(|line| line == sample),
+            "{}",
+            metrics.0
+        );
+        Ok(())
+    })
+    .await;
+}
+
+/// A pod that does nothing, so that the test can play its game over REST.
+struct Puppet {
+    name: String,
+    url: String,
+    http: reqwest::Client,
+}
+
+impl Puppet {
+    async fn start(sandbox: &Sandbox, health: Value) -> Self {
+        let notes = tempfile::tempdir().unwrap();
+        let note = notes.path().join("first");
+        let script = r#"set -C; echo "$NAME $AGONES_SDK_HTTP_PORT" >"$0"; exec sleep 600"#;
+        let mut spec = process_fleet(1, 1);
+        let server = &mut spec["template"]["spec"];
+        server["health"] = health;
+        let game = &mut server["template"]["spec"]["containers"][0];
+        game["command"] = json!(["/bin/sh", "-c", script, note]);
+        game["env"] =
+            json!([{"name": "NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]);
+        let fleet = json!({
+            "apiVersion": "roadstead.dev/v1", "kind": "Fleet",
+            "metadata": {"name": "arena"}, "spec": spec,
+        });
+        sandbox.cluster("eu").apply(fleet).await;
+
+        eventually("the game to start", async || {
+            let line = std::fs::read_to_string(&note)?;
+            let whole = line
+                .strip_suffix('\n')
+                .and_then(|line| line.split_once(' '));
+            let (name, port) = whole.context("it is half written")?;
+            Ok(Self {
+                name: name.to_owned(),
+                url: format!("http://127.0.0.1:{port}"),
+                http: reqwest::Client::builder()
+                    .no_proxy()
+                    .tls_certs_only([])
+                    .build()?,
+            })
+        })
+        .await
+    }
+
+    async fn call(&self, path: &str) {
+        let request = self.http.post(format!("{}{path}", self.url)).body("{}");
+        assert_eq!(Reply::of(request).await.unwrap().ok(), json!({}));
+    }
+
+    async fn view(&self) -> Value {
+        let request = self.http.get(format!("{}/gameserver", self.url));
+        Reply::of(request).await.unwrap().ok()
+    }
+
+    async fn until_it_sees(&self, state: &str) -> Value {
+        eventually(&format!("the game to see {state}"), async || {
+            let view = self.view().await;
+            ensure!(view["status"]["state"] == state, "{view}");
+            Ok(view)
+        })
+        .await
+    }
+}
+
+#[tokio::test]
+async fn a_game_sees_its_allocation_and_can_offer_itself_again() {
+    let sandbox = Sandbox::shared().await;
+    let game = Puppet::start(&sandbox, json!({"disabled": true})).await;
+    game.until_it_sees("Scheduled").await;
+    for map in ["dust", "ice"] {
+        game.call("/ready").await;
+        game.until_it_sees("Ready").await;
+        spare(&sandbox).await;
+        // Another body under the same id would be refused, had Ready not freed the id.
+        let metadata = json!({"annotations": {"map": map}});
+        let request = json!({"requestId": "match", "fleet": "arena", "metadata": metadata});
+        let server = sandbox.hub(0).allocate(request).await.ok();
+        assert_eq!(server["gameServer"], game.name);
+
+        let view = game.until_it_sees("Allocated").await;
+        assert_eq!(view["object_meta"]["annotations"]["map"], map);
+        assert_eq!(view["status"]["address"], server["address"]);
+        assert_eq!(view["status"]["ports"], server["ports"]);
+    }
+}
+
+#[tokio::test]
+async fn a_game_that_stops_pinging_turns_unhealthy_and_is_replaced() {
+    let sandbox = Sandbox::shared().await;
+    let eu = sandbox.cluster("eu");
+    let health = json!({"initialDelaySeconds": 0, "periodSeconds": 1, "failureThreshold": 8});
+    let game = Puppet::start(&sandbox, health).await;
+    game.call("/ready").await;
+    consistently(
+        Duration::from_secs(10),
+        "a game that pings lives",
+        async || {
+            game.call("/health").await;
+            let view = game.view().await;
+            ensure!(view["status"]["state"] != "Unhealthy", "{view}");
+            Ok(())
+        },
+    )
+    .await;
+
+    // The agent deletes an Unhealthy server at once, so only a watch can see it.
+    let alive = eu.get("GameServer", &game.name).await;
+    assert_eq!(alive["status"]["state"], "Ready");
+    let servers = eu.api("GameServer").await.unwrap();
+    let params = WatchParams::default().fields(&format!("metadata.name={}", game.name));
+    let since = text(&alive["metadata"]["resourceVersion"]);
+    let mut events = servers.watch(&params, since).await.unwrap().boxed();
+    let last = loop {
+        match timeout(PATIENCE, events.try_next()).await.unwrap().unwrap() {
+            Some(WatchEvent::Deleted(server)) => break server.data,
+            event => assert!(event.is_some(), "the watch ended"),
+        }
+    };
+    assert_eq!(last["status"]["state"], "Unhealthy");
+    assert_eq!(last["status"]["reason"], "MissedHealthPings");
+    until_gone(&sandbox, &game.name).await;
+    eventually("a replacement", async || {
+        ensure!(sandbox.servers("eu", "arena", "Starting").await.len() == 1);
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_sidecar_needs_the_token_of_a_game_pod() {
+    let sandbox = Sandbox::shared().await;
+    let eu = sandbox.cluster("eu");
+    sandbox.fleet("eu", "arena", process_fleet(1, 1)).await;
+    let pod = eu.list("Pod", "").await.remove(0);
+    let sidecar = &pod["spec"]["initContainers"][0];
+    let mut env = sidecar["env"].as_array().unwrap().iter();
+    let ca = env
+        .find(|variable| variable["name"] == "ROADSTEAD_AGENT_CA")
+        .unwrap();
+    let mut args = sidecar["args"].as_array().unwrap().iter().map(text);
+    let agent = args
+        .by_ref()
+        .skip_while(|&arg| arg != "--agent")
+        .nth(1)
+        .unwrap();
+
+    for token in ["nonsense".to_owned(), eu.token("default").await] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &token).unwrap();
+        let mut process = roadstead(["sidecar", "--agent", agent, "--ops-listen=127.0.0.1:0"])
+            .args(["--grpc-port=0", "--http-port=0", "--token-file"])
+            .arg(file.path())
+            .env("ROADSTEAD_AGENT_CA", text(&ca["value"]))
+            .env("RUST_LOG", "roadstead=info")
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
+        let line = timeout(PATIENCE, log.next_line())
+            .await
+            .unwrap()
+            .unwrap()
+            .unwrap();
+        assert!(line.contains("expected a pod's live token"), "{line}");
+        assert!(!line.contains(&token));
+    }
+}
