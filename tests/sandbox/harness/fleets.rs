@@ -69,6 +69,6 @@ impl Sandbox {
     }
 }
 
-fn resource(kind: &str, name: &str, spec: Value) -> Value {
+pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "roadstead.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }

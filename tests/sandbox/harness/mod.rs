@@ -31,7 +31,7 @@ mod wait;
 pub use api::{Api, Reply, v1};
 pub use cli::{Outcome, roadstead, run};
 pub use cluster::{Cluster, condition};
-pub use fleets::{process_fleet, simulated_fleet};
+pub use fleets::{process_fleet, resource, simulated_fleet};
 pub use game::{ask, end_match, ping, try_ask};
 pub use instance::{Manifest, Options};
 pub use metrics::Metrics;
