@@ -17,8 +17,6 @@ use tokio_util::sync::CancellationToken;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-type Check = Box<dyn Fn() -> bool + Send + Sync>;
-
 /// A role's metrics and readiness. Clones share them.
 #[derive(Clone)]
 pub struct Ops(Arc<Shared>);
@@ -26,7 +24,6 @@ pub struct Ops(Arc<Shared>);
 struct Shared {
     registry: Mutex<Registry>,
     blockers: Mutex<Vec<Weak<str>>>,
-    checks: Mutex<Vec<(String, Check)>>,
     stopping: AtomicBool,
 }
 
@@ -50,7 +47,6 @@ impl Ops {
         Self(Arc::new(Shared {
             registry: Mutex::new(registry),
             blockers: Mutex::default(),
-            checks: Mutex::default(),
             stopping: AtomicBool::new(false),
         }))
     }
@@ -74,11 +70,6 @@ impl Ops {
         blockers.retain(|blocker| blocker.strong_count() > 0);
         blockers.push(Arc::downgrade(&name));
         BlockReady { _name: name }
-    }
-
-    /// Fails `/readyz` whenever `ready` returns false.
-    pub fn check(&self, name: &str, ready: impl Fn() -> bool + Send + Sync + 'static) {
-        self.0.checks.lock().push((name.into(), Box::new(ready)));
     }
 
     /// Serves until `stop`. Fails at once if the address is taken.
@@ -107,13 +98,8 @@ impl Ops {
 
     fn waiting_for(&self) -> Vec<String> {
         let blockers = self.0.blockers.lock();
-        let checks = self.0.checks.lock();
         let blocked = blockers.iter().filter_map(Weak::upgrade);
-        let failing = checks.iter().filter(|(_, ready)| !ready());
-        blocked
-            .map(|name| name.to_string())
-            .chain(failing.map(|(name, _)| name.clone()))
-            .collect()
+        blocked.map(|name| name.to_string()).collect()
     }
 }
 
@@ -145,16 +131,12 @@ mod tests {
     #[tokio::test]
     async fn readiness_names_what_it_waits_for() {
         let ops = Ops::new();
-        let leading = Arc::new(AtomicBool::new(false));
-        let seen = leading.clone();
-        let blocker = ops.block("policies");
-        ops.check("leader", move || seen.load(Ordering::Relaxed));
+        let blockers = (ops.block("policies"), ops.block("leader"));
         let (status, text) = readyz(State(ops.clone())).await;
         assert_eq!(status, StatusCode::SERVICE_UNAVAILABLE);
         assert_eq!(text, "waiting for: policies, leader\n");
 
-        drop(blocker);
-        leading.store(true, Ordering::Relaxed);
+        drop(blockers);
         assert_eq!(readyz(State(ops)).await.0, StatusCode::OK);
     }
 }

@@ -35,8 +35,6 @@ pub enum Refusal {
     Unavailable,
     #[error("the request id is in use for something else")]
     IdReused,
-    #[error("{0}")]
-    Rejected(String),
 }
 
 /// In each case the change was not stored, and never will be.
@@ -97,11 +95,6 @@ impl Store {
             tokio::spawn(writer::attend(self.clone(), key));
         }
         decision
-    }
-
-    /// The server as last stored.
-    pub fn get(&self, key: &ServerKey) -> Option<Arc<GameServer>> {
-        self.0.table.lock().stored(key).cloned()
     }
 
     /// Stored versions of one server. The channel closes when the server is gone.
