@@ -557,6 +557,10 @@ spec:
                     requestId:
                       description: The caller's id for the match.
                       type: string
+                    since:
+                      description: When the request took the server.
+                      format: date-time
+                      type: string
                     supersedes:
                       description: Earlier attempts of this request that the hub gave up on.
                       items:
@@ -635,5 +639,10 @@ spec:
         - spec
         title: GameServer
         type: object
+        x-kubernetes-validations:
+        - message: >-
+            status holds the server's match and must not be dropped; use apply or patch,
+            not replace
+          rule: "!has(oldSelf.status) || has(self.status)"
     served: true
     storage: true

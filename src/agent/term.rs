@@ -8,7 +8,7 @@ use kube::Api;
 use kube::runtime::watcher::Config;
 use tokio::sync::{oneshot, watch};
 
-use super::allocator::{Revoked, claims};
+use super::allocator::{self, claims};
 use super::fleets::{self, KnownFleet, Revision, Troubles};
 use super::index::{FleetKey, Stage, fleet_of};
 use super::key::ObjectKey;
@@ -44,7 +44,7 @@ pub struct Term {
     pub revisions: Mirror<Revision>,
     pub nodes: Mirror<NodeFacts>,
     pub troubles: Troubles,
-    pub revoked: Revoked,
+    pub memory: allocator::Memory,
 }
 
 pub struct Queues {
@@ -75,7 +75,7 @@ impl Term {
             revisions: Mirror::default(),
             nodes: Mirror::default(),
             troubles: Troubles::default(),
-            revoked: Revoked::default(),
+            memory: allocator::Memory::default(),
         })
     }
 
@@ -101,6 +101,7 @@ impl Term {
         let (listed, servers_listed) = oneshot::channel();
         let follow_servers = self.store.follow(|table| {
             table.set_observer(Some(self.clone()));
+            allocator::undo_unanswered(table);
             table
                 .keys()
                 .for_each(|key| self.queues.servers.add(key.clone()));
@@ -187,10 +188,7 @@ impl Observer for Term {
             return None;
         }
         tracing::info!(server = %ServerKey::of(after), "undoing a former leader's late write");
-        Some(Arc::new(move |server| {
-            claims::revoke(server, |attempt| late.contains(attempt));
-            Ok(())
-        }))
+        Some(claims::undo(late))
     }
 }
 

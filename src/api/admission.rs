@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
 use super::access::{Access, User};
+use super::bodies::{Bodies, Share};
 use super::grpc;
 use crate::allocation::{Error, Reason};
 use crate::transport::Peer;
@@ -39,6 +40,7 @@ pub struct Call {
 pub struct Gate {
     access: Access,
     room: Arc<Semaphore>,
+    bodies: Bodies,
 }
 
 impl Gate {
@@ -46,36 +48,41 @@ impl Gate {
         Self {
             access,
             room: Arc::new(Semaphore::new(MAX_CALLS)),
+            bodies: Bodies::default(),
         }
     }
 
-    /// Authentication comes first, so that a stranger's body is never kept.
+    /// Authentication comes first, so that a stranger's body is never kept. A call takes its place
+    /// last, so that bodies that never end cannot fill the room.
     async fn enter(
         &self,
         head: &mut Parts,
         body: &mut BodyDataStream,
-    ) -> Result<(SemaphorePermit<'_>, Vec<u8>), Error> {
+    ) -> Result<((SemaphorePermit<'_>, Share), Vec<u8>), Error> {
         let arrived = Instant::now();
         let user = self
             .access
             .authenticate(head.extensions.get::<Peer>(), &head.headers)
             .await?;
+        let mut share = self.bodies.share(&user.name);
+        let body = timeout(BODY_TIMEOUT, read(body, &mut share))
+            .await
+            .map_err(|_| {
+                Error::invalid("body", format!("did not arrive within {BODY_TIMEOUT:?}"))
+            })??;
         let place = self.room.try_acquire().map_err(|_| {
             Error::new(
                 Reason::Overloaded,
                 format!("{MAX_CALLS} calls are in progress here"),
             )
         })?;
-        let body = timeout(BODY_TIMEOUT, read(body)).await.map_err(|_| {
-            Error::invalid("body", format!("did not arrive within {BODY_TIMEOUT:?}"))
-        })??;
         let grpc_timeout = grpc::timeout(&head.headers);
         head.extensions.insert(Call {
             user,
             arrived,
             grpc_timeout,
         });
-        Ok((place, body))
+        Ok(((place, share), body))
     }
 }
 
@@ -97,13 +104,14 @@ pub async fn admit(State(gate): State<Gate>, request: Request, next: Next) -> Re
     }
 }
 
-async fn read(body: &mut BodyDataStream) -> Result<Vec<u8>, Error> {
+async fn read(body: &mut BodyDataStream, share: &mut Share) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     while let Some(chunk) = body.next().await {
         let chunk = chunk.map_err(|_| Error::invalid("body", "broke off before its end"))?;
         if bytes.len() + chunk.len() > MAX_BODY_BYTES {
             return Err(Error::invalid("body", "is larger than the limit of 1 MiB"));
         }
+        share.grow(chunk.len())?;
         bytes.extend_from_slice(&chunk);
     }
     Ok(bytes)

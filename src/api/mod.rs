@@ -7,6 +7,7 @@
 
 mod access;
 mod admission;
+mod bodies;
 mod grpc;
 pub mod member;
 mod rest;

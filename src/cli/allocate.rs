@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::Globals;
 use super::caller::{self, Caller};
-use crate::allocation::{DEFAULT_POLICY, MetadataPatch, Request, Selector};
+use crate::allocation::{DEFAULT_POLICY, MetadataPatch, Reason, Request, Selector};
 use crate::api::MAX_TIMEOUT;
 use crate::proto::v1;
 
@@ -62,6 +62,10 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
             annotations: args.annotations.into_iter().collect(),
         },
     };
+    let retry = format!(
+        "to ask again for the same match, add --request-id {}",
+        request.request_id
+    );
     let message = v1::AllocateRequest {
         timeout: Some(args.timeout.into()),
         ..request.into()
@@ -69,7 +73,15 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let answer = caller.call(message, args.timeout, async |client, call| {
         client.allocate(call).await
     });
-    caller::report(answer.await?, globals.output)
+    let answer = answer.await;
+    let may_have_happened = answer.as_ref().map_or(true, |answer| {
+        (answer.as_ref())
+            .is_err_and(|it| matches!(it.reason, Reason::Unreachable | Reason::Deadline))
+    });
+    if may_have_happened {
+        eprintln!("note: {retry}");
+    }
+    caller::report(answer?, globals.output)
 }
 
 fn parse_pair(text: &str) -> Result<(String, String), &'static str> {

@@ -10,7 +10,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::join::manifest::{self, ACCOUNT, MANAGED_BY};
-use super::join::member::{Member, failed, impatient};
+use super::join::member::{Member, failed, has_other_hub, impatient};
 use crate::cli::Globals;
 use crate::cluster::{self, unless_gone};
 use crate::resources::SYSTEM_NAMESPACE;
@@ -35,7 +35,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let was_registered = unregister(&hub, name, args.force).await?;
     remove_kubeconfig(&hub, globals.system_namespace(), name).await?;
     // The member may be gone for good, which is a common reason to leave.
-    let cleaned = remove_account(&args.member, globals).await;
+    let cleaned = remove_account(&args.member, &hub, globals).await;
     if let Err(error) = &cleaned {
         eprintln!(
             "warning: {error:#}\nThe account {SYSTEM_NAMESPACE}/{ACCOUNT} may remain in the \
@@ -115,17 +115,15 @@ async fn remove_kubeconfig(hub: &Client, namespace: &str, member: &str) -> anyho
     Ok(())
 }
 
-async fn remove_account(member: &Member, globals: &Globals) -> anyhow::Result<()> {
+async fn remove_account(member: &Member, hub: &Client, globals: &Globals) -> anyhow::Result<()> {
     let client = impatient(member.kube_config(globals).await?)?;
     if let Some(other) = member.other_name(&client).await? {
         eprintln!("note: that cluster is the member {other}, so nothing in it was removed");
         return Ok(());
     }
-    for object in manifest::member_objects().into_iter().rev() {
-        let object = serde_json::from_value(object)?;
-        let (api, name) = (cluster::api_for(&client, &object)?, object.name_any());
-        let deleted = api.delete(&name, &DeleteParams::default()).await;
-        unless_gone(deleted).map_err(failed(&format!("delete {name} in the member")))?;
+    if has_other_hub(&client, hub, globals.system_namespace()).await? {
+        eprintln!("note: that cluster belongs to another hub, so nothing in it was removed");
+        return Ok(());
     }
-    Ok(())
+    super::join::remove_member_objects(&client).await
 }

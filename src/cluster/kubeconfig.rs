@@ -13,6 +13,11 @@ pub enum Error {
          embed the credential, or start the hub with --allow-unsafe-kubeconfig"
     )]
     Unsafe(&'static str),
+    #[error(
+        "the kubeconfig uses {0}, which would show its credential and the agent's key to anyone \
+         on the way; verify the server, or start the hub with --allow-unsafe-kubeconfig"
+    )]
+    Exposed(&'static str),
 }
 
 /// Keeps the current context, its cluster and its user, and drops the rest. Reads and runs nothing.
@@ -44,6 +49,9 @@ pub fn parse(text: &[u8], allow_unsafe: bool) -> Result<Kubeconfig, Error> {
             "has no server of the form https://HOST:PORT",
         ));
     }
+    if let Some(setting) = exposure(cluster).filter(|_| !allow_unsafe) {
+        return Err(Error::Exposed(setting));
+    }
     // The HTTP client panics on a token that cannot be a header.
     let token = user.token.as_ref().map_or("", ExposeSecret::expose_secret);
     if http::HeaderValue::from_str(token).is_err() {
@@ -68,6 +76,14 @@ pub fn is_server_url(text: &str) -> bool {
         matches!(url.scheme_str(), Some("https" | "http"))
             && url.host().is_some_and(|host| !host.is_empty())
     })
+}
+
+fn exposure(cluster: &Cluster) -> Option<&'static str> {
+    let server = cluster.server.as_deref().unwrap_or_default();
+    if !server.to_ascii_lowercase().starts_with("https:") {
+        return Some("a server without https");
+    }
+    (cluster.insecure_skip_tls_verify == Some(true)).then_some("insecure-skip-tls-verify")
 }
 
 fn unsafe_field(cluster: &Cluster, user: &AuthInfo) -> Option<&'static str> {
@@ -143,6 +159,18 @@ mod tests {
         ] {
             let text = file(&format!("{parent}/{field}"), value);
             assert_eq!(parse(&text, false).err(), Some(Error::Unsafe(field)));
+            assert!(parse(&text, true).is_ok(), "{field}");
+        }
+    }
+
+    #[test]
+    fn an_unverified_server_needs_the_operators_consent() {
+        for (field, value) in [
+            ("server", json!("http://127.0.0.1:1")),
+            ("insecure-skip-tls-verify", json!(true)),
+        ] {
+            let text = file(&format!("/clusters/0/cluster/{field}"), value);
+            assert!(matches!(parse(&text, false), Err(Error::Exposed(it)) if it.contains(field)));
             assert!(parse(&text, true).is_ok(), "{field}");
         }
     }

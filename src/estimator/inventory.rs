@@ -28,6 +28,9 @@ pub struct Inventory {
     claims: Table<(Key, String), wire::Claim>,
     servers_fresh: bool,
     fleets_fresh: bool,
+    /// Half a picture would tell the hub that the other half is empty.
+    servers_listed: bool,
+    fleets_listed: bool,
 }
 
 /// What one server adds to the tables, so that it can be taken out again.
@@ -52,7 +55,7 @@ impl Inventory {
                     self.remove_server(&key);
                 }
                 servers.iter().for_each(|server| self.put_server(server));
-                self.servers_fresh = true;
+                (self.servers_fresh, self.servers_listed) = (true, true);
             }
             Change::Applied(server) => self.put_server(&server),
             Change::Deleted(server) => self.remove_server(&key_of(&server)),
@@ -69,7 +72,7 @@ impl Inventory {
                 for fleet in &fleets {
                     self.fleets.set(key_of(fleet), Some(()));
                 }
-                self.fleets_fresh = true;
+                (self.fleets_fresh, self.fleets_listed) = (true, true);
             }
             Change::Applied(fleet) => self.fleets.set(key_of(&fleet), Some(())),
             Change::Deleted(fleet) => self.fleets.set(key_of(&fleet), None),
@@ -85,7 +88,14 @@ impl Inventory {
         self.pools.rows.values().sum()
     }
 
+    fn is_whole(&self) -> bool {
+        self.servers_listed && self.fleets_listed
+    }
+
     pub fn snapshot(&self) -> Vec<Entry> {
+        if !self.is_whole() {
+            return Vec::new();
+        }
         let pools = self.pools.all().map(pool_entry);
         let fleets = self.fleets.all().map(fleet_entry);
         let claims = self.claims.all().map(claim_entry);
@@ -94,6 +104,9 @@ impl Inventory {
 
     /// What differs from the last time that this was called.
     pub fn take_changes(&mut self) -> Vec<Entry> {
+        if !self.is_whole() {
+            return Vec::new();
+        }
         let pools = self.pools.take_changes().map(pool_entry);
         let fleets = self.fleets.take_changes().map(fleet_entry);
         let claims = self.claims.take_changes().map(claim_entry);

@@ -92,6 +92,7 @@ impl Reader {
 struct Seen<K> {
     objects: BTreeMap<(String, String), K>,
     fresh: bool,
+    listed: bool,
 }
 
 impl<K: ResourceExt + Clone> Seen<K> {
@@ -99,6 +100,7 @@ impl<K: ResourceExt + Clone> Seen<K> {
         Self {
             objects: BTreeMap::new(),
             fresh: false,
+            listed: false,
         }
     }
 
@@ -110,7 +112,7 @@ impl<K: ResourceExt + Clone> Seen<K> {
                     .into_iter()
                     .map(|object| (key(&object), object))
                     .collect();
-                self.fresh = true;
+                (self.fresh, self.listed) = (true, true);
             }
             Change::Applied(object) => drop(self.objects.insert(key(&object), object)),
             Change::Deleted(object) => drop(self.objects.remove(&key(&object))),
@@ -121,6 +123,9 @@ impl<K: ResourceExt + Clone> Seen<K> {
 
 /// Counted from scratch.
 fn truth(servers: &Seen<GameServer>, fleets: &Seen<Fleet>) -> Picture {
+    if !servers.listed || !fleets.listed {
+        return Picture::default();
+    }
     let mut picture = Picture {
         fleets: fleets.objects.keys().cloned().collect(),
         fresh: servers.fresh && fleets.fresh,
@@ -254,9 +259,16 @@ proptest! {
     }
 }
 
+fn empty_member() -> Feed {
+    let feed = Feed::default();
+    feed.change(|inventory| inventory.observe_servers(Change::Listed(Vec::new())));
+    feed.change(|inventory| inventory.observe_fleets(Change::Listed(Vec::new())));
+    feed
+}
+
 #[test]
 fn a_large_generation_comes_in_bounded_messages() {
-    let feed = Feed::default();
+    let feed = empty_member();
     let mut early = Reader::new(&feed);
     let servers = (0..8000).map(ready_server).collect();
     feed.change(|inventory| inventory.observe_servers(Change::Listed(servers)));
@@ -275,7 +287,7 @@ fn a_large_generation_comes_in_bounded_messages() {
 
 #[test]
 fn a_slow_reader_is_dropped_and_holds_nobody_up() {
-    let feed = Feed::default();
+    let feed = empty_member();
     let (mut slow, mut quick) = (Reader::new(&feed), Reader::new(&feed));
     slow.catch_up();
     for number in 0..=BACKLOG {

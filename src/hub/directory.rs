@@ -33,6 +33,8 @@ pub struct Profile {
     pub labels: BTreeMap<String, String>,
     pub spec: MemberClusterSpec,
     pub leaving: bool,
+    /// Its estimate is another member's, so it says nothing of where an id is.
+    pub duplicate: bool,
     /// Where its agent listens. Empty until registration has found that.
     pub endpoints: Vec<String>,
 }
@@ -42,6 +44,7 @@ impl From<MemberCluster> for Profile {
         Self {
             name: member.name_any(),
             leaving: member.metadata.deletion_timestamp.is_some(),
+            duplicate: member.is_duplicate(),
             labels: member.metadata.labels.unwrap_or_default(),
             spec: member.spec,
             endpoints: member.status.unwrap_or_default().endpoints,
@@ -81,7 +84,7 @@ impl Federation {
     pub fn places(&self, key: &Key) -> impl Iterator<Item = Place<'_>> {
         self.members.values().filter_map(move |site| {
             let key = site.profile.member_key(key)?;
-            Some(Place { site, key })
+            (!site.profile.duplicate).then_some(Place { site, key })
         })
     }
 }

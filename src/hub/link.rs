@@ -50,8 +50,8 @@ impl Member for Link {
         self.client()?.get(key, attempt).await
     }
 
-    async fn release(&self, key: Key) -> Result<Allocation, Error> {
-        self.client()?.release(key).await
+    async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
+        self.client()?.release(key, sent).await
     }
 
     async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {

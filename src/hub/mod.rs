@@ -66,18 +66,8 @@ pub struct Args {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "IP:PORT", default_value = ":8080", value_parser = telemetry::parse_address)]
     ops_listen: SocketAddr,
-    /// A DNS name or IP address at which callers reach the hub; may be repeated
-    #[arg(long, value_name = "HOST", value_parser = parse_host)]
-    tls_san: Vec<String>,
     #[command(flatten)]
     registration: registration::Args,
-}
-
-fn parse_host(text: &str) -> Result<String, &'static str> {
-    match rustls::pki_types::ServerName::try_from(text.strip_prefix("*.").unwrap_or(text)) {
-        Ok(_) => Ok(text.into()),
-        Err(_) => Err("expected a DNS name or an IP address, without a scheme or a port"),
-    }
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
@@ -116,7 +106,7 @@ impl Hub {
 
         let metrics = Metrics::new(&self.ops);
         let (hosts, expiry) = (
-            self.args.tls_san.clone(),
+            self.args.registration.tls_san.clone(),
             metrics.certificate_expiry.clone(),
         );
         let certificate = Certificate::issue(authority.clone(), hosts, expiry)?;

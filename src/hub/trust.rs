@@ -14,11 +14,10 @@ use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 
 use crate::cluster;
+use crate::resources::member_cluster::HUB_CA;
 use crate::transport::pki::{self, Authority, Credentials, Identity};
 use crate::transport::{self, ServerTls};
 
-/// The name of the Secret that holds the CA, and of the ConfigMap with its public half.
-const CA_NAME: &str = "roadstead-ca";
 const RENEWAL_CHECK: Duration = Duration::from_secs(3600);
 const REPUBLISH: Duration = Duration::from_secs(60);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
@@ -41,7 +40,7 @@ impl Dialer {
 /// `/readyz` fails meanwhile.
 pub async fn establish(client: &Client, namespace: &str) -> anyhow::Result<Arc<Authority>> {
     let establish = async || {
-        let authority = Authority::load_or_create(client.clone(), namespace, CA_NAME).await?;
+        let authority = Authority::load_or_create(client.clone(), namespace, HUB_CA).await?;
         publish(client, namespace, &authority).await?;
         anyhow::Ok(Arc::new(authority))
     };
@@ -58,11 +57,11 @@ pub async fn establish(client: &Client, namespace: &str) -> anyhow::Result<Arc<A
 
 async fn publish(client: &Client, namespace: &str, authority: &Authority) -> kube::Result<()> {
     let mut map = ConfigMap::default();
-    map.metadata.name = Some(CA_NAME.into());
+    map.metadata.name = Some(HUB_CA.into());
     map.data = Some([("ca.crt".into(), authority.cert_pem().into())].into());
     let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
     let params = PatchParams::apply(cluster::FIELD_MANAGER).force();
-    maps.patch(CA_NAME, &params, &Patch::Apply(map)).await?;
+    maps.patch(HUB_CA, &params, &Patch::Apply(map)).await?;
     Ok(())
 }
 

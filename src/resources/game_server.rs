@@ -35,6 +35,8 @@ pub type LaterFields = BTreeMap<String, serde_json::Value>;
     shortname = "rgs",
     derive = "PartialEq",
     derive = "Default",
+    validation = Rule::new("!has(oldSelf.status) || has(self.status)")
+        .message("status holds the server's match and must not be dropped; use apply or patch, not replace"),
     printcolumn(name = "State", type_ = "string", json_path = ".status.state"),
     printcolumn(name = "Address", type_ = "string", json_path = ".status.address"),
     printcolumn(name = "Port", type_ = "integer", json_path = ".status.ports[0].port"),
@@ -147,6 +149,10 @@ pub struct Claim {
     pub request_id: String,
     /// A hash of what was asked for, to tell a retry from another use of the id.
     pub fingerprint: String,
+    /// When the request took the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::timestamp")]
+    pub since: Option<Timestamp>,
     /// The calls that may have disclosed the address. When all are revoked, nobody knows of the
     /// server, and it is reclaimed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

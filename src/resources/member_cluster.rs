@@ -12,6 +12,8 @@ pub const DEFAULT_KUBECONFIG_KEY: &str = "kubeconfig";
 /// Holds a deleted member until its estimator's objects are gone.
 pub const FINALIZER: &str = "roadstead.dev/estimator";
 
+/// In the hub: the Secret that holds the CA, and the ConfigMap with its public half.
+pub const HUB_CA: &str = "roadstead-ca";
 /// In a member: the Service whose load balancer leads to the agent.
 pub const AGENT_SERVICE: &str = "roadstead-agent";
 /// In a member: the Secret in which the hub keeps the agent's certificate.
@@ -19,6 +21,8 @@ pub const AGENT_TLS_SECRET: &str = "roadstead-agent-tls";
 /// On that Secret: the name under which the hub knows the cluster, and its region.
 pub const MEMBER_ANNOTATION: &str = "roadstead.dev/member";
 pub const REGION_ANNOTATION: &str = "roadstead.dev/region";
+/// On that Secret: the uid of the MemberCluster for which it was written.
+pub const REGISTRATION_ANNOTATION: &str = "roadstead.dev/registration";
 
 /// How the hub reaches a member cluster, and what it may place there.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
@@ -158,6 +162,14 @@ pub fn is_endpoint(text: &str) -> bool {
         }
     };
     is_host && host.len() <= 253 && !port.starts_with(['0', '+']) && port.parse::<u16>().is_ok()
+}
+
+impl MemberCluster {
+    /// Whether its kubeconfig leads to a cluster that is some other member.
+    pub fn is_duplicate(&self) -> bool {
+        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
+        conditions.any(|condition| condition.reason == "AlreadyJoined")
+    }
 }
 
 impl MemberClusterSpec {

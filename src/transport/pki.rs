@@ -222,6 +222,14 @@ pub fn expiry(cert_pem: &str) -> Option<i64> {
     validity(cert_pem).map(|(_, end)| end)
 }
 
+/// True if both bundles can be read and have no certificate in common.
+pub fn are_strangers(bundle_pem: &str, other_pem: &str) -> bool {
+    match (certificates(bundle_pem), certificates(other_pem)) {
+        (Ok(ours), Ok(theirs)) => !ours.iter().any(|it| theirs.contains(it)),
+        _ => false,
+    }
+}
+
 fn validity(cert_pem: &str) -> Option<(i64, i64)> {
     let der = CertificateDer::from_pem_slice(cert_pem.as_bytes()).ok()?;
     let (_, parsed) = x509_parser::parse_x509_certificate(&der).ok()?;

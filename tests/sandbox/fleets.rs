@@ -128,3 +128,70 @@ async fn a_bad_fleet_is_refused_with_the_name_of_the_field() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_former_leaders_late_write_is_undone() {
+    let sandbox = Sandbox::shared().await;
+    let eu = sandbox.cluster("eu");
+    sandbox.fleet("eu", "arena", simulated_fleet(1, 1)).await;
+    let server = sandbox.servers("eu", "arena", "Ready").await.remove(0);
+    let name = text(&server["metadata"]["name"]);
+    let dropped = eu
+        .try_patch("GameServer", name, json!({"status": null}))
+        .await;
+    assert!(
+        dropped
+            .unwrap_err()
+            .to_string()
+            .contains("must not be dropped")
+    );
+
+    let claim =
+        json!({"requestId": "late", "fingerprint": "f", "attempts": [{"id": "a", "epoch": 0}]});
+    let late = json!({"status": {"state": "Allocated", "claims": [claim]}});
+    eu.patch("GameServer", name, late).await;
+    eu.gone("GameServer", name).await;
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_be_written_holds_up_no_request() {
+    let sandbox = Sandbox::shared().await;
+    let eu = sandbox.cluster("eu");
+    sandbox.fleet("eu", "arena", simulated_fleet(3, 3)).await;
+    let servers = sandbox.servers("eu", "arena", "Ready").await;
+    let names: Vec<_> = servers
+        .iter()
+        .map(|it| text(&it["metadata"]["name"]))
+        .collect();
+    let (name, version) = (&sandbox.namespace, "admissionregistration.k8s.io/v1");
+    let rule = json!({
+        "apiGroups": ["roadstead.dev"], "apiVersions": ["v1"], "resources": ["gameservers"],
+        "operations": ["UPDATE"], "resourceNames": names[..2],
+    });
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]});
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    let objects = [
+        ("ValidatingAdmissionPolicy", policy),
+        ("ValidatingAdmissionPolicyBinding", binding),
+    ];
+    for (kind, spec) in &objects {
+        eu.apply(
+            json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}),
+        )
+        .await;
+    }
+    eventually("the policy to take effect", async || {
+        let touch = json!({"metadata": {"annotations": {"touched": "yes"}}});
+        anyhow::ensure!(eu.try_patch("GameServer", names[0], touch).await.is_err());
+        Ok(())
+    })
+    .await;
+    let reply = sandbox
+        .agent("eu")
+        .allocate(json!({"fleet": "arena"}))
+        .await;
+    for (kind, _) in objects {
+        eu.delete(kind, name).await;
+    }
+    assert_eq!(reply.ok()["gameServer"], names[2]);
+}

@@ -239,6 +239,30 @@ async fn a_secret_and_member_cluster_applied_by_hand_work() {
 }
 
 #[tokio::test]
+async fn another_hubs_member_is_taken_only_on_purpose() {
+    let sandbox = Sandbox::exclusive().await;
+    let (hub, us) = (sandbox.cluster("hub"), sandbox.cluster("us").system());
+    let stranger = us.get("Secret", "roadstead-agent-ca").await["data"]["tls.crt"].clone();
+    let theirs = json!({
+        "metadata": {"annotations": {"roadstead.dev/registration": "elsewhere"}},
+        "data": {"ca.crt": stranger},
+    });
+    us.patch("Secret", "roadstead-agent-tls", theirs).await;
+    has_reason(hub, "us", "AlreadyJoined").await;
+    sandbox.cli(&["leave", "us"]).await.ok();
+    let refusal = sandbox.cli(&["join", "us"]).await;
+    assert!(refusal.failure().contains("another hub"));
+    assert_eq!(
+        us.get("Secret", "roadstead-agent-tls").await["data"]["ca.crt"],
+        stranger
+    );
+
+    sandbox.cli(&["join", "us", "--take-over"]).await.ok();
+    sandbox.settled().await;
+    sandbox.cli(&["leave", "us"]).await.ok();
+}
+
+#[tokio::test]
 async fn a_member_that_is_gone_can_leave() {
     let sandbox = Sandbox::exclusive().await;
     let hub = sandbox.cluster("hub").system();

@@ -1,9 +1,11 @@
 //! What a request does to a server. Each function is idempotent, and changes nothing when it refuses.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::agent::store::Refusal;
+use crate::agent::store::{Edit, Refusal};
 use crate::allocation::{Attempt, Request};
 use crate::resources::game_server::{
     Claim, ClaimAttempt, GameServer, LAST_ALLOCATED_ANNOTATION, State, SupersededAttempt,
@@ -47,6 +49,7 @@ pub fn take(server: &mut GameServer, request: &Request, stamp: &Stamp) -> Result
     let mut claim = Claim {
         request_id: request.request_id.clone(),
         fingerprint,
+        since: Some(stamp.time),
         ..Claim::default()
     };
     record(&mut claim, stamp);
@@ -70,8 +73,12 @@ pub fn disclose(
     Ok(())
 }
 
-pub fn release(server: &mut GameServer, request_id: &str) -> Result<(), Refusal> {
-    if find(server, request_id).is_some() {
+/// A release that was held up on its way must spare a later match with the same id.
+pub fn release(server: &mut GameServer, request_id: &str, sent: Timestamp) -> Result<(), Refusal> {
+    if let Some(position) = find(server, request_id) {
+        if server.live_claims()[position].since > Some(sent) {
+            return Err(Refusal::NewerMatch);
+        }
         server.end(State::Shutdown, RELEASED, None);
     } else if server.status().reason.as_deref() != Some(RELEASED) {
         return Err(Refusal::Unavailable);
@@ -100,6 +107,18 @@ pub fn revoke(server: &mut GameServer, revoked: impl Fn(&ClaimAttempt) -> bool) 
     if claims.is_empty() {
         server.end(State::Shutdown, "Reclaimed", None);
     }
+}
+
+/// Revokes these very attempts, and not one that a later leader has since repeated.
+pub fn undo(attempts: Vec<ClaimAttempt>) -> Edit {
+    Arc::new(move |server| {
+        revoke(server, |attempt| attempts.contains(attempt));
+        Ok(())
+    })
+}
+
+pub fn attempts(server: &GameServer, request_id: &str) -> Vec<ClaimAttempt> {
+    find(server, request_id).map_or(Vec::new(), |it| server.live_claims()[it].attempts.clone())
 }
 
 /// Attempts of an earlier epoch that are new to the leader of `epoch`. It began with a consistent

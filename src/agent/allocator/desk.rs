@@ -127,11 +127,11 @@ impl Member for Desk {
         .await
     }
 
-    async fn release(&self, key: Key) -> Result<Allocation, Error> {
+    async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
         let key = &key;
         self.dispatch(
-            |term| async move { leader::release(&term, key.clone()).await },
-            |leader| async move { leader.release(key.clone()).await },
+            |term| async move { leader::release(&term, key.clone(), sent).await },
+            |leader| async move { leader.release(key.clone(), sent).await },
         )
         .await
     }

@@ -106,6 +106,7 @@ impl Allocator for Direct {
     }
 
     async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
-        to_caller(timeout_at(deadline, self.member.release(key)).await.ok())
+        let release = self.member.release(key, jiff::Timestamp::now());
+        to_caller(timeout_at(deadline, release).await.ok())
     }
 }

@@ -13,4 +13,4 @@ mod leader;
 
 pub use desk::{Desk, Route};
 pub use direct::Direct;
-pub use leader::Revoked;
+pub use leader::{Memory, undo_unanswered};

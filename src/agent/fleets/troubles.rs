@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -10,6 +11,9 @@ use super::setbacks::Setbacks;
 use crate::agent::index::{FleetKey, fleet_of};
 use crate::agent::pods::Cause;
 use crate::resources::game_server::{GameServer, State};
+
+/// An idle game that ends itself sooner than this after its creation is in a loop.
+const SHORTEST_LIFE: SignedDuration = SignedDuration::from_secs(10);
 
 /// Keyed by fleet and revision, so that a corrected template starts afresh.
 #[derive(Default)]
@@ -47,7 +51,7 @@ impl Troubles {
         match status.reason.as_deref().filter(|_| is.is_final()) {
             Some(RETIRED) => {}
             // Many games end themselves when they have waited long for a match.
-            Some(_) if (was, is) == (State::Ready, State::Shutdown) => {}
+            Some(_) if (was, is) == (State::Ready, State::Shutdown) && has_lasted(after) => {}
             Some(reason) => {
                 let cause = Cause::new(reason, status.message.clone());
                 self.failed(&fleet, revision, cause, was == State::Ready);
@@ -59,6 +63,32 @@ impl Troubles {
                     revisions.retain(|name, it| name != revision || !over(it));
                 }
             }
+        }
+    }
+}
+
+fn has_lasted(server: &GameServer) -> bool {
+    let created = server.metadata.creation_timestamp.as_ref();
+    created.is_none_or(|created| created.0.duration_until(Timestamp::now()) >= SHORTEST_LIFE)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+    use crate::agent::fixtures::server;
+
+    #[test]
+    fn only_a_game_that_quits_at_once_slows_its_fleet() {
+        for (created, slowed) in [(Timestamp::MAX, true), (Timestamp::UNIX_EPOCH, false)] {
+            let (ready, troubles) = (server("a", State::Ready), Troubles::default());
+            let mut ended = ready.clone();
+            ended.metadata.creation_timestamp = Some(Time(created));
+            ended.end(State::Shutdown, "Shutdown", None);
+            troubles.observe(&ready, &ended);
+            let setbacks = troubles.of(&FleetKey::new("default", "arena"), "arena-1");
+            assert_eq!(setbacks.is_some(), slowed);
         }
     }
 }

@@ -24,14 +24,13 @@ pub struct Index {
 }
 
 impl Index {
-    /// The best available server. The first selector that matches any decides.
-    pub fn choose(&self, request: &Request) -> Option<ServerKey> {
+    /// The best available server whose name is `usable`. The first selector that matches any decides.
+    pub fn choose(&self, request: &Request, usable: impl Fn(&str) -> bool) -> Option<ServerKey> {
         let fleet = request.fleet.as_deref();
         let selectors = request.selectors_or_any();
         let name = selectors.iter().find_map(|selector| {
-            (self.ready).best(&request.namespace, fleet, |labels| {
-                selector.matches_labels(labels)
-            })
+            let matches = |labels: &_| selector.matches_labels(labels);
+            (self.ready).best(&request.namespace, fleet, matches, &usable)
         })?;
         Some(ServerKey {
             namespace: request.namespace.clone(),
@@ -39,14 +38,23 @@ impl Index {
         })
     }
 
-    pub fn claimed_by(&self, key: &Key) -> Option<ServerKey> {
-        let names = self
-            .claims
-            .get(&(key.namespace.clone(), key.request_id.clone()))?;
-        Some(ServerKey {
-            namespace: key.namespace.clone(),
-            name: names.first()?.clone(),
-        })
+    pub fn claimed_by(&self, key: &Key) -> Vec<ServerKey> {
+        let id = (key.namespace.clone(), key.request_id.clone());
+        let names = self.claims.get(&id).into_iter().flatten();
+        names
+            .map(|name| ServerKey::new(&key.namespace, name))
+            .collect()
+    }
+
+    /// The ids that have more than one server.
+    pub fn contested_ids(&self) -> Vec<Key> {
+        let contested = self.claims.iter().filter(|(_, names)| names.len() > 1);
+        contested
+            .map(|((namespace, request_id), _)| Key {
+                namespace: namespace.clone(),
+                request_id: request_id.clone(),
+            })
+            .collect()
     }
 
     pub fn census(&self, fleet: &FleetKey) -> Option<&Census> {

@@ -43,21 +43,27 @@ impl ReadyServers {
         namespace: &str,
         fleet: Option<&str>,
         matches: impl Fn(&Labels) -> bool,
+        usable: impl Fn(&str) -> bool,
     ) -> Option<&str> {
         let first = Pool {
             namespace: namespace.to_owned(),
             fleet: fleet.unwrap_or_default().to_owned(),
             labels: Labels::new(),
         };
-        let (rank, pool) = (self.pools.range::<Pool, _>(&first..))
+        let best_of = |pool: &Pool, rank: &Rank| {
+            let names = self.nodes.get(&rank.2)?.servers.get(pool)?;
+            names.iter().find(|name| usable(name))
+        };
+        let (_, _, name) = (self.pools.range::<Pool, _>(&first..))
             .take_while(|(pool, _)| {
                 pool.namespace == namespace && fleet.is_none_or(|fleet| pool.fleet == fleet)
             })
             .filter(|(pool, _)| matches(&pool.labels))
-            .filter_map(|(pool, ranks)| Some((ranks.first()?, pool)))
+            .filter_map(|(pool, ranks)| {
+                (ranks.iter()).find_map(|rank| Some((rank, pool, best_of(pool, rank)?)))
+            })
             .min()?;
-        let names = self.nodes.get(&rank.2)?.servers.get(pool)?;
-        names.first().map(String::as_str)
+        Some(name)
     }
 
     pub fn load(&self, node: &str) -> (u32, u32) {

@@ -51,13 +51,13 @@ proptest! {
                 (servers.values()).filter(|it| it.status().node_name == node && states.contains(&it.state())).count()
             };
             let best = (servers.iter())
-                .filter(|(_, it)| it.is_available() && it.labels()["mode"] == "1")
+                .filter(|(key, it)| it.is_available() && it.labels()["mode"] == "1" && key.name != "s3")
                 .min_by_key(|(key, it)| {
                     let node = &it.status().node_name;
                     let busy = on(node, &[State::Allocated, State::Reserved]);
                     (Reverse(busy), Reverse(on(node, &[State::Ready])), node, *key)
                 });
-            prop_assert_eq!(index.choose(&request), best.map(|(key, _)| key.clone()));
+            prop_assert_eq!(index.choose(&request, |name| name != "s3"), best.map(|(key, _)| key.clone()));
         }
     }
 

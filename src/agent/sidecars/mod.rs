@@ -110,6 +110,10 @@ impl Session {
                 changed.map_err(|_| no_server(&self.key))?;
                 self.versions.borrow_and_update().clone()
             }
+            // The game could miss its allocation here, and another replica may still see it.
+            () = self.store.gone_stale() => {
+                return Err(Status::unavailable("this replica has lost its API server"));
+            }
             Ok(()) = self.running.changed() => self.versions.borrow_and_update().clone(),
             call = call => match call? {
                 Some(call) => self.store_call(call).await?,

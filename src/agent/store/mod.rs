@@ -13,12 +13,14 @@ mod table;
 mod writer;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use kube::Api;
 use kube::runtime::watcher;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, sleep_until};
 
 pub use table::{Observer, Table};
 use writer::Health;
@@ -28,6 +30,9 @@ use crate::resources::game_server::GameServer;
 
 pub type ServerKey = super::key::ObjectKey;
 
+/// A watch that breaks is as a rule back well within this.
+const STALE_AFTER: Duration = Duration::from_secs(3);
+
 /// Why a change does not apply to the server as it is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -35,6 +40,8 @@ pub enum Refusal {
     Unavailable,
     #[error("the request id is in use for something else")]
     IdReused,
+    #[error("the match began after this release was sent")]
+    NewerMatch,
 }
 
 /// In each case the change was not stored, and never will be.
@@ -73,6 +80,7 @@ struct Shared {
     client: kube::Client,
     table: Mutex<Table>,
     health: Health,
+    watch_lost_at: watch::Sender<Option<Instant>>,
 }
 
 impl Store {
@@ -82,6 +90,7 @@ impl Store {
             client,
             table: Mutex::default(),
             health: Health::default(),
+            watch_lost_at: watch::Sender::default(),
         }))
     }
 
@@ -117,6 +126,19 @@ impl Store {
         self.0.health.is_good()
     }
 
+    /// Returns once the watch has been lost for so long that subscribers may be missing changes.
+    pub async fn gone_stale(&self) {
+        let mut changes = self.0.watch_lost_at.subscribe();
+        loop {
+            let lost_at = *changes.borrow_and_update();
+            let stale_at = lost_at.map(|at| at + STALE_AFTER);
+            tokio::select! {
+                () = sleep_until(stale_at.unwrap_or_else(Instant::now)), if stale_at.is_some() => return,
+                _ = changes.changed() => {}
+            }
+        }
+    }
+
     /// Keeps the store current until dropped. `listed` runs, under the store's lock, when the first
     /// consistent list is in.
     pub async fn follow(&self, listed: impl FnOnce(&mut Table)) {
@@ -127,15 +149,34 @@ impl Store {
             self.transact(|table| match change {
                 Change::Listed(servers) => {
                     table.relist(servers);
+                    self.0.watch_lost_at.send_replace(None);
                     if let Some(listed) = listed.take() {
                         listed(table);
                     }
                 }
                 Change::Applied(server) => table.observe(server),
                 Change::Deleted(server) => table.forget(&server),
-                // Every write is conditional, so a stale picture does no harm.
-                Change::Lost(_) => {}
+                // Writes are conditional, so only subscribers need to know.
+                Change::Lost(_) => self.0.watch_lost_at.send_modify(|at| {
+                    at.get_or_insert_with(Instant::now);
+                }),
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_store_that_cannot_list_goes_stale() {
+        let store = Store::new(kube::Client::new(axum::Router::new(), "default"));
+        let started = Instant::now();
+        tokio::select! {
+            () = store.follow(|_| {}) => {}
+            () = store.gone_stale() => {}
+        }
+        assert_eq!(started.elapsed(), STALE_AFTER);
     }
 }

@@ -39,7 +39,7 @@ pub(super) async fn attend(store: Store, key: ServerKey) {
             store.transact(|table| table.settle(&key, batch, outcome));
             continue;
         }
-        match until_answered(health, || api.get_opt(&key.name)).await {
+        match until_answered(health, || api.get_opt(&key.name)).await.0 {
             Ok(found) => {
                 store.transact(|table| table.refresh(&key, &batch.base, found));
                 just_read = true;
@@ -66,7 +66,7 @@ fn need(batch: &Batch, just_read: bool) -> Need {
     }
 }
 
-/// `None` means that the stored version is not the one that we knew.
+/// `None` means that the stored version may not be the one that we knew.
 async fn write(
     api: &Api<GameServer>,
     key: &ServerKey,
@@ -85,17 +85,26 @@ async fn write(
         }
     };
     match until_answered(health, send).await {
-        Ok(written) => Some(Ok(Arc::new(written))),
-        Err(kube::Error::Api(status)) if status.code == 409 => None,
-        Err(kube::Error::Api(status)) if status.code == 404 && !creating => None,
-        Err(error) => Some(Err(denied(&error))),
+        (Ok(written), _) => Some(Ok(Arc::new(written))),
+        (Err(kube::Error::Api(status)), _) if status.code == 409 => None,
+        (Err(kube::Error::Api(status)), _) if status.code == 404 && !creating => None,
+        // Admission comes before the check of the version, so the earlier try may have landed.
+        (Err(_), Earlier::InDoubt) => None,
+        (Err(error), Earlier::Harmless) => Some(Err(denied(&error))),
     }
+}
+
+/// What the tries before the last may have done.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Earlier {
+    Harmless,
+    InDoubt,
 }
 
 /// Sends the same request until the API server gives a verdict, at most a second apart. A write
 /// whose reply was lost may still land, and only its twin's success or conflict rules that out. So
 /// the bound is not a count: it is one open request for each server.
-async fn until_answered<T, F>(health: &Health, send: impl Fn() -> F) -> kube::Result<T>
+async fn until_answered<T, F>(health: &Health, send: impl Fn() -> F) -> (kube::Result<T>, Earlier)
 where
     F: Future<Output = kube::Result<T>>,
 {
@@ -106,36 +115,41 @@ where
         .with_jitter()
         .without_max_times()
         .build();
-    let mut in_doubt = false;
+    let mut earlier = Earlier::Harmless;
     loop {
         let turn = health.turns.acquire().await;
         let answer = tokio::time::timeout(REQUEST_TIMEOUT, send()).await;
         drop(turn);
         match answer {
-            Ok(Err(error)) if !is_verdict(&error, in_doubt) => {
-                if !in_doubt {
+            // Turned away at the door.
+            Ok(Err(kube::Error::Api(status))) if status.code == 429 => {}
+            Ok(Err(error)) if !is_verdict(&error, earlier) => {
+                if earlier == Earlier::Harmless {
                     let cause = crate::cluster::describe(&error);
                     tracing::warn!(cause, "the API server gave no verdict; asking again");
                 }
-                health.failed();
+                earlier = Earlier::InDoubt;
             }
             Ok(answer) => {
                 health.answered();
-                return answer;
+                return (answer, earlier);
             }
-            Err(_) => health.failed(),
+            Err(_) => earlier = Earlier::InDoubt,
         }
-        in_doubt = true;
+        health.failed();
         tokio::time::sleep(pauses.next().unwrap_or(Duration::from_secs(1))).await;
     }
 }
 
-fn is_verdict(error: &kube::Error, in_doubt: bool) -> bool {
+fn is_verdict(error: &kube::Error, earlier: Earlier) -> bool {
     match error {
         kube::Error::Api(status) => match status.code {
             // An API server that is starting refuses everyone, and says nothing of an earlier try.
-            401 | 403 => !in_doubt || status.message.contains("admission"),
-            408 | 429 => false,
+            401 => earlier == Earlier::Harmless,
+            403 => earlier == Earlier::Harmless || !status.message.contains(" cannot "),
+            408 => false,
+            // A broken webhook fails the request before it reaches storage, and may never mend.
+            500 => status.message.contains("webhook"),
             code => code < 500,
         },
         kube::Error::SerdeError(_) => true,
@@ -205,5 +219,35 @@ impl Health {
 impl Drop for OpenRequest<'_> {
     fn drop(&mut self) {
         self.0.traffic.lock().open -= 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_is_sent_until_it_gets_a_verdict() {
+        use Earlier::{Harmless, InDoubt};
+        let starting = (403, "User \"agent\" cannot update resource \"gameservers\"");
+        let webhook = (500, "failed calling webhook \"policy\"");
+        for (answers, expected) in [
+            (vec![starting], Harmless),
+            (vec![webhook], Harmless),
+            (vec![(429, ""), starting], Harmless),
+            (vec![(504, ""), (401, ""), starting, (409, "")], InDoubt),
+            (vec![(500, "etcdserver: leader changed"), webhook], InDoubt),
+            (vec![(503, ""), (403, "exceeded quota")], InDoubt),
+        ] {
+            let (health, left) = (Health::default(), Mutex::new(answers.iter()));
+            let send = || async {
+                let &(code, message) = left.lock().next().unwrap();
+                let status = kube::core::Status::failure(message, "").with_code(code);
+                Err::<(), _>(kube::Error::Api(status.boxed()))
+            };
+            let (_, earlier) = until_answered(&health, send).await;
+            assert_eq!((earlier, left.lock().len()), (expected, 0), "{answers:?}");
+            assert!(health.is_good());
+        }
     }
 }

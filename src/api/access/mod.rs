@@ -26,7 +26,7 @@ const MAX_TOKEN_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct User {
-    name: String,
+    pub name: String,
     uid: Option<String>,
     groups: Vec<String>,
     extra: Option<BTreeMap<String, Vec<String>>>,

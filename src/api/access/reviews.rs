@@ -24,6 +24,10 @@ const REVIEW_AFTER: Duration = Duration::from_secs(10);
 const WAIT_AFTER: Duration = Duration::from_secs(30);
 /// How long it waits before the grant stands anyway.
 const PATIENCE: Duration = Duration::from_millis(400);
+/// So that a slow review does not revive a token that expired long ago.
+const FORGOTTEN_WHEN_IDLE: Duration = Duration::from_secs(3600);
+/// The longest outage that a busy caller outlasts.
+const FORGOTTEN_UNCONFIRMED: Duration = Duration::from_secs(24 * 3600);
 /// Short, so that a new RoleBinding works at once.
 const REFUSAL_STANDS: Duration = Duration::from_secs(1);
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,6 +52,7 @@ struct Grant<V> {
     value: V,
     /// When a review last ended, with an answer or without.
     reviewed: Instant,
+    confirmed: Instant,
 }
 
 #[derive(Clone)]
@@ -75,7 +80,10 @@ where
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,
         E: Display + Send + 'static,
     {
-        let Some(Grant { value, reviewed }) = self.grants.get(&key) else {
+        let Some(Grant {
+            value, reviewed, ..
+        }) = self.grant(&key)
+        else {
             if self
                 .refusals
                 .get(&key)
@@ -97,6 +105,13 @@ where
             }
         }
         Ok(Some(value))
+    }
+
+    fn grant(&self, key: &K) -> Option<Grant<V>> {
+        self.grants.get(key).filter(|grant| {
+            grant.reviewed.elapsed() < FORGOTTEN_WHEN_IDLE
+                && grant.confirmed.elapsed() < FORGOTTEN_UNCONFIRMED
+        })
     }
 
     /// A task of its own runs the review, so a caller that hangs up does not end it for the rest.
@@ -141,7 +156,7 @@ where
         };
         let reviewed = Instant::now();
         let granted = match &answer {
-            Ok(Some(value)) => Some(value.clone()),
+            Ok(Some(value)) => Some((value.clone(), reviewed)),
             Ok(None) => {
                 self.refusals.insert(key.clone(), reviewed);
                 self.grants.invalidate(&key);
@@ -149,11 +164,18 @@ where
             }
             Err(error) => {
                 tracing::warn!(%error, "the API server did not review a caller");
-                self.grants.get(&key).map(|grant| grant.value)
+                self.grant(&key).map(|grant| (grant.value, grant.confirmed))
             }
         };
-        if let Some(value) = granted {
-            self.grants.insert(key.clone(), Grant { value, reviewed });
+        if let Some((value, confirmed)) = granted {
+            self.grants.insert(
+                key.clone(),
+                Grant {
+                    value,
+                    reviewed,
+                    confirmed,
+                },
+            );
         }
         self.running.lock().remove(&key);
         answer.map_err(|_| unanswered())

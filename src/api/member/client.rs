@@ -6,7 +6,7 @@ use tonic::Status;
 use tonic::transport::Channel;
 
 use super::Error;
-use super::wire::read_outcome;
+use super::wire::{read_outcome, write_time};
 use crate::allocation::{Allocation, Attempt, Key, Request};
 use crate::api::status;
 use crate::proto::member as message;
@@ -37,9 +37,10 @@ impl Client {
         read_outcome(self.0.clone().get(call).await?.into_inner())
     }
 
-    pub async fn release(&self, key: Key) -> Result<Allocation, Error> {
+    pub async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
         let call = message::ReleaseRequest {
             key: Some(key.into()),
+            sent: Some(write_time(sent)),
         };
         read_outcome(self.0.clone().release(call).await?.into_inner())
     }

@@ -25,8 +25,8 @@ pub trait Member: Send + Sync + 'static {
     /// Records the attempt too, since the reply discloses an address.
     async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error>;
 
-    /// Answers with what was released, in the state `Released`.
-    async fn release(&self, key: Key) -> Result<Allocation, Error>;
+    /// Answers with what was released, in the state `Released`. Spares a match that began after `sent`.
+    async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error>;
 
     /// Succeeds once the attempt holds nothing, whether or not it ever did.
     async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error>;

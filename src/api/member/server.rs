@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::wire::{read_attempt, read_key, read_name};
+use super::wire::{read_attempt, read_key, read_name, read_time};
 use super::{Error, Member};
 use crate::allocation::Allocation;
 use crate::api::grpc::mount;
@@ -50,8 +50,13 @@ impl MemberService for Server {
     }
 
     async fn release(&self, call: Request<message::ReleaseRequest>) -> Reply<message::Outcome> {
-        let key = call.into_inner().key;
-        outcome(async { self.0.release(read_key(key)?).await }).await
+        let message::ReleaseRequest { key, sent } = call.into_inner();
+        outcome(async {
+            self.0
+                .release(read_key(key)?, read_time("sent", sent)?)
+                .await
+        })
+        .await
     }
 
     async fn revoke(&self, call: Request<message::RevokeRequest>) -> Reply<message::RevokeReply> {

@@ -26,22 +26,26 @@ impl Member for Scripted {
 
     async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
         self.attempts.lock().push(attempt);
-        self.release(key).await
+        self.release(key, attempt_time()).await
     }
 
-    async fn release(&self, key: Key) -> Result<Allocation, Error> {
-        assert_eq!(key, request().key());
+    async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
+        assert_eq!((key, sent), (request().key(), attempt_time()));
         self.answer.clone()
     }
 
     async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
         assert_eq!(attempt_id, attempt().id);
-        self.release(key).await.map(drop)
+        self.release(key, attempt_time()).await.map(drop)
     }
 
     fn serving(&self) -> watch::Receiver<bool> {
         self.serving.subscribe()
     }
+}
+
+fn attempt_time() -> jiff::Timestamp {
+    attempt().expires
 }
 
 async fn start(peer: Peer, answer: Result<Allocation, Error>) -> (Client, Arc<Scripted>) {
@@ -100,7 +104,10 @@ async fn every_outcome_arrives_as_it_was_sent() {
         let (client, member) = start(Peer::Hub, answer.clone()).await;
         assert_eq!(client.allocate(request(), attempt()).await, answer);
         assert_eq!(client.get(request().key(), attempt()).await, answer);
-        assert_eq!(client.release(request().key()).await, answer);
+        assert_eq!(
+            client.release(request().key(), attempt_time()).await,
+            answer
+        );
         assert_eq!(
             client.revoke(request().key(), attempt().id).await,
             answer.map(drop)

@@ -77,14 +77,14 @@ pub fn read_name(field: &str, name: String) -> Result<String, allocation::Error>
     Ok(name)
 }
 
-fn write_time(time: Timestamp) -> pbjson_types::Timestamp {
+pub fn write_time(time: Timestamp) -> pbjson_types::Timestamp {
     pbjson_types::Timestamp {
         seconds: time.as_second(),
         nanos: time.subsec_nanosecond(),
     }
 }
 
-fn read_time(
+pub fn read_time(
     field: &str,
     time: Option<pbjson_types::Timestamp>,
 ) -> Result<Timestamp, allocation::Error> {

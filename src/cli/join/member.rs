@@ -4,14 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::config::Kubeconfig;
 use kube::{Api, Client, ResourceExt};
 
 use crate::cli::Globals;
 use crate::cluster::describe;
 use crate::resources::SYSTEM_NAMESPACE;
-use crate::resources::member_cluster::{AGENT_TLS_SECRET, MEMBER_ANNOTATION};
+use crate::resources::member_cluster::{AGENT_TLS_SECRET, HUB_CA, MEMBER_ANNOTATION};
+use crate::transport::pki;
 
 /// A cluster that is gone may swallow requests without refusing them.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -53,6 +54,24 @@ impl Member {
         let name = secret.and_then(|secret| secret.annotations().get(MEMBER_ANNOTATION).cloned());
         Ok(name.filter(|name| *name != self.name))
     }
+}
+
+/// Whether another hub's CA signed the member's certificate.
+pub async fn has_other_hub(member: &Client, hub: &Client, namespace: &str) -> anyhow::Result<bool> {
+    let secrets = Api::<Secret>::namespaced(member.clone(), SYSTEM_NAMESPACE);
+    let secret = secrets.get_opt(AGENT_TLS_SECRET).await;
+    let secret = secret.map_err(failed("reach the member"))?;
+    let Some(theirs) = secret.and_then(|it| it.data?.remove("ca.crt")) else {
+        return Ok(false);
+    };
+    let maps = Api::<ConfigMap>::namespaced(hub.clone(), namespace);
+    let map = maps
+        .get_opt(HUB_CA)
+        .await
+        .map_err(failed("reach the hub"))?;
+    // A hub that has never run has signed nothing.
+    let ours = map.and_then(|it| it.data?.remove("ca.crt"));
+    Ok(ours.is_none_or(|ours| pki::are_strangers(&String::from_utf8_lossy(&theirs.0), &ours)))
 }
 
 /// A client that gives up on a silent server.

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
-use kube::api::{Patch, PatchParams, PostParams};
-use kube::{Api, Client};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use self::manifest::{ACCOUNT, Token};
-use self::member::{Member, failed, impatient};
+use self::member::{Member, failed, has_other_hub, impatient};
 use crate::cli::{Globals, Output};
 use crate::cluster::{self, kubeconfig::is_server_url};
 use crate::resources::SYSTEM_NAMESPACE;
@@ -39,6 +39,9 @@ pub struct Args {
     /// A label for policies to select; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
     label: Vec<(String, String)>,
+    /// Take the cluster from the hub that has it now, which loses its access
+    #[arg(long, conflicts_with = "dry_run")]
+    take_over: bool,
     /// Print the objects and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -80,6 +83,13 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
 
     // What the hub would refuse is found out before the member is touched.
     register(&members, name, &wanted, true).await?;
+    if has_other_hub(&member, &hub, namespace).await? {
+        ensure!(
+            args.take_over,
+            "that cluster belongs to another hub; leave there first, or add --take-over"
+        );
+        remove_member_objects(&member).await?;
+    }
     if let Some(other) = args.member.other_name(&member).await? {
         let registered = members
             .get_opt(&other)
@@ -109,6 +119,16 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
     let secret = manifest::kubeconfig_secret(namespace, name, Some(&kubeconfig));
     apply(&hub, secret).await.context("in the hub")?;
     register(&members, name, &wanted, false).await
+}
+
+pub(super) async fn remove_member_objects(member: &Client) -> anyhow::Result<()> {
+    for object in manifest::member_objects().into_iter().rev() {
+        let object = serde_json::from_value(object)?;
+        let (api, name) = (cluster::api_for(member, &object)?, object.name_any());
+        let deleted = api.delete(&name, &DeleteParams::default()).await;
+        cluster::unless_gone(deleted).map_err(failed(&format!("delete {name} in the member")))?;
+    }
+    Ok(())
 }
 
 async fn apply(client: &Client, object: Value) -> anyhow::Result<()> {

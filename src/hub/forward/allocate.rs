@@ -109,7 +109,8 @@ impl<'a> Round<'a> {
                 return Ok(allocation);
             }
         }
-        let probe = |place| call.ask(place, Question::Get, Patience::Probe);
+        // No short timeout: the member that is slow to answer is the one that has the id.
+        let probe = |place| call.ask(place, Question::Get, Patience::UntilStalled);
         let probes = join_all(unwatched.into_iter().map(probe).collect::<Vec<_>>()).await;
         match probes.into_iter().find_map(Result::ok) {
             Some(found) => self.ask_holder(&found.place().clone(), Some(found)).await,

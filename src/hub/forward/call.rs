@@ -23,8 +23,6 @@ const MAX_SUPERSEDED: usize = 8;
 /// A member is stalled when it has finished no call for half the time left, within these bounds.
 const MIN_STALL: Duration = Duration::from_secs(1);
 const MAX_STALL: Duration = Duration::from_secs(3);
-/// Not finding an id takes an agent no I/O, and the allocation is waiting.
-const PROBE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
 pub enum Question<'a> {
@@ -49,7 +47,6 @@ pub enum Patience {
     /// No other member could do better.
     UntilDeadline,
     UntilStalled,
-    Probe,
 }
 
 /// A member's answer. Unless it is disclosed, its attempt is revoked.
@@ -82,6 +79,8 @@ pub struct Call<'a> {
     abandoned: Mutex<Vec<Superseded>>,
     /// Members that were asked and failed. Asking them again draws on the retry budget.
     failed: Mutex<HashSet<String>>,
+    /// What a release has ended, or may have. It is the answer once no member holds the id.
+    pub ended: Mutex<Option<Allocation>>,
 }
 
 impl<'a> Call<'a> {
@@ -92,6 +91,7 @@ impl<'a> Call<'a> {
             deadline,
             abandoned: Mutex::default(),
             failed: Mutex::default(),
+            ended: Mutex::default(),
         }
     }
 
@@ -215,7 +215,6 @@ impl<'a> Call<'a> {
         let patience_ends = async {
             match patience {
                 Patience::UntilDeadline => std::future::pending().await,
-                Patience::Probe => tokio::time::sleep(PROBE).await,
                 Patience::UntilStalled => {
                     let span = (self.time_left() / 2).clamp(MIN_STALL, MAX_STALL);
                     contact.idle_for(span).await;
@@ -249,7 +248,7 @@ async fn send(
             agent.allocate(request, attempt).await
         }
         Question::Get => agent.get(key, attempt).await,
-        Question::Release => agent.release(key).await,
+        Question::Release => agent.release(key, Timestamp::now()).await,
     }
 }
 

@@ -13,7 +13,6 @@ mod verdict;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tower::retry::budget::{Budget, TpsBudget};
 
@@ -27,8 +26,6 @@ use super::revocations::Revocations;
 use crate::allocation::{Allocation, Error, Key, Reason, Request};
 use crate::api::Allocator;
 
-/// Calls in progress at one replica. Further ones are refused as OVERLOADED.
-const MAX_CALLS: usize = 20_000;
 const MIN_PAUSE: Duration = Duration::from_millis(25);
 /// Between rounds. Jitter can double it.
 const MAX_PAUSE: Duration = Duration::from_millis(250);
@@ -43,7 +40,6 @@ pub struct Forwarder {
     hints: Hints,
     revocations: Revocations,
     metrics: Metrics,
-    room: Semaphore,
     turns: Turns,
     retries: TpsBudget,
 }
@@ -75,7 +71,6 @@ impl Forwarder {
             hints,
             revocations,
             metrics,
-            room: Semaphore::new(MAX_CALLS),
             turns: Turns::default(),
             retries: TpsBudget::new(RETRY_WINDOW, RETRIES_PER_SECOND, RETRY_SHARE),
         }
@@ -100,10 +95,6 @@ impl Forwarder {
         key: &Key,
         deadline: Instant,
     ) -> Result<Allocation, Error> {
-        let _room = self.room.try_acquire().map_err(|_| {
-            let message = format!("this hub replica has {MAX_CALLS} calls in progress");
-            Error::new(Reason::Overloaded, message).with_retry_after(verdict::RETRY_AFTER)
-        })?;
         let _turn = timeout_at(deadline, self.turns.take(key))
             .await
             .map_err(|_| {

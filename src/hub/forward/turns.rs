@@ -8,9 +8,11 @@ use tokio::sync::{Mutex as Line, OwnedMutexGuard};
 
 use crate::allocation::Key;
 
-/// For each id in use: its line, and how many calls stand in it.
+/// An id's line, and how many calls stand in it.
+type Calls = (Arc<Line<()>>, usize);
+
 #[derive(Default)]
-pub struct Turns(Mutex<HashMap<Key, (Arc<Line<()>>, usize)>>);
+pub struct Turns(Mutex<HashMap<Key, Calls>>);
 
 pub struct Turn<'a> {
     turns: &'a Turns,

@@ -1,5 +1,6 @@
 //! The TLS keys of an agent's or an estimator's Secret.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +42,27 @@ pub fn tls_data(
         "tls.key": STANDARD.encode(key),
         "ca.crt": STANDARD.encode(authority.cert_pem()),
     }))
+}
+
+/// The names by which a caller that dials the agent directly can verify it. They may be the
+/// member's own word, so the hub's are left out: with one, the member could pose as the hub.
+pub fn agent_hosts(endpoints: &[String], hub_hosts: &[String]) -> Vec<String> {
+    let plain = |host: &str| host.trim_end_matches('.').to_ascii_lowercase();
+    let is_the_hubs = |host: &str| {
+        hub_hosts.iter().any(|own| match host.parse::<IpAddr>() {
+            // Everyone on a machine shares its loopback.
+            Ok(address) => !address.is_loopback() && own.parse() == Ok(address),
+            Err(_) => match plain(own).strip_prefix('*') {
+                Some(suffix) => plain(host).ends_with(suffix),
+                None => plain(host) == plain(own),
+            },
+        })
+    };
+    (endpoints.iter())
+        .filter_map(|endpoint| Some(endpoint.rsplit_once(':')?.0.trim_matches(['[', ']'])))
+        .filter(|host| !is_the_hubs(host))
+        .map(str::to_owned)
+        .collect()
 }
 
 fn credentials(secret: &DynamicObject) -> Option<Credentials> {

@@ -10,7 +10,6 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::Args;
-use super::status::Reason;
 use crate::resources::member_cluster::{ESTIMATOR_LABEL, MemberCluster};
 
 pub const KUBECONFIG_KEY: &str = "kubeconfig";
@@ -82,7 +81,7 @@ pub fn objects(
     .map(|(key, value)| (key.to_owned(), value.to_owned()));
     let selector = json!({ESTIMATOR_LABEL: member_name});
     // A second stream from one cluster would show its matches at a member that cannot answer.
-    let replicas = u8::from(!Reason::AlreadyJoined.is_stated_by(member));
+    let replicas = u8::from(!member.is_duplicate());
 
     Kind::ALL.map(|kind| {
         let mut object = DynamicObject::new(&name(&member_name), &kind.resource()).data(json!({}));

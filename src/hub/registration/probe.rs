@@ -17,15 +17,16 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::estimator::Kind;
-use super::snapshot::View;
+use super::snapshot::{View, secret_value};
 use super::status::{Finding, Problem, Reason};
 use super::{Context, certificate};
 use crate::cluster::{describe, kubeconfig, status_code};
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{
-    AGENT_SERVICE, AGENT_TLS_SECRET, MEMBER_ANNOTATION, REGION_ANNOTATION, is_endpoint,
+    AGENT_SERVICE, AGENT_TLS_SECRET, MEMBER_ANNOTATION, REGION_ANNOTATION, REGISTRATION_ANNOTATION,
+    is_endpoint,
 };
-use crate::transport::pki::Identity;
+use crate::transport::pki::{self, Identity};
 use crate::{api, transport};
 
 /// Routing has its own, much faster pulse. This pace is for the status and the certificate.
@@ -50,6 +51,7 @@ pub type Findings = watch::Sender<Option<(Target, Finding)>>;
 pub struct Probe<'a> {
     pub context: &'a Context,
     pub name: String,
+    pub uid: String,
     pub target: Target,
     pub views: watch::Receiver<View>,
 }
@@ -133,14 +135,19 @@ impl Probe<'_> {
             return Err(Reason::AlreadyJoined.because(message));
         }
 
-        // With these names in it, a caller that dials the agent directly can verify it too.
-        let hosts = endpoints
-            .iter()
-            .filter_map(|endpoint| endpoint.rsplit_once(':'));
-        let hosts: Vec<_> = hosts
-            .map(|(host, _)| host.trim_matches(['[', ']']).into())
-            .collect();
         let (authority, identity) = (&self.context.authority, Identity::Agent(self.name.clone()));
+        // The registration tells our own CA of before a replacement from another hub's.
+        let stored_ca = stored.as_ref().and_then(|it| secret_value(it, "ca.crt"));
+        let stored_ca = String::from_utf8(stored_ca.unwrap_or_default()).unwrap_or_default();
+        if annotation(REGISTRATION_ANNOTATION).is_some_and(|uid| *uid != self.uid)
+            && pki::are_strangers(&stored_ca, authority.cert_pem())
+        {
+            return Err(Reason::AlreadyJoined.because(
+                "the cluster belongs to another hub; leave there, or join with --take-over",
+            ));
+        }
+
+        let hosts = certificate::agent_hosts(endpoints, &self.context.args.tls_san);
         let data = certificate::tls_data(
             stored.as_ref(),
             authority,
@@ -155,6 +162,7 @@ impl Probe<'_> {
         };
         if stored.as_ref().is_some_and(has_data)
             && annotation(MEMBER_ANNOTATION) == Some(&self.name)
+            && annotation(REGISTRATION_ANNOTATION) == Some(&self.uid)
             && annotation(REGION_ANNOTATION) == Some(&self.target.region)
         {
             return Ok(());
@@ -175,7 +183,11 @@ impl Probe<'_> {
             "metadata": {
                 "name": AGENT_TLS_SECRET,
                 "resourceVersion": stored.and_then(ResourceExt::resource_version),
-                "annotations": {MEMBER_ANNOTATION: self.name, REGION_ANNOTATION: self.target.region},
+                "annotations": {
+                    MEMBER_ANNOTATION: self.name,
+                    REGION_ANNOTATION: self.target.region,
+                    REGISTRATION_ANNOTATION: self.uid,
+                },
             },
             "data": data,
         });

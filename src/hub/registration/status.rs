@@ -35,11 +35,6 @@ pub struct Problem {
 }
 
 impl Reason {
-    pub fn is_stated_by(self, member: &MemberCluster) -> bool {
-        let mut conditions = member.status.iter().flat_map(|status| &status.conditions);
-        conditions.any(|condition| condition.reason == format!("{self:?}"))
-    }
-
     pub fn because(self, message: impl std::fmt::Display) -> Problem {
         Problem {
             reason: self,
@@ -52,7 +47,9 @@ impl From<kubeconfig::Error> for Problem {
     fn from(error: kubeconfig::Error) -> Self {
         match error {
             kubeconfig::Error::Malformed(_) => Reason::KubeconfigMalformed.because(error),
-            kubeconfig::Error::Unsafe(_) => Reason::KubeconfigUnsafe.because(error),
+            kubeconfig::Error::Unsafe(_) | kubeconfig::Error::Exposed(_) => {
+                Reason::KubeconfigUnsafe.because(error)
+            }
         }
     }
 }
@@ -133,7 +130,12 @@ pub fn plan(
         };
         set_condition(&mut status.conditions, condition);
     };
-    if let Some(finding) = finding {
+    // That a duplicate does not answer is no sign that it has become a cluster of its own.
+    let is_news = |finding: &&Finding| {
+        let silent = |problem: &Problem| problem.reason == Reason::MemberUnreachable;
+        !(member.is_duplicate() && finding.verdict.as_ref().is_err_and(silent))
+    };
+    if let Some(finding) = finding.filter(is_news) {
         set(
             "Ready",
             &finding.verdict,

@@ -115,6 +115,7 @@ fn a_certificate_is_kept_until_it_is_old_or_wrong() {
 #[test]
 fn the_estimator_rolls_with_its_secret_and_keeps_what_is_not_the_hubs() {
     let args = Args {
+        tls_san: Vec::new(),
         estimator_image: "image".into(),
         allow_unsafe_kubeconfig: false,
     };
@@ -183,4 +184,45 @@ fn endpoints_come_from_the_load_balancer_and_the_port_named_api() {
     let expected = ["192.0.2.1:443", "[2001:db8::1]:443", "lb.example.com:443"];
     assert_eq!(endpoints("api"), expected);
     assert!(endpoints("other").is_empty());
+}
+
+#[test]
+fn no_agent_gets_a_name_of_the_hub() {
+    let hub = [
+        "hub.example.com",
+        "*.match.example.com",
+        "2001:db8::1",
+        "127.0.0.1",
+    ];
+    let endpoints = [
+        "HUB.example.com.:1",
+        "eu.match.example.com:1",
+        "[2001:db8:0::1]:1",
+        "eu.example.com:1",
+        "127.0.0.1:1",
+    ];
+    let hosts = certificate::agent_hosts(&endpoints.map(String::from), &hub.map(String::from));
+    assert_eq!(hosts, ["eu.example.com", "127.0.0.1"]);
+}
+
+#[test]
+fn a_duplicate_stays_one_while_it_does_not_answer() {
+    let mut twin = member(json!({}));
+    for (reason, duplicate) in [
+        (Reason::AlreadyJoined, true),
+        (Reason::MemberUnreachable, true),
+        (Reason::NoEndpoint, false),
+    ] {
+        let finding = Finding {
+            endpoints: None,
+            verdict: Err(reason.because("")),
+        };
+        twin.status = Some(status::plan(
+            &twin,
+            Some(&finding),
+            &Ok(()),
+            Timestamp::UNIX_EPOCH,
+        ));
+        assert_eq!(twin.is_duplicate(), duplicate, "{reason:?}");
+    }
 }

@@ -64,6 +64,7 @@ async fn keep_probing(context: &Context, mut views: watch::Receiver<View>, findi
         let probe = current.clone().map(|target| Probe {
             context,
             name: view.name().to_owned(),
+            uid: view.member.uid().unwrap_or_default(),
             target,
             views: views.clone(),
         });

@@ -91,9 +91,18 @@ fn only_an_unseen_attempt_of_an_earlier_epoch_is_late() {
 #[test]
 fn release_ends_only_the_request_s_own_server() {
     let mut server = taken();
-    assert_eq!(release(&mut server, "other"), Err(Refusal::Unavailable));
+    let (before, after) = (Timestamp::MIN, Timestamp::MAX);
+    assert_eq!(
+        release(&mut server, "other", after),
+        Err(Refusal::Unavailable)
+    );
+    assert_eq!(
+        release(&mut server, "match", before),
+        Err(Refusal::NewerMatch)
+    );
+    assert_eq!(server, taken());
     for _ in 0..2 {
-        assert_eq!(release(&mut server, "match"), Ok(()));
+        assert_eq!(release(&mut server, "match", after), Ok(()));
         assert_eq!(server.state(), State::Shutdown);
     }
 }

@@ -141,3 +141,15 @@ async fn a_flood_of_strangers_is_bounded_and_keeps_no_withdrawn_grant_alive() {
     assert_eq!(shed.count(), 10);
     assert_eq!(known.0, Ok(false));
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_grant_outlasts_every_outage() {
+    for (pause, calls) in [(FORGOTTEN_WHEN_IDLE, 1), (FORGOTTEN_UNCONFIRMED / 48, 48)] {
+        let bench = Bench::new();
+        bench.call(1, Grants).await.0.unwrap();
+        for call in 1..=calls {
+            sleep(pause).await;
+            assert_eq!(bench.call(1, Fails).await.0.is_ok(), call < calls, "{call}");
+        }
+    }
+}

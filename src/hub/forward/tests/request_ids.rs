@@ -120,6 +120,33 @@ async fn a_duplicate_from_before_the_stream_is_counted_and_left_alone() {
     assert_eq!(hub.metrics.duplicates.get(), 1);
     assert_eq!((eu.matches(), us.matches()), (1, 1));
 
-    hub.release("a").await;
+    us.set_up(false);
+    assert_eq!(hub.release("a").await, "UNREACHABLE us=UNREACHABLE");
+    us.heal();
+    assert_eq!(hub.release("a").await, "us-1");
     assert_eq!((eu.matches(), us.matches()), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_estimators_a_slow_holder_is_waited_for() {
+    let (eu, us, hub) = world(0, 5);
+    let other = Replica::new(&[&eu, &us]);
+    other.lose_estimators();
+    assert_eq!(hub.allocate("a").await, "us-1");
+    eu.books.lock().ready = 5;
+    us.set_fault(Fault::Slow(SECOND));
+    assert_eq!(other.allocate("a").await, "us-1");
+    assert_eq!(eu.matches(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_whose_reply_is_lost_still_succeeds() {
+    let (_eu, us, hub) = spilled().await;
+    us.set_fault(Fault::BreakReplies);
+    let mend = async {
+        sleep(ROUND_TRIP * 2).await;
+        us.heal();
+    };
+    let (said, ()) = tokio::join!(hub.release("a"), mend);
+    assert_eq!((&*said, us.matches()), ("", 0));
 }

@@ -38,6 +38,8 @@ pub enum Fault {
     /// Calls take effect, and fail at once.
     BreakReplies,
     Refuse(Reason),
+    /// Replies take this long.
+    Slow(Duration),
     /// Allocations take effect this late, even if the hub has stopped waiting.
     Delay(Duration),
 }
@@ -135,6 +137,9 @@ impl Fake {
             _ => Some(act(&mut self.books.lock())),
         };
         sleep(ROUND_TRIP).await;
+        if let Fault::Slow(delay) = fault {
+            sleep(delay).await;
+        }
         match (fault, reply) {
             (Fault::LoseReplies, _) | (_, None) => std::future::pending().await,
             (Fault::BreakReplies, _) => Err(Error::Unknown("reset".into())),
@@ -231,7 +236,7 @@ impl Member for Fake {
         .await
     }
 
-    async fn release(&self, key: Key) -> Result<Allocation, Error> {
+    async fn release(&self, key: Key, _: jiff::Timestamp) -> Result<Allocation, Error> {
         self.exchange(|books| {
             let claim = books.claims.remove(&key).ok_or(refusal(Reason::NotFound))?;
             Ok(given(&key, &claim, State::Released))
