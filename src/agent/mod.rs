@@ -163,6 +163,7 @@ async fn serve(
         let ready = async {
             tokio::join!(listed.cancelled(), replica.pods.listed());
             drop(starting);
+            tracing::info!("serving");
             futures::future::select_all(&mut tasks).await.0
         };
         if let Some(ended) = stop.run_until_cancelled(ready).await {

@@ -67,7 +67,7 @@ async fn an_estimator_serves_probes_and_stops_cleanly() {
         .remove(0);
     let url = format!("http://{}:8080", text(&pod["status"]["podIP"]));
     assert_serves_ops(&url, "roadstead_estimator_fresh 1").await;
-    assert_stops_cleanly(&sandbox, &hub, &pod, "containerStatuses").await;
+    assert_stops_cleanly(&sandbox, "hub", &pod, "containerStatuses").await;
 }
 
 #[tokio::test]
@@ -83,15 +83,16 @@ async fn a_sidecar_serves_probes_and_stops_cleanly() {
     .await;
     let url = format!("http://{}:9359", text(&pod["status"]["podIP"]));
     assert_serves_ops(&url, "roadstead_sidecar_agent_connected 1").await;
-    assert_stops_cleanly(&sandbox, eu, &pod, "initContainerStatuses").await;
+    assert_stops_cleanly(&sandbox, "eu", &pod, "initContainerStatuses").await;
 }
 
 /// Deletes a pod, under a finalizer that keeps its last status to be read.
-async fn assert_stops_cleanly(sandbox: &Sandbox, cluster: &Cluster, pod: &Value, statuses: &str) {
+async fn assert_stops_cleanly(sandbox: &Sandbox, place: &str, pod: &Value, statuses: &str) {
     let (namespace, name) = (
         text(&pod["metadata"]["namespace"]),
         text(&pod["metadata"]["name"]),
     );
+    let cluster = sandbox.cluster(place).in_namespace(namespace);
     let finalizers = |list: Value| json!({"metadata": {"finalizers": list}});
     cluster
         .patch("Pod", name, finalizers(json!(["example.com/test"])))
@@ -106,5 +107,5 @@ async fn assert_stops_cleanly(sandbox: &Sandbox, cluster: &Cluster, pod: &Value,
     cluster.patch("Pod", name, finalizers(Value::Null)).await;
     assert_eq!(exit_code, 0);
     let container = text(&pod["status"][statuses][0]["name"]);
-    assert_is_structured(&sandbox.log(&format!("{namespace}_{name}_{container}")));
+    assert_is_structured(&sandbox.log(&format!("{place}-pods/{namespace}_{name}_{container}")));
 }

@@ -33,7 +33,8 @@ pub struct PortUse(HashMap<u16, u32>);
 impl PortUse {
     /// `count` distinct ports that each have a free node, or none at all.
     ///
-    /// The search starts after `previous`, so a port whose pod is still stopping comes round last.
+    /// The least used come first, since the pod may fit on only some of the nodes. Among those the
+    /// search starts after `previous`, so a port whose pod is still stopping comes round last.
     pub fn pick(
         &self,
         count: usize,
@@ -43,11 +44,13 @@ impl PortUse {
     ) -> Option<Vec<u16>> {
         let previous = previous.clamp(range.first - 1, range.last);
         let after = (previous..range.last).map(|port| port + 1);
-        let free: Vec<u16> = after
+        let users = |port: &u16| self.0.get(port).copied().unwrap_or(0);
+        let mut free: Vec<u16> = after
             .chain(range.first..=previous)
-            .filter(|port| self.0.get(port).copied().unwrap_or(0) < nodes)
-            .take(count)
+            .filter(|port| users(port) < nodes)
             .collect();
+        free.sort_by_cached_key(users);
+        free.truncate(count);
         (free.len() == count).then_some(free)
     }
 

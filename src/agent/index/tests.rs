@@ -73,6 +73,9 @@ proptest! {
             None => prop_assert!((7000..=7004).filter(is_free).count() < count),
             Some(ports) => {
                 prop_assert!(ports.iter().all(|port| is_free(port) && (7000..=7004).contains(port)));
+                let users = |port: u16| live().filter(|it| it.status().ports[0].port == port).count();
+                let spared = (7000..=7004).filter(|port| !ports.contains(port)).map(users).min();
+                prop_assert!(ports.iter().all(|&port| spared.is_none_or(|least| users(port) <= least)));
                 prop_assert_eq!(std::collections::BTreeSet::from_iter(ports).len(), count);
             }
         }

@@ -56,12 +56,12 @@ async fn each_fault_of_a_kubeconfig_is_named_and_stalls_no_other_member() {
             "MemberUnauthorized",
             "401",
         ),
-        (working.clone(), "AlreadyJoined", "as eu"),
         (
             with("/clusters/0/cluster/server", silent_url),
             "MemberUnreachable",
             "no answer",
         ),
+        (working.clone(), "AlreadyJoined", "as eu"),
     ] {
         hub.apply(kubeconfig_secret("faulty-by-hand", &kubeconfig))
             .await;
