@@ -1,0 +1,1 @@
+//! The Helm charts, against a real API server.

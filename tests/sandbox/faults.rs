@@ -1,0 +1,1 @@
+//! Changes of leader, frozen watches and outages.

@@ -1,0 +1,1 @@
+//! Holds: commit, release and expiry.

@@ -1,0 +1,1 @@
+//! Waiting for capacity, and placement by latency.

@@ -1,0 +1,1 @@
+//! Games on the Agones SDK and the PlayFab GSDK.

@@ -1,0 +1,1 @@
+//! Shared servers, counters and lists, and the order of allocation.

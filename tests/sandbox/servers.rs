@@ -1,0 +1,1 @@
+//! Ports, addresses, eviction and the ends of pods and nodes.

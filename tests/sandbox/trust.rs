@@ -1,0 +1,1 @@
+//! Certificates, the tunnel and callers' access.
