@@ -6,8 +6,8 @@ mod ready;
 
 use std::collections::HashMap;
 
-pub use census::{Census, FleetKey, Stage, Tally, fleet_of};
-pub use ports::{PortRange, PortUse};
+pub use census::*;
+pub use ports::*;
 use ready::ReadyServers;
 
 use super::store::ServerKey;

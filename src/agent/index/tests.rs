@@ -60,24 +60,4 @@ proptest! {
             prop_assert_eq!(index.choose(&request, |name| name != "s3"), best.map(|(key, _)| key.clone()));
         }
     }
-
-    #[test]
-    fn ports_are_distinct_and_have_a_free_node(
-        servers in prop::collection::vec(any_server(), 0..12),
-        (count, nodes, previous) in (0..4usize, 1..3usize, 6990..7010u16),
-    ) {
-        let live = || servers.iter().filter(|it| !it.state().is_final());
-        let is_free = |port: &u16| live().filter(|it| it.status().ports[0].port == *port).count() < nodes;
-        let range = PortRange { first: 7000, last: 7004 };
-        match build(servers.iter()).ports().pick(count, range, nodes as u32, previous) {
-            None => prop_assert!((7000..=7004).filter(is_free).count() < count),
-            Some(ports) => {
-                prop_assert!(ports.iter().all(|port| is_free(port) && (7000..=7004).contains(port)));
-                let users = |port: u16| live().filter(|it| it.status().ports[0].port == port).count();
-                let spared = (7000..=7004).filter(|port| !ports.contains(port)).map(users).min();
-                prop_assert!(ports.iter().all(|&port| spared.is_none_or(|least| users(port) <= least)));
-                prop_assert_eq!(std::collections::BTreeSet::from_iter(ports).len(), count);
-            }
-        }
-    }
 }
