@@ -1,5 +1,6 @@
 //! One spell as leader. What it decides on was listed afresh when it began.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::ControllerRevision;
@@ -9,7 +10,7 @@ use kube::runtime::watcher::Config;
 use tokio::sync::{oneshot, watch};
 
 use super::allocator::{self, claims};
-use super::fleets::{self, KnownFleet, Revision, Troubles};
+use super::fleets::{self, Demand, KnownFleet, Revision, Troubles};
 use super::index::{FleetKey, Stage, fleet_of};
 use super::key::ObjectKey;
 use super::mirror::Mirror;
@@ -44,6 +45,7 @@ pub struct Term {
     pub revisions: Mirror<Revision>,
     pub nodes: Mirror<NodeFacts>,
     pub troubles: Troubles,
+    pub demand: Demand,
     pub memory: allocator::Memory,
 }
 
@@ -63,12 +65,14 @@ impl std::ops::Deref for Term {
 
 impl Term {
     pub fn new(replica: Replica, epoch: u64) -> Arc<Self> {
+        let fleets = WorkQueue::new();
         Arc::new(Self {
+            demand: Demand::new(fleets.clone()),
             replica,
             epoch,
             queues: Queues {
                 servers: WorkQueue::new(),
-                fleets: WorkQueue::new(),
+                fleets,
                 statuses: WorkQueue::new(),
             },
             fleets: Mirror::default(),
@@ -88,6 +92,19 @@ impl Term {
         self.fleets
             .get(key)
             .filter(|known| !known.is_being_deleted())
+    }
+
+    /// The fleets whose new servers would have labels that pass the test, by name.
+    pub fn fleets_matching(
+        &self,
+        namespace: &str,
+        matches: impl Fn(&BTreeMap<String, String>) -> bool,
+    ) -> Vec<FleetKey> {
+        let mut keys = self.fleets.keys_where(|key, known| {
+            key.namespace == namespace && !known.is_being_deleted() && matches(known.labels())
+        });
+        keys.sort_unstable();
+        keys
     }
 
     pub fn node_count(&self) -> u32 {

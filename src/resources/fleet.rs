@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::schema;
 use super::server_spec::{Metadata, ServerSpec};
 
+/// On each server of a fleet that has a `buildID`: that id, in lower case.
+pub const BUILD_LABEL: &str = "roadstead.dev/build-id";
+
 /// How many servers to keep warm, and what they run.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[kube(
@@ -45,8 +48,23 @@ pub struct FleetSpec {
     /// The most servers that the fleet may have, allocated ones included.
     #[schemars(schema_with = "schema::count")]
     pub max_replicas: u32,
+    /// A UUID that names the build, as PlayFab's does. Each server has it as the label
+    /// roadstead.dev/build-id. A change replaces the idle servers.
+    #[serde(rename = "buildID", skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern("^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"))]
+    pub build_id: Option<String>,
     /// What each server is made from. A change replaces the idle servers; matches finish.
     pub template: ServerTemplate,
+}
+
+impl FleetSpec {
+    /// The template as a revision stores it, with the build's label.
+    pub fn server_template(&self) -> ServerTemplate {
+        let mut template = self.template.clone();
+        let build = (self.build_id.iter()).map(|id| (BUILD_LABEL.to_owned(), id.to_lowercase()));
+        template.metadata.labels.extend(build);
+        template
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]

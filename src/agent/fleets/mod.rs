@@ -1,5 +1,6 @@
 //! The controller that keeps each fleet's buffer.
 
+mod demand;
 mod plan;
 mod retire;
 mod revision;
@@ -7,9 +8,11 @@ mod setbacks;
 mod status;
 mod troubles;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use demand::Demand;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
@@ -25,6 +28,7 @@ use super::pods::Cause;
 use super::store::{ChangeError, Receipt, Table};
 use super::term::Term;
 use crate::resources::fleet::Fleet;
+use crate::resources::server_spec::ServerSpec;
 
 /// Fleets that are worked on at once.
 const WORKERS: usize = 16;
@@ -36,19 +40,31 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 pub struct KnownFleet {
     fleet: Fleet,
     revision: String,
+    labels: BTreeMap<String, String>,
 }
 
 impl From<Fleet> for KnownFleet {
     fn from(mut fleet: Fleet) -> Self {
         fleet.metadata.managed_fields = None;
+        let (name, template) = (fleet.name_any(), fleet.spec.server_template());
         Self {
-            revision: revision::name(&fleet.name_any(), &fleet.spec.template),
+            revision: revision::name(&name, &template),
+            labels: revision::labels(&name, &template),
             fleet,
         }
     }
 }
 
 impl KnownFleet {
+    /// The labels that a new server has.
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        &self.labels
+    }
+
+    pub fn server_spec(&self) -> &ServerSpec {
+        &self.fleet.spec.template.spec
+    }
+
     pub fn is_being_deleted(&self) -> bool {
         self.fleet.metadata.deletion_timestamp.is_some()
     }
@@ -90,7 +106,7 @@ fn situation(term: &Term, table: &Table, key: &FleetKey, known: Option<&KnownFle
         term.queues.fleets.add_after(key.clone(), delay);
     }
     Situation {
-        buffer: known.map_or(0, |known| known.fleet.spec.buffer),
+        buffer: known.map_or(0, |known| known.fleet.spec.buffer) + term.demand.waiting(key),
         max_replicas: known.map_or(0, |known| known.fleet.spec.max_replicas),
         current: census
             .map(|it| it.tally(|name| name == revision))
@@ -160,11 +176,13 @@ async fn keep_revisions(
     let api = || Api::<ControllerRevision>::namespaced(term.client.clone(), &key.namespace);
     let stored = (term.revisions)
         .keys_where(|name, it| name.namespace == key.namespace && it.fleet == key.name);
-    if let Some(KnownFleet { fleet, revision }) = known
+    if let Some(KnownFleet {
+        fleet, revision, ..
+    }) = known
         && !stored.iter().any(|it| it.name == *revision)
     {
         let generation = fleet.metadata.generation.unwrap_or(1);
-        let manifest = revision::manifest(key, revision, generation, &fleet.spec.template);
+        let manifest = revision::manifest(key, revision, generation, &fleet.spec.server_template());
         match ask(api().create(&PostParams::default(), &manifest)).await {
             Err(failure) if failure.code != Some(409) => {
                 let cause = Cause::new("RevisionRefused", failure.message.clone());

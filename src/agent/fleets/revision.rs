@@ -72,6 +72,12 @@ pub fn manifest(
     }
 }
 
+pub fn labels(fleet: &str, template: &ServerTemplate) -> BTreeMap<String, String> {
+    let mut labels = template.metadata.labels.clone();
+    labels.extend([FLEET_LABEL, AGONES_FLEET_LABEL].map(|key| (key.into(), fleet.to_owned())));
+    labels
+}
+
 pub fn new_server(
     fleet: &FleetKey,
     revision: &str,
@@ -91,11 +97,7 @@ pub fn new_server(
     let suffix = spell(&rand::random::<[u8; 8]>());
     let mut server = GameServer::new(&format!("{}-{suffix}", fleet.name), spec);
     server.metadata.namespace = Some(fleet.namespace.clone());
-    let labels = server
-        .metadata
-        .labels
-        .insert(template.metadata.labels.clone());
-    labels.extend([FLEET_LABEL, AGONES_FLEET_LABEL].map(|key| (key.into(), fleet.name.clone())));
+    server.metadata.labels = Some(labels(&fleet.name, template));
     server.metadata.annotations =
         Some(template.metadata.annotations.clone()).filter(|it| !it.is_empty());
     server.enter(State::Starting);
