@@ -1,6 +1,7 @@
 //! The `roadstead.dev/v1` resources. `crds/` is generated from these types.
 
 pub mod allocation_policy;
+pub mod counters;
 pub mod crds;
 pub mod fleet;
 pub mod game_server;
