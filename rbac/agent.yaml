@@ -29,6 +29,14 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    resourceNames: [roadstead-game-servers]
+    verbs: [get, list, watch, update, delete]
+  # RBAC cannot limit a creation by name.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -49,7 +57,7 @@ metadata: {name: roadstead-agent, namespace: roadstead-system}
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [roadstead-agent-ca, roadstead-agent-tls]
+    resourceNames: [roadstead-agent-ca, roadstead-agent-tls, roadstead-client-ca]
     verbs: [get, list, watch]
   # RBAC cannot limit a creation by name.
   - apiGroups: [""]

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use super::index::{PortRange, PortUse};
 use super::pods::Cause;
-use crate::resources::game_server::Port;
+use crate::resources::game_server::{GameServerStatus, Port, State};
 use crate::resources::server_spec::ServerSpec;
 
 pub struct PortRegistry {
@@ -18,6 +18,20 @@ impl PortRegistry {
             range,
             previous: AtomicU16::new(0),
         }
+    }
+
+    /// The status of a new server. The caller records it under the lock that guards `used`.
+    pub fn first_status(
+        &self,
+        used: &PortUse,
+        spec: &ServerSpec,
+        nodes: u32,
+    ) -> Result<GameServerStatus, Cause> {
+        Ok(GameServerStatus {
+            state: Some(State::Starting),
+            ports: self.assign(used, spec, nodes)?,
+            ..GameServerStatus::default()
+        })
     }
 
     /// One port for each of the spec's, in its order. The caller records them under the same lock.

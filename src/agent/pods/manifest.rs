@@ -52,11 +52,13 @@ pub fn manifest(
         .ok_or("spec.container: names none of the template's containers")?;
     let game_name = game.get("name").cloned();
     for (port, assigned) in spec.ports.iter().zip(&server.status().ports) {
-        list(game, "ports")?.push(json!({
-            "containerPort": port.container_port,
-            "hostPort": assigned.port,
-            "protocol": port.protocol(),
-        }));
+        for protocol in port.protocol().names() {
+            list(game, "ports")?.push(json!({
+                "containerPort": port.container_port.unwrap_or(assigned.port),
+                "hostPort": assigned.port,
+                "protocol": protocol,
+            }));
+        }
     }
     if spec.sdk() != Sdk::None {
         add_sidecar(&mut pod, sidecar)?;
