@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::runtime::watcher::Config;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 
 use super::allocator::{self, claims};
 use super::fleets::{self, Demand, KnownFleet, Revision, Troubles};
@@ -15,27 +15,12 @@ use super::index::{FleetKey, Stage, fleet_of};
 use super::key::ObjectKey;
 use super::mirror::Mirror;
 use super::nodes::NodeFacts;
-use super::pods::{Pods, SidecarSettings};
-use super::port_registry::PortRegistry;
+pub use super::replica::Replica;
 use super::servers;
-use super::store::{Edit, Observer, ServerKey, Store};
-use super::trust::Membership;
+use super::store::{Edit, Observer, ServerKey};
 use crate::cluster::WorkQueue;
-use crate::cluster::lease::Election;
 use crate::resources::fleet::Fleet;
 use crate::resources::game_server::{FLEET_LABEL, GameServer};
-
-/// What a replica has whether or not it leads.
-#[derive(Clone)]
-pub struct Replica {
-    pub client: kube::Client,
-    pub store: Store,
-    pub pods: Pods,
-    pub election: Election,
-    pub membership: watch::Receiver<Membership>,
-    pub sidecar: Arc<SidecarSettings>,
-    pub ports: Arc<PortRegistry>,
-}
 
 pub struct Term {
     replica: Replica,
