@@ -13,6 +13,7 @@ mod mirror;
 mod nodes;
 mod pods;
 mod port_registry;
+mod replica;
 mod servers;
 mod sidecars;
 mod store;
@@ -110,11 +111,12 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
                 image: args.sidecar_image,
                 endpoint: args.sidecar_endpoint,
                 ca_pem: trust.own_ca_pem().to_owned(),
+                ..SidecarSettings::default()
             }),
             ports: Arc::new(PortRegistry::new(args.port_range)),
+            metrics: metrics::Metrics::new(&ops),
             client,
         };
-        ops.collect(metrics::ServerCounts(replica.store.clone()));
         serve(replica, trust, listener, starting, stop.clone(), resign).await
     };
     tokio::try_join!(serve_ops, serve).map(drop)

@@ -61,6 +61,7 @@ impl PortRegistry {
             .map(|(spec, port)| Port {
                 name: spec.name.clone(),
                 port,
+                ..Port::default()
             })
             .collect())
     }

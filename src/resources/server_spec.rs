@@ -12,6 +12,7 @@ pub use ports::{DEFAULT_RANGE, PortPolicy, PortSpec};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::counters::{Counter, List};
 use super::schema;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -63,6 +64,14 @@ pub struct ServerSpec {
     /// How often the game must ping its sidecar.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
+    /// The counters that a new server has, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64))]
+    pub counters: BTreeMap<String, Counter>,
+    /// The lists that a new server has, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64))]
+    pub lists: BTreeMap<String, List>,
     /// Packed, the default, puts pods and matches on the fullest nodes, so that others can be
     /// removed. Distributed spreads them. NewestNode gives out servers of the youngest node first.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -17,8 +17,14 @@ const SDK_GRPC_PORT: u16 = 9357;
 const SDK_HTTP_PORT: u16 = 9358;
 const SIDECAR_OPS_PORT: u16 = 9359;
 
+#[derive(Clone, Default)]
 pub struct SidecarSettings {
     pub image: String,
+    pub windows_image: Option<String>,
+    pub region: String,
+    pub resources: Value,
+    pub pull_policy: Option<String>,
+    pub pull_secrets: Vec<String>,
     /// `HOST:PORT` at which a pod reaches the agent.
     pub endpoint: String,
     pub ca_pem: String,
@@ -174,6 +180,7 @@ mod tests {
             image: "side:1".into(),
             endpoint: "agent:1".into(),
             ca_pem: "CA".into(),
+            ..SidecarSettings::default()
         };
         let spec = serde_json::from_value(spec).unwrap();
         manifest(&server("arena-a", State::Starting), &spec, &settings)

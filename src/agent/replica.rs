@@ -1,0 +1,24 @@
+//! What a replica has whether or not it leads.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::metrics::Metrics;
+use super::pods::{Pods, SidecarSettings};
+use super::port_registry::PortRegistry;
+use super::store::Store;
+use super::trust::Membership;
+use crate::cluster::lease::Election;
+
+#[derive(Clone)]
+pub struct Replica {
+    pub client: kube::Client,
+    pub store: Store,
+    pub pods: Pods,
+    pub election: Election,
+    pub membership: watch::Receiver<Membership>,
+    pub sidecar: Arc<SidecarSettings>,
+    pub ports: Arc<PortRegistry>,
+    pub metrics: Metrics,
+}
