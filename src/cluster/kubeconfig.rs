@@ -1,6 +1,9 @@
 //! A member's kubeconfig is untrusted input: it could run a program here, or send a local file
 //! to a server of its choosing. No error repeats its text, which may hold a credential.
 
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
 use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
 use secrecy::ExposeSecret;
 
@@ -22,10 +25,45 @@ pub enum Error {
 
 /// Keeps the current context, its cluster and its user, and drops the rest. Reads and runs nothing.
 pub fn parse(text: &[u8], allow_unsafe: bool) -> Result<Kubeconfig, Error> {
-    let file: Kubeconfig = serde_saphyr::from_slice(text)
-        .map_err(|_| Error::Malformed("is not YAML or JSON of kind Config"))?;
-    let current = file.current_context;
-    let current = current.ok_or(Error::Malformed("has no current-context"))?;
+    reduce(read(text)?, allow_unsafe)
+}
+
+/// What `parse` would keep, of `context` if one is given, as a kubeconfig of its own.
+pub fn extract(text: &[u8], context: Option<&str>, allow_unsafe: bool) -> Result<Vec<u8>, Error> {
+    let mut file = read(text)?;
+    if let Some(name) = context {
+        if file.contexts.iter().all(|named| named.name != name) {
+            return Err(Error::Malformed(
+                "lacks the context that kubeconfigSecretRef names",
+            ));
+        }
+        file.current_context = Some(name.to_owned());
+    }
+    serde_json::to_vec(&reduce(file, allow_unsafe)?).map_err(|_| NOT_A_CONFIG)
+}
+
+const NOT_A_CONFIG: Error = Error::Malformed("is not YAML or JSON of kind Config");
+
+/// Windows PowerShell's `>` writes UTF-16.
+fn read(bytes: &[u8]) -> Result<Kubeconfig, Error> {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok()
+    };
+    let text = match bytes {
+        [0xFF, 0xFE, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    Kubeconfig::from_yaml(&text.ok_or(NOT_A_CONFIG)?).map_err(|_| NOT_A_CONFIG)
+}
+
+fn reduce(file: Kubeconfig, allow_unsafe: bool) -> Result<Kubeconfig, Error> {
+    let current = match (file.current_context, &file.contexts[..]) {
+        (Some(name), _) if !name.is_empty() => name,
+        (_, [only]) => only.name.clone(),
+        _ => return Err(Error::Malformed("has no current-context")),
+    };
     let named_context = file.contexts.into_iter().find(|c| c.name == current);
     let context = named_context.as_ref().and_then(|c| c.context.as_ref());
     let context = context.ok_or(Error::Malformed("lacks its current context"))?;
@@ -52,6 +90,12 @@ pub fn parse(text: &[u8], allow_unsafe: bool) -> Result<Kubeconfig, Error> {
     if let Some(setting) = exposure(cluster).filter(|_| !allow_unsafe) {
         return Err(Error::Exposed(setting));
     }
+    let proxy = cluster.proxy_url.as_deref().filter(|url| !url.is_empty());
+    if proxy.is_some_and(|url| !is_proxy_url(url)) {
+        return Err(Error::Malformed(
+            "has a proxy-url that is not http, https or socks5",
+        ));
+    }
     // The HTTP client panics on a token that cannot be a header.
     let token = user.token.as_ref().map_or("", ExposeSecret::expose_secret);
     if http::HeaderValue::from_str(token).is_err() {
@@ -75,6 +119,16 @@ pub fn is_server_url(text: &str) -> bool {
     text.parse::<http::Uri>().is_ok_and(|url| {
         matches!(url.scheme_str(), Some("https" | "http"))
             && url.host().is_some_and(|host| !host.is_empty())
+    })
+}
+
+/// Whether the text can be a cluster's `proxy-url`.
+pub fn is_proxy_url(text: &str) -> bool {
+    text.parse::<http::Uri>().is_ok_and(|url| {
+        matches!(
+            url.scheme_str(),
+            Some("https" | "http" | "socks5" | "socks5h")
+        )
     })
 }
 
@@ -111,8 +165,28 @@ pub async fn connect(file: Kubeconfig) -> Result<kube::Client, Error> {
         .map_err(|_| UNUSABLE)?;
     config.default_retry = false;
     // Where credential plugins are allowed, this runs one and waits for it.
-    let built = tokio::task::spawn_blocking(|| kube::Client::try_from(config)).await;
+    let built = tokio::task::spawn_blocking(|| client(config)).await;
     built.ok().and_then(Result::ok).ok_or(UNUSABLE)
+}
+
+/// kube's own client leaves Nagle's algorithm on, which holds up a tunnel's small writes.
+fn client(config: kube::Config) -> kube::Result<kube::Client> {
+    if config.proxy_url.is_some() {
+        return config.try_into();
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let http = legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let service = tower::ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(tower::BoxError::from)
+        .service(http);
+    Ok(kube::Client::new(service, config.default_namespace))
 }
 
 #[cfg(test)]
@@ -141,6 +215,43 @@ mod tests {
         let parsed = parse(&file("/kind", json!("Config")), false).unwrap();
         let users: Vec<_> = parsed.auth_infos.iter().map(|user| &user.name).collect();
         assert_eq!(users, ["a"]);
+    }
+
+    #[test]
+    fn every_spelling_of_a_kubeconfig_means_the_same() {
+        let plain = file("/kind", json!("Config"));
+        let expected = extract(&plain, None, false).unwrap();
+        let value: Value = serde_json::from_slice(&plain).unwrap();
+        let yaml = serde_saphyr::to_string(&value).unwrap();
+        let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
+        let tabbed = format!("{value:#}").replace("  ", "\t");
+        for (spelling, text) in [
+            ("YAML", format!("---\n# eu\n{yaml}").into_bytes()),
+            ("JSON with tabs", tabbed.into_bytes()),
+            ("CRLF and a BOM", windows.clone().into_bytes()),
+            (
+                "UTF-16LE",
+                windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            ),
+            (
+                "UTF-16BE",
+                windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            ),
+            (
+                "one context, none current",
+                file("/current-context", json!("")),
+            ),
+            ("extracted already", expected.clone()),
+        ] {
+            assert_eq!(
+                extract(&text, None, false),
+                Ok(expected.clone()),
+                "{spelling}"
+            );
+        }
+        let elsewhere = file("/current-context", json!("b"));
+        assert_eq!(extract(&elsewhere, Some("a"), false), Ok(expected));
+        assert!(extract(&plain, Some("b"), false).is_err());
     }
 
     #[test]
@@ -181,7 +292,11 @@ mod tests {
             (b"users: [hush".to_vec(), "not YAML"),
             (b"hush\xff".to_vec(), "not YAML"),
             (file("/users", json!("hush")), "not YAML"),
-            (file("/current-context", Value::Null), "no current-context"),
+            (b"kind: Config".to_vec(), "no current-context"),
+            (
+                file("/clusters/0/cluster/proxy-url", json!("ftp://hush")),
+                "proxy-url",
+            ),
             (
                 file("/current-context", json!("hush")),
                 "lacks its current context",

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
@@ -16,12 +16,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::contact::Contact;
 use super::directory::{Directory, Federation, Profile, Site};
 use super::estimate_stream::EstimateStream;
-use super::link::Keeper;
+use super::link::{Keeper, Way};
 use super::metrics::Metrics;
+use super::registration::estimator::{self, KUBECONFIG_KEY};
 use super::trust::Dialer;
 use crate::cluster::{self, Change};
 use crate::resources::allocation_policy::AllocationPolicy;
-use crate::resources::member_cluster::{ESTIMATOR_LABEL, MemberCluster};
+use crate::resources::member_cluster::{Connection, ESTIMATOR_LABEL, MemberCluster};
 
 const ESTIMATOR_PORT: u16 = 8443;
 
@@ -30,6 +31,9 @@ pub struct Discovery {
     connections: BTreeMap<String, Connections>,
     /// Ready estimator pods, by name: the member that each serves, and where.
     estimators: BTreeMap<String, (String, SocketAddr)>,
+    /// For tunnels: the last good kubeconfig of each member, by the name of its estimator's Secret.
+    kubeconfigs: BTreeMap<String, Arc<[u8]>>,
+    allow_unsafe: bool,
     dialer: watch::Receiver<Dialer>,
     metrics: Metrics,
 }
@@ -37,17 +41,20 @@ pub struct Discovery {
 /// Dropping this closes both.
 struct Connections {
     contact: Arc<Contact>,
-    agents: watch::Sender<Vec<String>>,
+    tunnelled: bool,
+    agents: watch::Sender<Vec<Way>>,
     estimators: watch::Sender<Vec<SocketAddr>>,
     _tasks: [AbortOnDropHandle<()>; 2],
 }
 
 impl Discovery {
-    pub fn new(dialer: watch::Receiver<Dialer>, metrics: Metrics) -> Self {
+    pub fn new(dialer: watch::Receiver<Dialer>, metrics: Metrics, allow_unsafe: bool) -> Self {
         Self {
             federation: watch::Sender::default(),
             connections: BTreeMap::new(),
             estimators: BTreeMap::new(),
+            kubeconfigs: BTreeMap::new(),
+            allow_unsafe,
             dialer,
             metrics,
         }
@@ -61,8 +68,9 @@ impl Discovery {
     pub async fn run(mut self, client: Client, namespace: &str, listed: CancellationToken) {
         let mut members = cluster::watch(Api::all(client.clone()), Config::default());
         let mut policies = cluster::watch(Api::all(client.clone()), Config::default());
-        let estimator_pods = Config::default().labels(ESTIMATOR_LABEL);
-        let mut pods = cluster::watch(Api::namespaced(client, namespace), estimator_pods);
+        let labelled = Config::default().labels(ESTIMATOR_LABEL);
+        let mut pods = cluster::watch(Api::namespaced(client.clone(), namespace), labelled.clone());
+        let mut secrets = cluster::watch(Api::namespaced(client, namespace), labelled);
         let (mut members_listed, mut policies_listed) = (false, false);
         loop {
             tokio::select! {
@@ -75,6 +83,7 @@ impl Discovery {
                     self.change_policies(change);
                 }
                 Some(change) = pods.next() => self.change_estimators(change),
+                Some(change) = secrets.next() => self.change_kubeconfigs(change),
             }
             if members_listed && policies_listed {
                 listed.cancel();
@@ -104,20 +113,29 @@ impl Discovery {
                 let mut gone: BTreeSet<_> = self.connections.keys().cloned().collect();
                 for member in all {
                     gone.remove(&member.name_any());
-                    self.put_member(member.into());
+                    self.put_member(member);
                 }
                 gone.iter().for_each(|name| self.remove_member(name));
             }
-            Change::Applied(member) => self.put_member(member.into()),
+            Change::Applied(member) => self.put_member(member),
             Change::Deleted(member) => self.remove_member(&member.name_any()),
             Change::Lost(_) => {}
         }
     }
 
-    fn put_member(&mut self, profile: Profile) {
+    fn put_member(&mut self, member: MemberCluster) {
+        let connection = member.status.as_ref().and_then(|status| status.connection);
+        let profile = Profile::from(member);
         let name = profile.name.clone();
-        let connections = (self.connections.remove(&name)).unwrap_or_else(|| self.connect(&name));
-        connections.agents.send_replace(profile.endpoints.clone());
+        let mut connections =
+            (self.connections.remove(&name)).unwrap_or_else(|| self.connect(&name));
+        connections.tunnelled = connection == Some(Connection::Tunnel);
+        connections
+            .agents
+            .send_replace(match connections.tunnelled {
+                true => self.tunnel_to(&name),
+                false => profile.endpoints.iter().cloned().map(Way::Direct).collect(),
+            });
         let contact = connections.contact.clone();
         self.connections.insert(name.clone(), connections);
         let site = Arc::new(Site { profile, contact });
@@ -127,6 +145,7 @@ impl Discovery {
     fn remove_member(&mut self, name: &str) {
         self.edit(|federation| drop(federation.members.remove(name)));
         self.connections.remove(name);
+        self.kubeconfigs.remove(&estimator::name(name));
         self.metrics.forget(name);
     }
 
@@ -147,10 +166,38 @@ impl Discovery {
         ];
         Connections {
             contact,
+            tunnelled: false,
             agents,
             estimators,
             _tasks: tasks.map(AbortOnDropHandle::new),
         }
+    }
+
+    /// A Secret that goes missing is about to be put back, so its kubeconfig stays in use.
+    fn change_kubeconfigs(&mut self, change: Change<Secret>) {
+        let secrets = match change {
+            Change::Listed(all) => all,
+            Change::Applied(secret) => vec![secret],
+            Change::Deleted(_) | Change::Lost(_) => return,
+        };
+        self.kubeconfigs
+            .extend(secrets.into_iter().filter_map(|secret| {
+                Some((
+                    secret.name_any(),
+                    secret.data?.remove(KUBECONFIG_KEY)?.0.into(),
+                ))
+            }));
+        for (member, connections) in self.connections.iter().filter(|(_, it)| it.tunnelled) {
+            connections.agents.send_replace(self.tunnel_to(member));
+        }
+    }
+
+    fn tunnel_to(&self, member: &str) -> Vec<Way> {
+        let kubeconfig = self.kubeconfigs.get(&estimator::name(member)).cloned();
+        Vec::from_iter(kubeconfig.map(|kubeconfig| Way::Tunnel {
+            kubeconfig,
+            allow_unsafe: self.allow_unsafe,
+        }))
     }
 
     fn change_estimators(&mut self, change: Change<Pod>) {

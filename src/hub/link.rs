@@ -4,17 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use futures::{Stream, StreamExt};
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryFutureExt};
 use parking_lot::RwLock;
 use prometheus_client::metrics::gauge::Gauge;
+use rand::seq::IndexedRandom;
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 use tokio_stream::wrappers::IntervalStream;
+use tonic::transport::Channel;
 
 use super::redial::Redial;
 use super::trust::Dialer;
+use super::tunnel;
 use crate::allocation::{self, Allocation, Attempt, Key, Reason, Request};
 use crate::api::member::{Client, Error, Member};
+use crate::cluster::{describe, kubeconfig};
 use crate::transport::pki::Identity;
 
 const PING: Duration = Duration::from_millis(100);
@@ -63,6 +68,59 @@ impl Member for Link {
     }
 }
 
+/// How to get to an agent.
+#[derive(Clone, PartialEq)]
+pub enum Way {
+    /// `HOST:PORT`.
+    Direct(String),
+    /// Through the API server of this kubeconfig.
+    Tunnel {
+        kubeconfig: Arc<[u8]>,
+        allow_unsafe: bool,
+    },
+}
+
+impl std::fmt::Display for Way {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::Direct(endpoint) => endpoint,
+            Self::Tunnel { .. } => "the tunnel",
+        })
+    }
+}
+
+impl Way {
+    /// Each replica finds the agent's pods itself, so it needs neither its leader nor its own API
+    /// server. The client is a new one, since an old one's connections may be frozen.
+    async fn dial(&self, dialer: &Dialer, agent: &Identity) -> anyhow::Result<Channel> {
+        let file = match self {
+            Self::Direct(endpoint) => return dialer.dial(endpoint, agent),
+            Self::Tunnel {
+                kubeconfig: text,
+                allow_unsafe,
+            } => kubeconfig::parse(text, *allow_unsafe)?,
+        };
+        let api = kubeconfig::connect(file).await?;
+        let listed = tunnel::agent_pods(&api).map_err(|error| anyhow!(describe(&error)));
+        let pods = in_time(listed).await?;
+        let pod = pods.choose(&mut rand::rng()).cloned();
+        dialer.tunnel(api, pod.context("the agent has no ready pod")?, agent)
+    }
+}
+
+async fn in_time<T>(step: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let outcome = timeout(OPENING, step).await;
+    outcome.map_err(|_| anyhow!("no answer in {OPENING:?}"))?
+}
+
+struct Connection {
+    way: Way,
+    client: Client,
+    /// What the first pong said.
+    serving: bool,
+    pongs: BoxStream<'static, Result<bool, Error>>,
+}
+
 pub struct Keeper {
     member: String,
     link: Arc<Link>,
@@ -87,22 +145,23 @@ impl Keeper {
     }
 
     /// Never returns.
-    pub async fn run(
-        self,
-        endpoints: watch::Receiver<Vec<String>>,
-        mut dialer: watch::Receiver<Dialer>,
-    ) {
-        let mut redial = Redial::new(endpoints);
+    pub async fn run(self, ways: watch::Receiver<Vec<Way>>, mut dialer: watch::Receiver<Dialer>) {
+        let mut redial = Redial::new(ways);
         let mut last_complaint = String::new();
         loop {
-            let endpoint = redial.next().await;
+            let way = redial.next().await;
             let credentials = dialer.borrow_and_update().clone();
+            let opened = tokio::select! {
+                opened = self.open(way.clone(), &credentials) => opened,
+                () = redial.withdrawn(&way) => continue,
+            };
             let mut served = false;
-            let failure = tokio::select! {
-                failure = self.hold(&endpoint, &credentials, &mut served) => failure,
-                () = redial.withdrawn(&endpoint) => anyhow!("the endpoint is no longer listed"),
-                // The old connection takes calls until the new one answers, so none fails.
-                Ok(()) = dialer.changed() => continue,
+            let failure = match opened {
+                Ok(first) => {
+                    self.hold(first, &mut redial, &mut dialer, &mut served)
+                        .await
+                }
+                Err(error) => error,
             };
             self.set_serving(false);
             *self.link.client.write() = None;
@@ -111,32 +170,85 @@ impl Keeper {
             }
             let (member, error) = (&self.member, format!("{failure:#}"));
             if served || error != last_complaint {
-                tracing::warn!(member, endpoint, error, "the member is down");
+                tracing::warn!(member, error, "the member is down");
             }
             last_complaint = error;
         }
     }
 
-    /// Returns why the connection is of no more use.
-    async fn hold(&self, endpoint: &str, dialer: &Dialer, served: &mut bool) -> anyhow::Error {
+    /// Uses this connection and its replacements, and returns why the last is of no more use.
+    async fn hold(
+        &self,
+        mut current: Connection,
+        redial: &mut Redial<Way>,
+        dialer: &mut watch::Receiver<Dialer>,
+        served: &mut bool,
+    ) -> anyhow::Error {
+        loop {
+            *self.link.client.write() = Some(current.client);
+            let pongs = futures::stream::iter([Ok(current.serving)]).chain(current.pongs);
+            let report = |serving| {
+                *served |= serving;
+                self.set_serving(serving);
+            };
+            let next = tokio::select! {
+                failure = listen(pongs, report) => Err(failure.context(current.way.to_string())),
+                next = self.replace(&current.way, redial, dialer) => next,
+            };
+            match next {
+                Ok(next) => current = next,
+                Err(failure) => return failure,
+            }
+            redial.worked();
+        }
+    }
+
+    /// Waits for new credentials or a new way, and connects with them. The old connection takes
+    /// calls meanwhile, so none fails; only an endpoint that is no longer listed has to go.
+    async fn replace(
+        &self,
+        old: &Way,
+        redial: &mut Redial<Way>,
+        dialer: &mut watch::Receiver<Dialer>,
+    ) -> anyhow::Result<Connection> {
+        let must_go = tokio::select! {
+            () = redial.withdrawn(old) => matches!(old, Way::Direct(_)),
+            Ok(()) = dialer.changed() => false,
+        };
+        loop {
+            let attempt = async {
+                let way = redial.next().await;
+                let credentials = dialer.borrow_and_update().clone();
+                self.open(way, &credentials).await
+            };
+            if must_go {
+                let opened = timeout(OPENING, attempt).await;
+                return opened.with_context(|| format!("{old} is no longer listed"))?;
+            }
+            if let Ok(new @ Connection { serving: true, .. }) = attempt.await {
+                return Ok(new);
+            }
+        }
+    }
+
+    async fn open(&self, way: Way, dialer: &Dialer) -> anyhow::Result<Connection> {
+        let agent = Identity::Agent(self.member.clone());
         let open = async {
-            let agent = Identity::Agent(self.member.clone());
-            let client = Client::new(dialer.dial(endpoint, &agent)?);
-            let mut pongs = client.pulse(IntervalStream::new(ticks(PING))).await?;
-            let first = pongs.next().await.context("the agent ended the pulse")?;
-            *self.link.client.write() = Some(client);
-            anyhow::Ok(futures::stream::iter([first]).chain(pongs))
+            let client = Client::new(way.dial(dialer, &agent).await?);
+            let greet = async {
+                let mut pongs = client.pulse(IntervalStream::new(ticks(PING))).await?;
+                let first = pongs.next().await.context("the agent ended the pulse")?;
+                anyhow::Ok((first?, pongs))
+            };
+            let (serving, pongs) = in_time(greet).await?;
+            anyhow::Ok(Connection {
+                way: way.clone(),
+                client,
+                serving,
+                pongs,
+            })
         };
-        let pongs = match timeout(OPENING, open).await {
-            Ok(Ok(pongs)) => pongs,
-            Ok(Err(error)) => return error,
-            Err(_) => return anyhow!("no answer in {OPENING:?}"),
-        };
-        listen(pongs, |serving| {
-            *served |= serving;
-            self.set_serving(serving);
-        })
-        .await
+        open.await.with_context(|| way.to_string())
     }
 
     fn set_serving(&self, serving: bool) {

@@ -25,6 +25,8 @@ mod revocations;
 mod route;
 mod sweep;
 mod trust;
+mod tunnel;
+mod uninstall;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -68,10 +70,16 @@ pub struct Args {
     ops_listen: SocketAddr,
     #[command(flatten)]
     registration: registration::Args,
+    /// Do not serve: once the hub is gone, remove its estimators and its finalizers
+    #[arg(long)]
+    uninstall: bool,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     telemetry::init_logs();
+    if args.uninstall {
+        return uninstall::run(&globals.client().await?, globals.system_namespace()).await;
+    }
     let hub = Hub {
         stop: telemetry::stop_signal(),
         client: globals.client().await?,
@@ -110,7 +118,8 @@ impl Hub {
             metrics.certificate_expiry.clone(),
         );
         let certificate = Certificate::issue(authority.clone(), hosts, expiry)?;
-        let discovery = Discovery::new(certificate.dialer(), metrics.clone());
+        let allow_unsafe = self.args.registration.allow_unsafe_kubeconfig;
+        let discovery = Discovery::new(certificate.dialer(), metrics.clone(), allow_unsafe);
         let directory = discovery.directory();
         let revocations = Revocations::new(metrics.clone());
         let hints = Hints::new(revocations.clone());

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 
+use super::tunnel::AgentPod;
 use crate::cluster;
 use crate::resources::member_cluster::HUB_CA;
 use crate::transport::pki::{self, Authority, Credentials, Identity};
@@ -30,9 +31,22 @@ pub struct Dialer {
 }
 
 impl Dialer {
+    pub fn new(authority: Arc<Authority>, hosts: &[String]) -> anyhow::Result<Self> {
+        Ok(Self {
+            credentials: authority.issue(Identity::Hub, hosts)?,
+            authority,
+        })
+    }
+
     pub fn dial(&self, address: &str, peer: &Identity) -> anyhow::Result<Channel> {
         let ca = self.authority.cert_pem();
         transport::connect(address, &peer.server_name(), ca, Some(&self.credentials))
+    }
+
+    pub fn tunnel(&self, api: Client, pod: AgentPod, peer: &Identity) -> anyhow::Result<Channel> {
+        let (ca, name) = (self.authority.cert_pem(), peer.server_name());
+        let open = move || pod.clone().forward(api.clone());
+        transport::connect_over(open, &name, &name, ca, Some(&self.credentials))
     }
 }
 

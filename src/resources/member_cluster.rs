@@ -12,6 +12,9 @@ pub const DEFAULT_KUBECONFIG_KEY: &str = "kubeconfig";
 /// Holds a deleted member until its estimator's objects are gone.
 pub const FINALIZER: &str = "roadstead.dev/estimator";
 
+/// As many as `spec.endpoints` may have.
+pub const MAX_ENDPOINTS: usize = 8;
+
 /// In the hub: the Secret that holds the CA, and the ConfigMap with its public half.
 pub const HUB_CA: &str = "roadstead-ca";
 /// In a member: the Service whose load balancer leads to the agent.
@@ -50,6 +53,7 @@ pub const REGISTRATION_ANNOTATION: &str = "roadstead.dev/registration";
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
     ),
+    printcolumn(name = "Connection", type_ = "string", json_path = ".status.connection"),
     printcolumn(name = "Cordoned", type_ = "boolean", json_path = ".spec.cordoned"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -78,7 +82,8 @@ pub struct MemberClusterSpec {
     )]
     pub namespaces: Option<BTreeMap<String, String>>,
     /// Where the member's agent listens, each as HOST:PORT. If omitted, the hub uses the load
-    /// balancer of the member's Service roadstead-agent.
+    /// balancer of the member's Service roadstead-agent, or without one a tunnel through the
+    /// member's API server.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(max = 259)))]
     #[x_kube(validation = Rule::new(ENDPOINT_RULE).message("each endpoint must be HOST:PORT"))]
@@ -112,18 +117,23 @@ impl schemars::JsonSchema for NamespaceName {
 
 #[derive(schemars::JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 pub struct KubeconfigSecretRef {
-    /// The Secret's namespace. It must be the hub's own, which is the default: the hub may read
-    /// Secrets nowhere else.
+    /// The Secret's namespace. The default is the hub's own; in any other, the hub's account needs
+    /// a grant to get this Secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<NamespaceName>")]
     pub namespace: Option<String>,
     /// The Secret's name.
     #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub name: String,
-    /// The key that holds the kubeconfig.
+    /// The key that holds the kubeconfig. Where the default is absent, the hub reads the key
+    /// value, which Cluster API uses.
     #[serde(default = "default_key")]
     #[schemars(length(max = 253), pattern(r"^[-._A-Za-z0-9]+$"))]
     pub key: String,
+    /// The kubeconfig's context to use. If omitted, its current one, or else its only one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub context: Option<String>,
 }
 
 fn default_key() -> String {
@@ -134,14 +144,25 @@ fn default_key() -> String {
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberClusterStatus {
-    /// Where the hub dials the agent, each as HOST:PORT. The last known ones stay while the
-    /// member's API server cannot be read.
+    /// How the hub reaches the agent: at the Endpoints of the spec, at its LoadBalancer, or by a
+    /// Tunnel through the member's API server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connection: Option<Connection>,
+    /// Where the hub dials the agent, each as HOST:PORT, or for a tunnel as POD:PORT. The last
+    /// known ones stay while the member's API server cannot be read.
     #[serde(default)]
     pub endpoints: Vec<String>,
     /// Ready says whether the member's API server and agent answer, and if not, why.
     /// EstimatorReady says whether the member's estimator runs.
     #[serde(default)]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(schemars::JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Connection {
+    Endpoints,
+    LoadBalancer,
+    Tunnel,
 }
 
 /// Whether the schema admits this endpoint.

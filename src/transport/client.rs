@@ -9,6 +9,7 @@ use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
@@ -29,19 +30,41 @@ pub fn connect(
     credentials: Option<&Credentials>,
 ) -> anyhow::Result<Channel> {
     let (host, port) = split(address).with_context(|| format!("{address:?} is not HOST:PORT"))?;
-    let name = ServerName::try_from(server_name.to_owned())
-        .with_context(|| format!("{server_name:?} is not a server name"))?;
-    let tls = TlsConnector::from(Arc::new(config(ca_pem, credentials)?));
     let authority = match host.contains(':') {
         true => format!("[{host}]:{port}"),
         false => format!("{host}:{port}"),
     };
-    let dial = tower::service_fn(move |_: http::Uri| {
-        let (tls, name, host) = (tls.clone(), name.clone(), host.clone());
-        let connecting = async move {
+    let open = move || {
+        let host = host.clone();
+        async move {
             let tcp = TcpStream::connect((host, port)).await?;
             tcp.set_nodelay(true)?;
-            io::Result::Ok(TokioIo::new(tls.connect(name, tcp).await?))
+            Ok(tcp)
+        }
+    };
+    connect_over(open, &authority, server_name, ca_pem, credentials)
+}
+
+/// Like [`connect`], over the streams that `open` yields. `authority` only labels the requests.
+pub fn connect_over<F, S>(
+    open: impl Fn() -> F + Send + 'static,
+    authority: &str,
+    server_name: &str,
+    ca_pem: &str,
+    credentials: Option<&Credentials>,
+) -> anyhow::Result<Channel>
+where
+    F: Future<Output = io::Result<S>> + Send + 'static,
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let name = ServerName::try_from(server_name.to_owned())
+        .with_context(|| format!("{server_name:?} is not a server name"))?;
+    let tls = TlsConnector::from(Arc::new(config(ca_pem, credentials)?));
+    let dial = tower::service_fn(move |_: http::Uri| {
+        let (tls, name, opening) = (tls.clone(), name.clone(), open());
+        let connecting = async move {
+            let stream = opening.await?;
+            io::Result::Ok(TokioIo::new(tls.connect(name, stream).await?))
         };
         async move { tokio::time::timeout(CONNECT_TIMEOUT, connecting).await? }
     });

@@ -8,7 +8,7 @@ mod server_tls;
 #[cfg(test)]
 mod tests;
 
-pub use client::connect;
+pub use client::{connect, connect_over};
 pub use peer::Peer;
 pub use server::serve;
 pub use server_tls::ServerTls;

@@ -30,8 +30,9 @@ pub fn member_namespace() -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM_NAMESPACE}})
 }
 
-/// The hub's account in the member, in the order of creation.
-pub fn member_objects() -> Vec<Value> {
+/// The hub's account in the member, in the order of creation. A member with `endpoints` needs no
+/// tunnel.
+pub fn member_objects(may_tunnel: bool) -> Vec<Value> {
     let here = Some(SYSTEM_NAMESPACE);
     let mut token = json!({
         "apiVersion": "v1",
@@ -57,7 +58,7 @@ pub fn member_objects() -> Vec<Value> {
         "resources": ["fleets", "gameservers"],
         "verbs": ["list", "watch"],
     }]);
-    let in_namespace = json!([
+    let mut in_namespace = json!([
         {
             "apiGroups": [""],
             "resources": ["services"],
@@ -71,6 +72,13 @@ pub fn member_objects() -> Vec<Value> {
             "verbs": ["get", "patch"],
         },
     ]);
+    if let Some(rules) = in_namespace.as_array_mut().filter(|_| may_tunnel) {
+        rules.extend([
+            json!({"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list"]}),
+            // A WebSocket opens with a GET, for which newer API servers ask for `create` too.
+            json!({"apiGroups": [""], "resources": ["pods/portforward"], "verbs": ["get", "create"]}),
+        ]);
+    }
     objects.extend(grant("ClusterRole", None, everywhere));
     objects.extend(grant("Role", here, in_namespace));
     objects
@@ -138,6 +146,7 @@ pub fn kubeconfig(
     name: &str,
     operator: &kube::Config,
     server: Option<&str>,
+    proxy: Option<&str>,
     token: &Token,
 ) -> Value {
     let operators_server = operator.cluster_url.to_string();
@@ -152,6 +161,9 @@ pub fn kubeconfig(
     };
     if let Some(ca) = ca {
         cluster["certificate-authority-data"] = STANDARD.encode(ca).into();
+    }
+    if let Some(proxy) = proxy {
+        cluster["proxy-url"] = proxy.into();
     }
     if let Some(server_name) = &operator.tls_server_name {
         cluster["tls-server-name"] = server_name.as_str().into();
@@ -189,14 +201,14 @@ mod tests {
             bearer: "minted".into(),
             cluster_ca: Some(b"ca".into()),
         };
-        let file = kubeconfig("eu", &operator, None, &token);
+        let file = kubeconfig("eu", &operator, None, None, &token);
         cluster::kubeconfig::parse(file.to_string().as_bytes(), false).unwrap();
         assert_eq!(file["users"][0]["user"], json!({"token": "minted"}));
         let cluster =
             json!({"server": "https://127.0.0.1:1", "certificate-authority-data": "Y2E="});
         assert_eq!(file["clusters"][0]["cluster"], cluster);
 
-        let file = kubeconfig("eu", &operator, Some("https://127.0.0.2:2"), &token);
+        let file = kubeconfig("eu", &operator, Some("https://127.0.0.2:2"), None, &token);
         assert_eq!(
             file["clusters"][0]["cluster"]["server"],
             "https://127.0.0.2:2"

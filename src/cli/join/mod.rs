@@ -15,7 +15,10 @@ use serde_json::{Value, json};
 use self::manifest::{ACCOUNT, Token};
 use self::member::{Member, failed, has_other_hub, impatient};
 use crate::cli::{Globals, Output};
-use crate::cluster::{self, kubeconfig::is_server_url};
+use crate::cluster::{
+    self,
+    kubeconfig::{is_proxy_url, is_server_url},
+};
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{MemberCluster, is_endpoint};
 
@@ -30,6 +33,10 @@ pub struct Args {
     /// The member's API server as the hub reaches it [default: the one in the member's context]
     #[arg(long, value_name = "URL", value_parser = parse_server)]
     member_server: Option<String>,
+    /// The proxy through which the hub reaches that server; empty for none [default: the
+    /// proxy-url in the member's context, unless --member-server is given]
+    #[arg(long, value_name = "URL")]
+    member_proxy: Option<String>,
     /// Where the member is, such as eu-west
     #[arg(long)]
     region: Option<String>,
@@ -82,7 +89,8 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
     let wanted = manifest::member_cluster(namespace, args);
 
     // What the hub would refuse is found out before the member is touched.
-    register(&members, name, &wanted, true).await?;
+    proxy(args, &config)?;
+    let planned = register(&members, name, &wanted, true).await?;
     if has_other_hub(&member, &hub, namespace).await? {
         ensure!(
             args.take_over,
@@ -107,7 +115,8 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
         .map_err(failed("read the member's namespace"))?
         .is_none();
     let new_namespace = missing.then(manifest::member_namespace);
-    for object in new_namespace.into_iter().chain(manifest::member_objects()) {
+    let objects = manifest::member_objects(planned.spec.endpoints.is_empty());
+    for object in new_namespace.into_iter().chain(objects) {
         apply(&member, object).await.context("in the member")?;
     }
     let token = tokio::time::timeout(TOKEN_DEADLINE, wait_for_token(&member)).await;
@@ -122,7 +131,7 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
 }
 
 pub(super) async fn remove_member_objects(member: &Client) -> anyhow::Result<()> {
-    for object in manifest::member_objects().into_iter().rev() {
+    for object in manifest::member_objects(false).into_iter().rev() {
         let object = serde_json::from_value(object)?;
         let (api, name) = (cluster::api_for(member, &object)?, object.name_any());
         let deleted = api.delete(&name, &DeleteParams::default()).await;
@@ -204,8 +213,32 @@ fn render_kubeconfig(args: &Args, config: &kube::Config, token: &Token) -> anyho
         &args.member.name,
         config,
         server,
+        proxy(args, config)?.as_deref(),
         token,
     ))
+}
+
+/// The hub's proxy. One that the operator's environment names belongs to the operator's network.
+fn proxy(args: &Args, config: &kube::Config) -> anyhow::Result<Option<String>> {
+    if let Some(url) = &args.member_proxy {
+        // Not left to clap, which would repeat a password in its error.
+        let usable = url.is_empty() || is_proxy_url(url);
+        ensure!(
+            usable,
+            "--member-proxy: expected an http, https or socks5 URL"
+        );
+        return Ok(Some(url.clone()).filter(|url| !url.is_empty()));
+    }
+    let from_environment = ["HTTPS_PROXY", "https_proxy"]
+        .map(|name| std::env::var(name).ok()?.parse::<http::Uri>().ok());
+    let inherited = args.member_server.is_none() && !from_environment.contains(&config.proxy_url);
+    let url = config.proxy_url.as_ref().filter(|_| inherited);
+    let url = url.map(|url| url.to_string().trim_end_matches('/').to_owned());
+    ensure!(
+        url.as_ref().is_none_or(|url| !url.contains('@')),
+        "the member's proxy-url holds your password; give the hub its own with --member-proxy"
+    );
+    Ok(url)
 }
 
 /// Contacts no cluster, except the member for `--show-secret`.
@@ -214,7 +247,7 @@ async fn preview(args: &Args, globals: &Globals) -> anyhow::Result<String> {
     let mut parts = Vec::new();
     if args.only != Some(Side::Hub) {
         let mut objects = vec![manifest::member_namespace()];
-        objects.extend(manifest::member_objects());
+        objects.extend(manifest::member_objects(args.endpoint.is_empty()));
         parts.push((format!("the member {name}"), objects));
     }
     if args.only != Some(Side::Member) {

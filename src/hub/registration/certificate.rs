@@ -45,11 +45,12 @@ pub fn tls_data(
 }
 
 /// The names by which a caller that dials the agent directly can verify it. They may be the
-/// member's own word, so the hub's are left out: with one, the member could pose as the hub.
-pub fn agent_hosts(endpoints: &[String], hub_hosts: &[String]) -> Vec<String> {
+/// member's own word, so those that are `taken` are left out: with one, the member could pose
+/// as the hub or as another member.
+pub fn agent_hosts(endpoints: &[String], taken: &[String]) -> Vec<String> {
     let plain = |host: &str| host.trim_end_matches('.').to_ascii_lowercase();
-    let is_the_hubs = |host: &str| {
-        hub_hosts.iter().any(|own| match host.parse::<IpAddr>() {
+    let is_taken = |host: &str| {
+        taken.iter().any(|own| match host.parse::<IpAddr>() {
             // Everyone on a machine shares its loopback.
             Ok(address) => !address.is_loopback() && own.parse() == Ok(address),
             Err(_) => match plain(own).strip_prefix('*') {
@@ -60,7 +61,7 @@ pub fn agent_hosts(endpoints: &[String], hub_hosts: &[String]) -> Vec<String> {
     };
     (endpoints.iter())
         .filter_map(|endpoint| Some(endpoint.rsplit_once(':')?.0.trim_matches(['[', ']'])))
-        .filter(|host| !is_the_hubs(host))
+        .filter(|host| !is_taken(host))
         .map(str::to_owned)
         .collect()
 }

@@ -67,7 +67,9 @@ pub fn objects(
     let member_name = member.name_any();
     secret_data[KUBECONFIG_KEY] = STANDARD.encode(kubeconfig).into();
     let hash = URL_SAFE_NO_PAD.encode(digest(&SHA256, secret_data.to_string().as_bytes()));
-    let mut annotations = json!({SECRET_HASH: hash});
+    let settings = &args.estimator_pod;
+    let mut annotations = json!(settings.annotations.clone().unwrap_or_default());
+    annotations[SECRET_HASH] = hash.into();
     let restarted_at = live[Kind::Deployment as usize]
         .and_then(|it| it.data["spec"]["template"]["metadata"]["annotations"].get(RESTARTED_AT));
     if let Some(time) = restarted_at {
@@ -79,6 +81,8 @@ pub fn objects(
         (ESTIMATOR_LABEL, &member_name),
     ]
     .map(|(key, value)| (key.to_owned(), value.to_owned()));
+    let mut pod_labels = settings.labels.clone().unwrap_or_default();
+    pod_labels.extend(labels.clone());
     let selector = json!({ESTIMATOR_LABEL: member_name});
     // A second stream from one cluster would show its matches at a member that cannot answer.
     let replicas = u8::from(!member.is_duplicate());
@@ -107,7 +111,7 @@ pub fn objects(
                 "selector": {"matchLabels": selector},
                 "template": {
                     "metadata": {
-                        "labels": std::collections::BTreeMap::from(labels.clone()),
+                        "labels": pod_labels,
                         "annotations": annotations,
                     },
                     "spec": pod(&member_name, args),
@@ -163,7 +167,7 @@ fn pod(member: &str, args: &Args) -> Value {
         },
         "volumeMounts": [{"name": "credentials", "mountPath": MOUNT, "readOnly": true}],
     });
-    json!({
+    let mut spec = json!({
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
         "terminationGracePeriodSeconds": 10,
@@ -179,5 +183,7 @@ fn pod(member: &str, args: &Args) -> Value {
             "name": "credentials",
             "secret": {"secretName": name(member), "defaultMode": 0o440},
         }],
-    })
+    });
+    args.estimator_pod.apply(&mut spec);
+    spec
 }

@@ -9,11 +9,14 @@
 //! Each member has its own task, and in it the worker never waits for the probe. So a member
 //! that hangs holds up neither the others nor its own repair or removal.
 
+mod agent;
 mod certificate;
-mod estimator;
+pub(super) mod estimator;
 mod keeper;
+mod pod_settings;
 mod probe;
 mod snapshot;
+mod source;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -34,6 +37,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use self::estimator::Kind;
+use self::pod_settings::PodSettings;
 use self::snapshot::{Snapshot, View};
 use crate::cluster::lease::{Election, Leadership};
 use crate::cluster::{self, Change};
@@ -47,8 +51,12 @@ pub struct Args {
     #[arg(long, value_name = "HOST", value_parser = parse_host)]
     pub tls_san: Vec<String>,
     /// The image that estimators run
-    #[arg(long, value_name = "IMAGE")]
-    pub estimator_image: String,
+    #[arg(long, value_name = "IMAGE", required_unless_present = "uninstall")]
+    estimator_image: Option<String>,
+    /// Estimator pods' labels, annotations, imagePullSecrets, imagePullPolicy, resources,
+    /// nodeSelector, tolerations, affinity, topologySpreadConstraints and priorityClassName
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = PodSettings::parse)]
+    estimator_pod: Box<PodSettings>,
     /// Let members' kubeconfigs skip TLS verification, run programs and read files in our pods
     #[arg(long)]
     pub allow_unsafe_kubeconfig: bool,

@@ -2,14 +2,10 @@
 //! the agent's certificate.
 
 use std::convert::Infallible;
-use std::net::Ipv6Addr;
 use std::time::Duration;
 
-use anyhow::Context as _;
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::StreamExt;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Service;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
@@ -18,24 +14,21 @@ use tokio::time::{sleep, timeout};
 
 use super::estimator::Kind;
 use super::snapshot::{View, secret_value};
-use super::status::{Finding, Problem, Reason};
-use super::{Context, certificate};
+use super::status::{Finding, Problem, Reach, Reason};
+use super::{Context, agent, certificate};
 use crate::cluster::{describe, kubeconfig, status_code};
+use crate::hub::trust::Dialer;
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{
-    AGENT_SERVICE, AGENT_TLS_SECRET, MEMBER_ANNOTATION, REGION_ANNOTATION, REGISTRATION_ANNOTATION,
-    is_endpoint,
+    AGENT_TLS_SECRET, Connection, MEMBER_ANNOTATION, REGION_ANNOTATION, REGISTRATION_ANNOTATION,
 };
 use crate::transport::pki::{self, Identity};
-use crate::{api, transport};
 
 /// Routing has its own, much faster pulse. This pace is for the status and the certificate.
 const INTERVAL: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// For each request.
-const DEADLINE: Duration = Duration::from_secs(5);
-/// As many as `spec.endpoints` may have.
-const MAX_ENDPOINTS: usize = 8;
+pub const DEADLINE: Duration = Duration::from_secs(5);
 
 /// All that a finding depends on; when it changes, the probe starts afresh.
 #[derive(Clone, PartialEq)]
@@ -67,15 +60,15 @@ impl Probe<'_> {
         let mut backoff = retries.build();
         let mut client = None;
         loop {
-            let mut endpoints = None;
-            let verdict = self.visit(&mut client, &mut endpoints).await;
+            let mut reach = None;
+            let verdict = self.visit(&mut client, &mut reach).await;
             let pause = if verdict.is_ok() {
                 backoff = retries.build();
                 INTERVAL
             } else {
                 backoff.next().unwrap_or(INTERVAL)
             };
-            let new = Some((self.target.clone(), Finding { endpoints, verdict }));
+            let new = Some((self.target.clone(), Finding { reach, verdict }));
             findings.send_if_modified(|old| std::mem::replace(old, new) != *old);
             sleep(pause).await;
         }
@@ -84,7 +77,7 @@ impl Probe<'_> {
     async fn visit(
         &self,
         kept_client: &mut Option<Client>,
-        found: &mut Option<Vec<String>>,
+        found: &mut Option<Reach>,
     ) -> Result<(), Problem> {
         // A client is kept only while its API server answers: its connections may be frozen.
         let client = match kept_client.take() {
@@ -94,12 +87,14 @@ impl Probe<'_> {
         for kind in ["Fleet", "GameServer"] {
             check_access(&client, kind).await?;
         }
-        let endpoints = self.endpoints(&client).await?;
+        let reach = agent::locate(&client, &self.target.endpoints).await?;
         *kept_client = Some(client.clone());
         // Routing learns of an address only once the agent can prove itself there.
-        self.keep_certificate(&client, &endpoints).await?;
-        *found = Some(endpoints.clone());
-        self.greet_any(&endpoints).await
+        self.keep_certificate(&client, &self.hosts(&reach)).await?;
+        let dialer = Dialer::new(self.context.authority.clone(), &[])
+            .map_err(|error| Reason::CertificateNotIssued.because(format!("{error:#}")))?;
+        let identity = Identity::Agent(self.name.clone());
+        agent::greet(&client, &dialer, &identity, found.insert(reach)).await
     }
 
     async fn connect(&self) -> Result<Client, Problem> {
@@ -109,16 +104,18 @@ impl Probe<'_> {
         Ok(kubeconfig::connect(file).await?)
     }
 
-    async fn endpoints(&self, client: &Client) -> Result<Vec<String>, Problem> {
-        if !self.target.endpoints.is_empty() {
-            return Ok(self.target.endpoints.clone());
+    /// The hosts at which callers may dial the agent.
+    fn hosts(&self, reach: &Reach) -> Vec<String> {
+        let mut taken = self.context.args.tls_san.clone();
+        if reach.connection == Connection::LoadBalancer {
+            let view = self.views.borrow();
+            let others = view.members.iter().filter(|(name, _)| **name != self.name);
+            taken.extend(others.flat_map(|(_, theirs)| certificate::agent_hosts(theirs, &[])));
         }
-        let services = Api::<Service>::namespaced(client.clone(), SYSTEM_NAMESPACE);
-        let service = ask("read the agent's Service", services.get_opt(AGENT_SERVICE)).await?;
-        Ok(service.as_ref().map(load_balancer).unwrap_or_default())
+        certificate::agent_hosts(&reach.endpoints, &taken)
     }
 
-    async fn keep_certificate(&self, client: &Client, endpoints: &[String]) -> Result<(), Problem> {
+    async fn keep_certificate(&self, client: &Client, hosts: &[String]) -> Result<(), Problem> {
         let resource = Kind::Secret.resource();
         let secrets =
             Api::<DynamicObject>::namespaced_with(client.clone(), SYSTEM_NAMESPACE, &resource);
@@ -129,7 +126,7 @@ impl Probe<'_> {
         .await?;
         let annotation = |key: &str| stored.as_ref()?.annotations().get(key);
         if let Some(other) = annotation(MEMBER_ANNOTATION).filter(|other| **other != self.name)
-            && self.views.borrow().members.contains(other)
+            && self.views.borrow().members.contains_key(other)
         {
             let message = format!("the kubeconfig leads to the cluster that has joined as {other}");
             return Err(Reason::AlreadyJoined.because(message));
@@ -147,12 +144,11 @@ impl Probe<'_> {
             ));
         }
 
-        let hosts = certificate::agent_hosts(endpoints, &self.context.args.tls_san);
         let data = certificate::tls_data(
             stored.as_ref(),
             authority,
             identity,
-            &hosts,
+            hosts,
             Timestamp::now(),
         )
         .map_err(|error| Reason::CertificateNotIssued.because(format!("{error:#}")))?;
@@ -206,54 +202,6 @@ impl Probe<'_> {
         tracing::info!("stored the agent's certificate");
         Ok(())
     }
-
-    async fn greet_any(&self, endpoints: &[String]) -> Result<(), Problem> {
-        if endpoints.is_empty() {
-            return Err(Reason::NoEndpoint.because(format!(
-                "Service {SYSTEM_NAMESPACE}/{AGENT_SERVICE} has no load balancer with a port \
-                 named api, and spec.endpoints is empty"
-            )));
-        }
-        let greetings = endpoints.iter().map(|endpoint| async move {
-            let cause = match timeout(DEADLINE, self.greet(endpoint)).await {
-                Ok(Ok(())) => return None,
-                Ok(Err(api::member::Error::Unknown(cause))) => cause,
-                Ok(Err(refused)) => refused.to_string(),
-                Err(_) => format!("no answer in {DEADLINE:?}"),
-            };
-            Some(format!("{endpoint}: {cause}"))
-        });
-        let mut greetings: futures::stream::FuturesUnordered<_> = greetings.collect();
-        let mut failures = Vec::new();
-        while let Some(failure) = greetings.next().await {
-            match failure {
-                Some(failure) => failures.push(failure),
-                None => return Ok(()),
-            }
-        }
-        // In a fixed order, or the status would change with every probe.
-        failures.sort();
-        Err(Reason::AgentUnreachable.because(failures.join("; ")))
-    }
-
-    /// Dials as routing does, so it proves both certificates as well as the address.
-    async fn greet(&self, endpoint: &str) -> Result<(), api::member::Error> {
-        use api::member::Error::Unknown;
-        let authority = &self.context.authority;
-        let server_name = Identity::Agent(self.name.clone()).server_name();
-        let channel = authority.issue(Identity::Hub, &[]).and_then(|own| {
-            transport::connect(endpoint, &server_name, authority.cert_pem(), Some(&own))
-        });
-        let channel = channel
-            .context("cannot dial")
-            .map_err(|error| Unknown(format!("{error:#}")))?;
-        let client = api::member::Client::new(channel);
-        let mut pongs = client.pulse(futures::stream::pending::<()>()).await?;
-        match pongs.next().await.transpose()? {
-            Some(true) => Ok(()),
-            _ => Err(Unknown("the agent answers but is not serving".into())),
-        }
-    }
 }
 
 /// Asks for what the estimator will ask for.
@@ -273,7 +221,10 @@ async fn check_access(client: &Client, kind: &str) -> Result<(), Problem> {
     Err(Reason::AgentUnreachable.because(message))
 }
 
-async fn ask<T>(action: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T, Problem> {
+pub async fn ask<T>(
+    action: &str,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Problem> {
     let (reason, cause) = match timeout(DEADLINE, call).await {
         Ok(Ok(answer)) => return Ok(answer),
         Ok(Err(error)) if matches!(status_code(&error), Some(401 | 403)) => {
@@ -286,32 +237,4 @@ async fn ask<T>(action: &str, call: impl Future<Output = kube::Result<T>>) -> Re
         ),
     };
     Err(reason.because(format!("cannot {action}: {cause}")))
-}
-
-/// The Service is the member's word, so what is no HOST:PORT is left out.
-pub fn load_balancer(service: &Service) -> Vec<String> {
-    let mut ports = service
-        .spec
-        .iter()
-        .flat_map(|spec| spec.ports.iter().flatten());
-    let Some(api) = ports.find(|port| port.name.as_deref() == Some("api")) else {
-        return Vec::new();
-    };
-    let balancers = service
-        .status
-        .iter()
-        .flat_map(|status| &status.load_balancer);
-    let mut endpoints: Vec<_> = balancers
-        .flat_map(|balancer| balancer.ingress.iter().flatten())
-        .filter_map(|ingress| ingress.ip.as_ref().or(ingress.hostname.as_ref()))
-        .map(|host| match host.parse::<Ipv6Addr>() {
-            Ok(_) => format!("[{host}]:{}", api.port),
-            Err(_) => format!("{host}:{}", api.port),
-        })
-        .filter(|endpoint| is_endpoint(endpoint))
-        .collect();
-    endpoints.sort();
-    endpoints.dedup();
-    endpoints.truncate(MAX_ENDPOINTS);
-    endpoints
 }

@@ -1,6 +1,6 @@
 //! What the watches have shown, and the part of it that concerns one member.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use base64::Engine;
@@ -21,12 +21,20 @@ pub struct Snapshot {
 #[derive(Clone, PartialEq)]
 pub struct View {
     pub member: Arc<MemberCluster>,
-    /// The Secret that the member names, if the hub's namespace has it.
-    pub source: Option<Arc<DynamicObject>>,
+    pub source: Source,
     /// The estimator's objects, by `Kind`.
     pub objects: [Option<Arc<DynamicObject>>; 3],
-    /// The names of all members.
-    pub members: Arc<BTreeSet<String>>,
+    /// Every member's name, and its endpoints as last stored.
+    pub members: Arc<BTreeMap<String, Vec<String>>>,
+}
+
+/// The Secret that the member names. A snapshot knows only those of the hub's namespace, and
+/// `source::complete` the others.
+#[derive(Clone, PartialEq)]
+pub enum Source {
+    Found(Arc<DynamicObject>),
+    Missing,
+    Forbidden,
 }
 
 impl View {
@@ -53,14 +61,22 @@ impl Snapshot {
         if !self.members.fresh || self.objects.iter().any(|cache| !cache.fresh) {
             return None;
         }
-        let names: Arc<BTreeSet<_>> = Arc::new(self.members.by_name.keys().cloned().collect());
+        let endpoints = self.members.by_name.iter().map(|(name, member)| {
+            let status = member.status.iter();
+            (
+                name.clone(),
+                status.flat_map(|it| it.endpoints.clone()).collect(),
+            )
+        });
+        let members: Arc<BTreeMap<_, _>> = Arc::new(endpoints.collect());
         let find = |kind: Kind, name: &str| self.objects[kind as usize].by_name.get(name).cloned();
         let views = self.members.by_name.iter().map(|(name, member)| {
             let view = View {
                 member: member.clone(),
-                source: find(Kind::Secret, &member.spec.kubeconfig_secret_ref.name),
+                source: find(Kind::Secret, &member.spec.kubeconfig_secret_ref.name)
+                    .map_or(Source::Missing, Source::Found),
                 objects: Kind::ALL.map(|kind| find(kind, &estimator::name(name))),
-                members: names.clone(),
+                members: members.clone(),
             };
             (member.uid().unwrap_or_default(), view)
         });

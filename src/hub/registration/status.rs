@@ -4,9 +4,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::DynamicObject;
 
-use super::snapshot::{View, secret_value};
 use crate::cluster::{kubeconfig, set_condition};
-use crate::resources::member_cluster::{MemberCluster, MemberClusterStatus};
+use crate::resources::member_cluster::{Connection, MemberCluster, MemberClusterStatus};
 
 /// A message can quote the member's API server, whose answers have no bound.
 const MAX_MESSAGE: usize = 512;
@@ -54,37 +53,19 @@ impl From<kubeconfig::Error> for Problem {
     }
 }
 
+/// How the hub gets to an agent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reach {
+    pub connection: Connection,
+    pub endpoints: Vec<String>,
+}
+
 /// What a probe of the member found.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     /// `None` if it did not get far enough to tell.
-    pub endpoints: Option<Vec<String>>,
+    pub reach: Option<Reach>,
     pub verdict: Result<(), Problem>,
-}
-
-/// The kubeconfig that the member names, if it may be used.
-pub fn checked_kubeconfig(
-    view: &View,
-    hub_namespace: &str,
-    allow_unsafe: bool,
-) -> Result<Vec<u8>, Problem> {
-    let reference = &view.member.spec.kubeconfig_secret_ref;
-    let (name, key) = (&reference.name, &reference.key);
-    let namespace = reference.namespace.as_deref().unwrap_or(hub_namespace);
-    let missing =
-        |why: &str| Reason::KubeconfigMissing.because(format!("Secret {namespace}/{name} {why}"));
-    if namespace != hub_namespace {
-        return Err(missing(&format!(
-            "is outside {hub_namespace}, where the hub reads Secrets"
-        )));
-    }
-    let secret = view
-        .source
-        .as_ref()
-        .ok_or_else(|| missing("does not exist"))?;
-    let text = secret_value(secret, key).ok_or_else(|| missing(&format!("has no key {key}")))?;
-    kubeconfig::parse(&text, allow_unsafe)?;
-    Ok(text)
 }
 
 pub fn estimator_verdict(deployment: Option<&DynamicObject>) -> Result<(), Problem> {
@@ -108,9 +89,15 @@ pub fn plan(
     let mut status = member.status.clone().unwrap_or_default();
     if !member.spec.endpoints.is_empty() {
         status.endpoints = member.spec.endpoints.clone();
-    } else if let Some(endpoints) = finding.and_then(|finding| finding.endpoints.clone()) {
-        status.endpoints = endpoints;
+        status.connection = Some(Connection::Endpoints);
+    } else if let Some(reach) = finding.and_then(|finding| finding.reach.clone()) {
+        status.endpoints = reach.endpoints;
+        status.connection = Some(reach.connection);
     }
+    let connected = match status.connection {
+        Some(Connection::Tunnel) => "the API server answers, and the agent through a tunnel in it",
+        _ => "the API server and the agent answer",
+    };
     let mut set = |type_: &str, verdict: &Result<(), Problem>, reason: &str, message: &str| {
         let (truth, reason, message) = match verdict {
             Ok(()) => ("True", reason.to_owned(), message.to_owned()),
@@ -136,12 +123,7 @@ pub fn plan(
         !(member.is_duplicate() && finding.verdict.as_ref().is_err_and(silent))
     };
     if let Some(finding) = finding.filter(is_news) {
-        set(
-            "Ready",
-            &finding.verdict,
-            "Connected",
-            "the API server and the agent answer",
-        );
+        set("Ready", &finding.verdict, "Connected", connected);
     }
     set(
         "EstimatorReady",

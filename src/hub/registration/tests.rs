@@ -5,11 +5,11 @@ use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use super::estimator::{self, Kind};
-use super::snapshot::Snapshot;
-use super::status::{self, Finding, Reason};
-use super::{Args, certificate, probe};
+use super::snapshot::{Snapshot, Source};
+use super::status::{self, Finding, Reach, Reason};
+use super::{Args, agent, certificate, source};
 use crate::cluster::Change;
-use crate::resources::member_cluster::MemberCluster;
+use crate::resources::member_cluster::{Connection, MemberCluster};
 use crate::transport::pki::{Authority, Identity};
 
 fn member(spec: Value) -> MemberCluster {
@@ -40,11 +40,11 @@ fn listed(member: MemberCluster, secrets: Vec<DynamicObject>) -> Snapshot {
 #[test]
 fn a_stale_watch_yields_no_views_until_it_lists_again() {
     let mut snapshot = listed(member(json!({})), vec![secret(&json!({}))]);
-    assert!(snapshot.views().unwrap()["1"].source.is_some());
+    assert!(snapshot.views().unwrap()["1"].source != Source::Missing);
     snapshot.update_objects(Kind::Secret, Change::Lost("frozen".into()));
     assert!(snapshot.views().is_none());
     snapshot.update_objects(Kind::Secret, Change::Listed(vec![]));
-    assert!(snapshot.views().unwrap()["1"].source.is_none());
+    assert!(snapshot.views().unwrap()["1"].source == Source::Missing);
 }
 
 #[test]
@@ -53,15 +53,10 @@ fn a_missing_kubeconfig_says_what_is_missing() {
     for (reference, secrets, expected) in [
         (json!({}), vec![], "hub/source does not exist"),
         (json!({}), other_key(), "has no key kubeconfig"),
-        (
-            json!({"namespace": "games", "key": "config"}),
-            other_key(),
-            "is outside hub",
-        ),
     ] {
         let snapshot = listed(member(json!({"kubeconfigSecretRef": reference})), secrets);
         let view = &snapshot.views().unwrap()["1"];
-        let problem = status::checked_kubeconfig(view, "hub", false).unwrap_err();
+        let problem = source::checked_kubeconfig(view, "hub", false).unwrap_err();
         assert_eq!(problem.reason, Reason::KubeconfigMissing);
         assert!(problem.message.contains(expected), "{problem:?}");
     }
@@ -116,7 +111,8 @@ fn a_certificate_is_kept_until_it_is_old_or_wrong() {
 fn the_estimator_rolls_with_its_secret_and_keeps_what_is_not_the_hubs() {
     let args = Args {
         tls_san: Vec::new(),
-        estimator_image: "image".into(),
+        estimator_image: Some("image".into()),
+        estimator_pod: Box::default(),
         allow_unsafe_kubeconfig: false,
     };
     let plan = |live: [Option<&DynamicObject>; 3], kubeconfig: &str, cert: &str| {
@@ -140,7 +136,10 @@ fn endpoints_outlast_an_outage_and_an_unchanged_status_is_equal() {
     let at = |second| Timestamp::from_second(second).unwrap();
     let mut eu = member(json!({}));
     let healthy = Finding {
-        endpoints: Some(vec!["found:1".into()]),
+        reach: Some(Reach {
+            connection: Connection::LoadBalancer,
+            endpoints: vec!["found:1".into()],
+        }),
         verdict: Ok(()),
     };
     eu.status = Some(status::plan(&eu, Some(&healthy), &Ok(()), at(0)));
@@ -149,7 +148,7 @@ fn endpoints_outlast_an_outage_and_an_unchanged_status_is_equal() {
     }
 
     let away = Finding {
-        endpoints: None,
+        reach: None,
         verdict: Err(Reason::MemberUnreachable.because("é".repeat(9999))),
     };
     let status = status::plan(&eu, Some(&away), &Ok(()), at(2));
@@ -179,7 +178,7 @@ fn endpoints_come_from_the_load_balancer_and_the_port_named_api() {
             "spec": {"ports": [{"name": "ops", "port": 80}, {"name": port, "port": 443}]},
             "status": {"loadBalancer": {"ingress": ingress}},
         });
-        probe::load_balancer(&serde_json::from_value(service).unwrap())
+        agent::load_balancer(&serde_json::from_value(service).unwrap())
     };
     let expected = ["192.0.2.1:443", "[2001:db8::1]:443", "lb.example.com:443"];
     assert_eq!(endpoints("api"), expected);
@@ -214,7 +213,7 @@ fn a_duplicate_stays_one_while_it_does_not_answer() {
         (Reason::NoEndpoint, false),
     ] {
         let finding = Finding {
-            endpoints: None,
+            reach: None,
             verdict: Err(reason.because("")),
         };
         twin.status = Some(status::plan(

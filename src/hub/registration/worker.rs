@@ -16,7 +16,7 @@ use super::keeper::Keeper;
 use super::probe::{Findings, Probe, Target};
 use super::snapshot::{View, secret_value};
 use super::status::{self, Finding, Problem, Reason};
-use super::{Context, certificate};
+use super::{Context, certificate, source};
 use crate::cluster::{describe, kubeconfig, status_code, unless_gone};
 use crate::resources::member_cluster::{FINALIZER, MemberCluster};
 use crate::transport::pki::Identity;
@@ -28,7 +28,8 @@ const MAX_RETRY: Duration = Duration::from_secs(10);
 /// Gathers the echoes of our own writes, and paces a fight with another writer.
 const MIN_PASS_INTERVAL: Duration = Duration::from_millis(100);
 
-pub async fn run(context: Arc<Context>, views: watch::Receiver<View>) {
+pub async fn run(context: Arc<Context>, mut watched: watch::Receiver<View>) {
+    let (completed, views) = watch::channel(source::complete(&context, &mut watched).await);
     let findings = Findings::new(None);
     let worker = Worker {
         context: &context,
@@ -37,6 +38,7 @@ pub async fn run(context: Arc<Context>, views: watch::Receiver<View>) {
         findings: &findings,
     };
     tokio::select! {
+        () = source::follow(&context, watched, &completed) => {}
         () = worker.run(views.clone()) => {}
         () = keep_probing(&context, views, &findings) => {}
     }
@@ -45,7 +47,7 @@ pub async fn run(context: Arc<Context>, views: watch::Receiver<View>) {
 fn target(context: &Context, view: &View) -> Result<Target, Problem> {
     let allow_unsafe = context.args.allow_unsafe_kubeconfig;
     Ok(Target {
-        kubeconfig: status::checked_kubeconfig(view, &context.namespace, allow_unsafe)?,
+        kubeconfig: source::checked_kubeconfig(view, &context.namespace, allow_unsafe)?,
         endpoints: view.member.spec.endpoints.clone(),
         region: view.member.spec.region.clone(),
     })
@@ -160,7 +162,7 @@ impl Worker<'_> {
                 latest.and_then(|(probed, finding)| (probed == target).then_some(finding))
             }
             Err(problem) => Some(Finding {
-                endpoints: None,
+                reach: None,
                 verdict: Err(problem),
             }),
         };
