@@ -1,6 +1,11 @@
 //! What the agent needs to know of a node.
 
 use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use kube::runtime::watcher::Config;
+
+use super::key::ObjectKey;
+use super::term::Term;
 
 /// The order in which Agones picks, so that players get the same address as before.
 const ADDRESS_PREFERENCE: [&str; 4] = ["ExternalDNS", "ExternalIP", "InternalDNS", "InternalIP"];
@@ -29,4 +34,17 @@ impl From<Node> for NodeFacts {
             takes_pods: ready && !cordoned,
         }
     }
+}
+
+/// Runs until dropped.
+pub async fn follow(term: &Term) {
+    let changed = |node: &ObjectKey, _: &NodeFacts| {
+        for key in term.pods.on_node(&node.name) {
+            term.queues.servers.add(key);
+        }
+    };
+    let api = Api::<Node>::all(term.client.clone());
+    (term.nodes)
+        .follow(api, Config::default(), NodeFacts::from, changed)
+        .await;
 }
