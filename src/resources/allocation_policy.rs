@@ -184,6 +184,7 @@ impl From<&ClusterSelector> for Selector {
         Self {
             match_labels: selector.match_labels.clone(),
             match_expressions: selector.match_expressions.iter().map(convert).collect(),
+            ..Self::default()
         }
     }
 }
