@@ -2,14 +2,27 @@
 
 mod attempt;
 mod error;
+mod order;
+mod players;
 mod request;
+mod seats;
 mod selector;
-mod syntax;
+pub mod syntax;
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+pub use crate::resources::counters::{Counter, List};
+pub use crate::resources::game_server::{Address, Session};
 pub use attempt::{Attempt, Superseded};
 pub use error::{Error, Reason};
-pub use request::{DEFAULT_POLICY, Key, MetadataPatch, Request};
-pub use selector::{Expression, Operator, Selector};
+pub use order::{Order, Priority, PriorityKind, Scheduling};
+pub use players::Player;
+pub use request::{DEFAULT_POLICY, Key, MAX_HOLD, MetadataPatch, Request};
+pub use seats::{CounterAction, CounterSelector, ListAction, ListSelector};
+pub use selector::{Expression, Operator, Selector, ServerState};
+pub use syntax::{object_name as validate_name, one_of};
 
 /// A server, and the request that it was given to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,21 +35,34 @@ pub struct Allocation {
     pub address: String,
     pub ports: Vec<Port>,
     pub node_name: String,
+    /// When a hold ends, unless it is committed.
+    pub expire_time: Option<Timestamp>,
+    pub addresses: Vec<Address>,
+    pub url: Option<String>,
+    /// These four are the server's, with the request's changes.
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub counters: BTreeMap<String, Counter>,
+    pub lists: BTreeMap<String, List>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
     #[default]
     Allocated,
+    /// Kept for the request until it commits, or the hold expires.
+    Held,
     /// Only a release answers with this.
     Released,
 }
 
 /// A port that players connect to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Port {
     pub name: String,
     pub port: u16,
+    /// The number that the game listens on, where it is another.
+    pub container_port: Option<u16>,
 }
 
 #[cfg(test)]

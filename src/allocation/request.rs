@@ -2,14 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use super::{Error, Selector, syntax};
+use super::{
+    CounterAction, Error, ListAction, Player, Priority, Scheduling, Selector, ServerState, Session,
+    order, players, seats, syntax,
+};
 
 pub const DEFAULT_POLICY: &str = "default";
+
+/// A caller that vanishes keeps a server from everyone else for this long.
+pub const MAX_HOLD: Duration = Duration::from_secs(3600);
 
 const MAX_SELECTORS: usize = 16;
 const MAX_LABELS: usize = 64;
@@ -22,6 +29,9 @@ const FINGERPRINT_BYTES: usize = 15;
 static ANY_SERVER: [Selector; 1] = [Selector {
     match_labels: BTreeMap::new(),
     match_expressions: Vec::new(),
+    state: ServerState::Ready,
+    counters: BTreeMap::new(),
+    lists: BTreeMap::new(),
 }];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,6 +43,21 @@ pub struct Request {
     /// In order of preference.
     pub selectors: Vec<Selector>,
     pub metadata: MetadataPatch,
+    /// These two choose among members.
+    pub players: Vec<Player>,
+    pub preferred_regions: Vec<String>,
+    pub wait_for_capacity: bool,
+    /// Set by the waiting line, never by a caller. The request finds a server that it has already,
+    /// and counts as demand, but takes nothing.
+    pub behind_others: bool,
+    pub hold_for: Option<Duration>,
+    pub session: Option<Session>,
+    /// These two choose among the servers that a selector matches.
+    pub scheduling: Option<Scheduling>,
+    pub priorities: Vec<Priority>,
+    /// The seats to take. They apply whole, or the server is not chosen.
+    pub counters: BTreeMap<String, CounterAction>,
+    pub lists: BTreeMap<String, ListAction>,
 }
 
 /// Added to the server by the write that allocates it.
@@ -66,8 +91,13 @@ impl Request {
         }
     }
 
+    /// Whether a server that is in a match could do, so that a member with none Ready may have room.
+    pub fn may_share(&self) -> bool {
+        (self.selectors.iter()).any(|selector| selector.state == ServerState::Allocated)
+    }
+
     /// Tells a retry from another request under the same id. It leaves out the namespace, which
-    /// the hub maps, and the policy, which only says where to look.
+    /// the hub maps, and whatever only says where to look first, or for how long.
     ///
     /// Live servers store it, so it must not change between versions. Each fact is a line, and a
     /// field that is not used adds none.
@@ -98,12 +128,48 @@ impl Request {
                 })
                 .collect();
             expressions.iter().for_each(|words| add(words));
+            if selector.state != ServerState::Ready {
+                add(&["state", selector.state.as_str()]);
+            }
+            for (name, it) in &selector.counters {
+                let counts = format!("{}-{}", it.min_count, it.max_count);
+                let room = format!("{}-{}", it.min_available, it.max_available);
+                add(&["match counter", name, &counts, &room]);
+            }
+            for (name, it) in &selector.lists {
+                let room = format!("{}-{}", it.min_available, it.max_available);
+                let value = it.contains_value.as_deref().unwrap_or_default();
+                add(&["match list", name, value, &room]);
+            }
         }
         for (key, value) in &self.metadata.labels {
             add(&["label", key, value]);
         }
         for (key, value) in &self.metadata.annotations {
             add(&["annotation", key, value]);
+        }
+        let capacity = |it: Option<i64>| it.map(|it| it.to_string()).unwrap_or_default();
+        for (name, it) in &self.counters {
+            add(&[
+                "counter",
+                name,
+                &it.change.to_string(),
+                &capacity(it.capacity),
+            ]);
+        }
+        for (name, it) in &self.lists {
+            add(&["list", name, &capacity(it.capacity)]);
+            for (verb, values) in [("add", &it.add_values), ("delete", &it.delete_values)] {
+                for value in BTreeSet::from_iter(values) {
+                    add(&[verb, value]);
+                }
+            }
+        }
+        if let Some(session) = &self.session {
+            add(&["session", &session.cookie]);
+            for player in BTreeSet::from_iter(&session.initial_players) {
+                add(&["initial player", player]);
+            }
         }
         URL_SAFE_NO_PAD.encode(&digest(&SHA256, lines.as_bytes()).as_ref()[..FINGERPRINT_BYTES])
     }
@@ -127,7 +193,17 @@ impl Request {
         for (index, selector) in self.selectors.iter().enumerate() {
             selector.validate(&format!("selectors[{index}]"))?;
         }
-        self.metadata.validate()
+        self.metadata.validate()?;
+        if (self.hold_for).is_some_and(|time| time.is_zero() || time > MAX_HOLD) {
+            let problem = format!("must be above 0s and at most {MAX_HOLD:?}");
+            return Err(Error::invalid("holdFor", problem));
+        }
+        players::validate(&self.players, &self.preferred_regions)?;
+        self.session
+            .iter()
+            .try_for_each(players::validate_session)?;
+        order::validate(&self.priorities)?;
+        seats::validate(&self.counters, &self.lists)
     }
 }
 

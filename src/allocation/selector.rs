@@ -2,17 +2,39 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Error, syntax};
+use super::{Counter, CounterSelector, Error, List, ListSelector, syntax};
 
 /// Selectors are matched against every group of servers, so their size bounds a request's cost.
 const MAX_TERMS: usize = 64;
 const MAX_VALUES: usize = 256;
 
-/// Every term must hold, so the default matches any server.
+/// Every term must hold, so the default matches any Ready server.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector {
     pub match_labels: BTreeMap<String, String>,
     pub match_expressions: Vec<Expression>,
+    pub state: ServerState,
+    pub counters: BTreeMap<String, CounterSelector>,
+    pub lists: BTreeMap<String, ListSelector>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ServerState {
+    #[default]
+    Ready,
+    /// The request joins a match.
+    Allocated,
+}
+
+impl ServerState {
+    pub const ALL: [Self; 2] = [Self::Ready, Self::Allocated];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ready => "Ready",
+            Self::Allocated => "Allocated",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,8 +58,23 @@ impl Selector {
             && (self.match_expressions.iter()).all(|expression| expression.holds(labels))
     }
 
+    /// A server that lacks a named counter or list does not match.
+    pub fn matches_seats(
+        &self,
+        counters: &BTreeMap<String, Counter>,
+        lists: &BTreeMap<String, List>,
+    ) -> bool {
+        (self.counters.iter())
+            .all(|(name, wanted)| counters.get(name).is_some_and(|it| wanted.matches(it)))
+            && (self.lists.iter())
+                .all(|(name, wanted)| lists.get(name).is_some_and(|it| wanted.matches(it)))
+    }
+
     pub(super) fn validate(&self, field: &str) -> Result<(), Error> {
-        let terms = self.match_labels.len() + self.match_expressions.len();
+        let terms = self.match_labels.len()
+            + self.match_expressions.len()
+            + self.counters.len()
+            + self.lists.len();
         syntax::at_most(field, terms, MAX_TERMS, "terms")?;
         for (key, value) in &self.match_labels {
             syntax::label_key(&format!("{field}.matchLabels"), key)?;
@@ -45,6 +82,14 @@ impl Selector {
         }
         for (index, expression) in self.match_expressions.iter().enumerate() {
             expression.validate(&format!("{field}.matchExpressions[{index}]"))?;
+        }
+        for (name, counter) in &self.counters {
+            syntax::short_text(&format!("{field}.counters"), name)?;
+            counter.validate(&format!("{field}.counters[{name}]"))?;
+        }
+        for (name, list) in &self.lists {
+            syntax::short_text(&format!("{field}.lists"), name)?;
+            list.validate(&format!("{field}.lists[{name}]"))?;
         }
         Ok(())
     }
@@ -95,13 +140,6 @@ impl Operator {
     /// The error names `field`.
     pub fn parse(field: &str, name: &str) -> Result<Self, Error> {
         let all = [Self::In, Self::NotIn, Self::Exists, Self::DoesNotExist];
-        let found = all.into_iter().find(|operator| operator.as_str() == name);
-        found.ok_or_else(|| {
-            let name = syntax::quote(name);
-            Error::invalid(
-                field,
-                format!("{name} must be In, NotIn, Exists or DoesNotExist"),
-            )
-        })
+        syntax::one_of(field, name, &all, Self::as_str)
     }
 }

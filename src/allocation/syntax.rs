@@ -67,6 +67,34 @@ pub fn at_most(field: &str, count: usize, limit: usize, what: &str) -> Result<()
     Ok(())
 }
 
+/// The choice that is spelled `text`.
+pub fn one_of<T: Copy>(
+    field: &str,
+    text: &str,
+    choices: &[T],
+    spelling: impl Fn(T) -> &'static str,
+) -> Result<T, Error> {
+    let found = choices.iter().find(|choice| spelling(**choice) == text);
+    found.copied().ok_or_else(|| {
+        let names: Vec<&str> = choices.iter().map(|choice| spelling(*choice)).collect();
+        let (text, names) = (quote(text), names.join(", "));
+        Error::invalid(field, format!("{text} must be one of {names}"))
+    })
+}
+
+/// Free text that names something: a counter, a list, a region.
+pub fn short_text(field: &str, text: &str) -> Result<(), Error> {
+    let valid = (1..=MAX_SUBDOMAIN).contains(&text.len());
+    check(valid, field, text, "1 to 253 bytes long")
+}
+
+pub fn not_negative(field: &str, number: i64) -> Result<(), Error> {
+    if number < 0 {
+        return Err(Error::invalid(field, format!("{number} is below 0")));
+    }
+    Ok(())
+}
+
 pub fn quote(text: &str) -> String {
     let shown = &text[..text.floor_char_boundary(MAX_QUOTED)];
     let ellipsis = if shown.len() < text.len() { "..." } else { "" };

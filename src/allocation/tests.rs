@@ -221,7 +221,7 @@ proptest! {
         labels in prop::collection::btree_map("[abc]", "[xy]?", 0..4),
     ) {
         use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-        let ours = Selector { match_labels, match_expressions };
+        let ours = Selector { match_labels, match_expressions, ..Selector::default() };
         let json = serde_json::to_value(v1::Selector::from(ours.clone())).unwrap();
         let theirs: LabelSelector = serde_json::from_value(json).unwrap();
         let theirs = kube::core::Selector::try_from(theirs).unwrap();

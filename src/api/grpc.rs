@@ -109,6 +109,11 @@ impl AllocationService for Service {
         ))
     }
 
+    async fn commit(&self, request: Request<v1::CommitRequest>) -> Reply {
+        let (call, message) = admitted(request)?;
+        Ok(Response::new(Service::commit(self, &call, message).await?))
+    }
+
     async fn release(&self, request: Request<v1::ReleaseRequest>) -> Reply {
         let (
             call,

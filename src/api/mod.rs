@@ -40,6 +40,18 @@ pub trait Allocator: Send + Sync + 'static {
 
     async fn get(&self, key: Key, deadline: Instant) -> Result<Allocation, Error>;
 
+    /// Turns the hold on that server into an allocation. Safe to repeat.
+    async fn commit(
+        &self,
+        key: Key,
+        _cluster: String,
+        _game_server: String,
+        _deadline: Instant,
+    ) -> Result<Allocation, Error> {
+        let reason = crate::allocation::Reason::NotFound;
+        Err(Error::new(reason, format!("{key} has no hold")))
+    }
+
     /// Answers with what was released, in the state `Released`.
     async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error>;
 }

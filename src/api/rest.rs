@@ -20,7 +20,14 @@ use crate::proto::v1;
 const ALLOCATIONS: &str = "/v1/namespaces/{namespace}/allocations";
 
 /// The fields whose keys are the caller's own, not field names.
-const MAP_FIELDS: [&str; 4] = ["matchLabels", "match_labels", "labels", "annotations"];
+const MAP_FIELDS: [&str; 6] = [
+    "matchLabels",
+    "match_labels",
+    "labels",
+    "annotations",
+    "latencyMs",
+    "latency_ms",
+];
 
 type Reply = Result<Json<v1::Allocation>, Error>;
 
@@ -29,7 +36,7 @@ pub fn routes(service: Arc<Service>) -> Router {
         .route(ALLOCATIONS, post(allocate))
         .route(
             &format!("{ALLOCATIONS}/{{requestId}}"),
-            get(find).delete(release),
+            get(find).post(commit).delete(release),
         )
         .method_not_allowed_fallback(wrong_method)
         .with_state(service)
@@ -52,13 +59,7 @@ async fn allocate(
     body: Bytes,
 ) -> Reply {
     let mut message: v1::AllocateRequest = decode(&body)?;
-    if !message.namespace.is_empty() && message.namespace != namespace {
-        return Err(Error::invalid(
-            "namespace",
-            "differs from the one in the path",
-        ));
-    }
-    message.namespace = namespace;
+    take_from_path("namespace", &mut message.namespace, &namespace)?;
     service.allocate(&call, message).await.map(Json)
 }
 
@@ -77,6 +78,30 @@ async fn find(
         )
         .await
         .map(Json)
+}
+
+/// The router cannot match a suffix, so this takes every POST to an allocation.
+async fn commit(
+    State(service): State<Arc<Service>>,
+    Extension(call): Extension<Call>,
+    Target((namespace, last)): Target<(String, String)>,
+    body: Bytes,
+) -> Result<Response, Error> {
+    let Some(request_id) = last.strip_suffix(":commit") else {
+        return Ok(wrong_method(Method::POST).await.into_response());
+    };
+    let mut message: v1::CommitRequest = decode(&body)?;
+    take_from_path("namespace", &mut message.namespace, &namespace)?;
+    take_from_path("requestId", &mut message.request_id, request_id)?;
+    Ok(Json(service.commit(&call, message).await?).into_response())
+}
+
+fn take_from_path(field: &str, in_body: &mut String, in_path: &str) -> Result<(), Error> {
+    if !in_body.is_empty() && in_body != in_path {
+        return Err(Error::invalid(field, "differs from the one in the path"));
+    }
+    in_path.clone_into(in_body);
+    Ok(())
 }
 
 async fn release(

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::Allocator;
 use super::access::{Access, Verb};
 use super::admission::Call;
-use crate::allocation::{Allocation, Error, Key, Reason, Request};
+use crate::allocation::{Allocation, Error, Key, Reason, Request, validate_name};
 use crate::proto::v1;
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -49,6 +49,29 @@ impl Service {
         self.permit(call, Verb::Get, &key.namespace, deadline)
             .await?;
         answer(self.allocator.get(key, deadline), deadline).await
+    }
+
+    /// It finishes what Allocate began, so it needs the same permission.
+    pub async fn commit(
+        &self,
+        call: &Call,
+        message: v1::CommitRequest,
+    ) -> Result<v1::Allocation, Error> {
+        let key = Key {
+            namespace: message.namespace,
+            request_id: message.request_id,
+        };
+        key.validate()?;
+        validate_name("gameServer", &message.game_server)?;
+        // An agent that has joined no hub has no name.
+        if !message.cluster.is_empty() {
+            validate_name("cluster", &message.cluster)?;
+        }
+        let deadline = deadline(call, DEFAULT_TIMEOUT);
+        self.permit(call, Verb::Create, &key.namespace, deadline)
+            .await?;
+        let commit = (self.allocator).commit(key, message.cluster, message.game_server, deadline);
+        answer(commit, deadline).await
     }
 
     pub async fn release(&self, call: &Call, key: Key) -> Result<v1::Allocation, Error> {

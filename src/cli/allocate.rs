@@ -61,6 +61,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
             labels: args.labels.into_iter().collect(),
             annotations: args.annotations.into_iter().collect(),
         },
+        ..Request::default()
     };
     let retry = format!(
         "to ask again for the same match, add --request-id {}",

@@ -3,13 +3,22 @@
 //! It is written on every allocation, so it is small, and it has no status subresource: state,
 //! request id and metadata change in one conditional write.
 
+mod claim;
+mod seats;
+
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kube::{CustomResource, KubeSchema};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use claim::{Claim, ClaimAttempt, Hold, Session, SupersededAttempt};
+pub use seats::{CapacityChange, CounterChange, ListChange, Seats};
+
+use super::counters::{Counter, List};
 use super::schema;
 use super::server_spec::ServerSpec;
 
@@ -58,8 +67,8 @@ pub type LaterFields = BTreeMap<String, serde_json::Value>;
     .field_path(".template"))]
 #[serde(rename_all = "camelCase")]
 pub struct GameServerSpec {
-    /// The ControllerRevision that holds the fleet's template. Only `sdk` and `health` are copied
-    /// from it.
+    /// The ControllerRevision that holds the fleet's template. Only what the sidecar needs is
+    /// copied from it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     #[serde(flatten)]
@@ -86,15 +95,54 @@ pub struct GameServerStatus {
     /// Where players connect.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub address: String,
-    /// The ports at that address.
+    /// Every address of the node and the pod, with its type.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<Address>,
+    /// Where players connect to a server that has an ingress.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// The ports at the address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<Port>,
+    /// The node's ports that the sidecar takes under host networking.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<i32>")]
+    pub sidecar_ports: Vec<u16>,
     /// The node that runs the pod.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub node_name: String,
-    /// The requests that have this server.
+    /// When that node was created, for the scheduling NewestNode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::timestamp")]
+    pub node_created: Option<Timestamp>,
+    /// One word for why the server is not given out, and sells no more seats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<String>,
+    /// When a Reserved server turns Ready again. Without it, that is up to the game.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::timestamp")]
+    pub reserved_until: Option<Timestamp>,
+    /// The counters by name. They include seats that are only held.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 1000))]
+    pub counters: BTreeMap<String, Counter>,
+    /// The lists by name. They include seats that are only held.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 1000))]
+    pub lists: BTreeMap<String, List>,
+    /// The players that a PlayFab game reports as connected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub players: Vec<String>,
+    /// The requests that have this server, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<Claim>,
+    /// True once someone whom the claims do not list has had a part in the match. The server then
+    /// outlives its last claim.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
+    /// Empty unless something is wrong.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
     /// The number of the game's last stored SDK call, so that a resent one counts once.
     #[serde(default, skip_serializing_if = "is_zero")]
     #[schemars(with = "i64")]
@@ -102,6 +150,33 @@ pub struct GameServerStatus {
     #[serde(flatten)]
     #[schemars(skip)]
     pub later: LaterFields,
+}
+
+impl GameServerStatus {
+    /// Removes these claims and undoes their seats, the latest first.
+    pub fn drop_claims(&mut self, mut dropped: impl FnMut(&Claim) -> bool) {
+        let dropped: Vec<Claim> = self.claims.extract_if(.., |it| dropped(it)).collect();
+        for claim in dropped.iter().rev() {
+            claim.seats.undo(&mut self.counters, &mut self.lists);
+        }
+    }
+
+    /// The part of a counter's count that the game cannot see yet. A game that sets the count must
+    /// have this added, or it would give away seats that are held.
+    pub fn held_count(&self, counter: &str) -> i64 {
+        (self.held_seats().filter_map(|it| it.counters.get(counter)))
+            .fold(0, |sum, change| sum.saturating_add(change.added))
+    }
+
+    /// The same for a list.
+    pub fn held_values<'a>(&'a self, list: &'a str) -> impl Iterator<Item = &'a String> {
+        (self.held_seats().filter_map(move |it| it.lists.get(list))).flat_map(|it| &it.added)
+    }
+
+    fn held_seats(&self) -> impl Iterator<Item = &Seats> {
+        let held = self.claims.iter().filter(|claim| claim.hold.is_some());
+        held.map(|claim| &claim.seats)
+    }
 }
 
 fn is_zero(number: &u64) -> bool {
@@ -134,58 +209,29 @@ impl State {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Port {
     /// The name from the spec.
     pub name: String,
     /// The number to connect to.
     #[schemars(schema_with = "schema::port")]
     pub port: u16,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Claim {
-    /// The caller's id for the match.
-    pub request_id: String,
-    /// A hash of what was asked for, to tell a retry from another use of the id.
-    pub fingerprint: String,
-    /// When the request took the server.
+    /// The number that the game listens on, where it is another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "schema::timestamp")]
-    pub since: Option<Timestamp>,
-    /// The calls that may have disclosed the address. When all are revoked, nobody knows of the
-    /// server, and it is reclaimed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub attempts: Vec<ClaimAttempt>,
-    /// True once there were too many attempts to list. The claim is then never revoked.
+    #[schemars(schema_with = "schema::port")]
+    pub container_port: Option<u16>,
+    /// True if the port is open at the pod's own address only, and takes none of the node's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub kept: bool,
-    /// Earlier attempts of this request that the hub gave up on.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub supersedes: Vec<SupersededAttempt>,
-    #[serde(flatten)]
-    #[schemars(skip)]
-    pub later: LaterFields,
+    pub pod_only: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct ClaimAttempt {
-    /// The attempt's id.
-    pub id: String,
-    /// The term of the leader that wrote it.
-    #[schemars(with = "i64")]
-    pub epoch: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct SupersededAttempt {
-    /// The member that it was sent to.
-    pub member: String,
-    /// The attempt's id.
-    pub attempt: String,
-    /// When that member stops accepting it.
-    #[schemars(schema_with = "schema::timestamp")]
-    pub expires: Timestamp,
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Address {
+    /// As on a node: ExternalDNS, ExternalIP, InternalDNS, InternalIP or Hostname. Or PodIP.
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// An IP address or a host name.
+    pub address: String,
 }
 
 static NO_STATUS: GameServerStatus = GameServerStatus {
@@ -195,7 +241,18 @@ static NO_STATUS: GameServerStatus = GameServerStatus {
     address: String::new(),
     ports: Vec::new(),
     node_name: String::new(),
+    addresses: Vec::new(),
+    url: None,
+    sidecar_ports: Vec::new(),
+    node_created: None,
+    withheld: None,
+    reserved_until: None,
+    counters: BTreeMap::new(),
+    lists: BTreeMap::new(),
+    players: Vec::new(),
     claims: Vec::new(),
+    shared: false,
+    conditions: Vec::new(),
     sdk_sequence: 0,
     later: BTreeMap::new(),
 };
@@ -218,9 +275,26 @@ impl GameServer {
         stored
     }
 
-    /// The game can call Ready a moment before the agent has recorded where it runs.
+    /// Whether a request may start a match here.
     pub fn is_available(&self) -> bool {
-        self.state() == State::Ready && !self.status().address.is_empty()
+        self.state() == State::Ready && self.is_offered()
+    }
+
+    /// Whether a request may join the match. Held seats count as a match, or each of a burst of
+    /// holds would open a server of its own.
+    pub fn is_joinable(&self) -> bool {
+        let has_seats = |claim: &Claim| !claim.seats.is_empty();
+        self.is_offered()
+            && match self.state() {
+                State::Allocated => true,
+                State::Held => self.live_claims().iter().any(has_seats),
+                _ => false,
+            }
+    }
+
+    /// The game can call Ready a moment before the agent has recorded where it runs.
+    fn is_offered(&self) -> bool {
+        !self.status().address.is_empty() && self.status().withheld.is_none()
     }
 
     pub fn fleet(&self) -> Option<&str> {
@@ -245,14 +319,46 @@ impl GameServer {
             .map(String::as_str)
     }
 
-    /// Moves to a state that is not final. Leaving a match frees its request ids.
+    pub fn holds(&self) -> impl Iterator<Item = &Hold> {
+        (self.live_claims().iter()).filter_map(|claim| claim.hold.as_ref())
+    }
+
+    /// What selectors are matched against: the labels once every hold is committed.
+    pub fn promised_labels(&self) -> Cow<'_, BTreeMap<String, String>> {
+        let mut labels = Cow::Borrowed(self.labels());
+        for hold in self.holds().filter(|hold| !hold.labels.is_empty()) {
+            labels.to_mut().extend(hold.labels.clone());
+        }
+        labels
+    }
+
+    /// The server as if no uncommitted hold had been made.
+    pub fn as_game_sees_it(&self) -> GameServer {
+        let mut seen = self.clone();
+        if let Some(status) = &mut seen.status {
+            status.drop_claims(|claim| claim.hold.is_some());
+            if status.state == Some(State::Held) {
+                status.state = Some(State::Ready);
+            }
+        }
+        seen
+    }
+
+    /// Moves to a state that is not final. Leaving a match frees its request ids, and leaving Held
+    /// in this way ends the holds.
     pub fn enter(&mut self, state: State) {
         let status = self.status_mut();
+        let in_match = matches!(state, State::Allocated | State::Held);
+        if !in_match || (status.state == Some(State::Held) && state != State::Held) {
+            status.drop_claims(|claim| claim.hold.is_some());
+        }
+        status.reserved_until = None;
         status.state = Some(state);
         status.reason = None;
         status.message = None;
-        if !matches!(state, State::Allocated | State::Held) {
+        if !in_match {
             status.claims.clear();
+            status.shared = false;
         }
     }
 

@@ -83,7 +83,13 @@ impl Desk {
                 }
                 Route::Leader(client) => {
                     drop(deciding);
-                    Some(there(client).await)
+                    // A leader that is paused or cut off never answers.
+                    let mut moved = routes.clone();
+                    Some(tokio::select! {
+                        biased;
+                        outcome = there(client) => outcome,
+                        _ = moved.changed() => Err(Error::Unknown("the agent's leader changed".into())),
+                    })
                 }
                 Route::Nowhere => {
                     drop(deciding);

@@ -13,7 +13,7 @@ use super::claims::{self, Stamp};
 use crate::agent::index::FleetKey;
 use crate::agent::store::{ChangeError, Edit, Outcome, Refusal, ServerKey, Table};
 use crate::agent::term::Term;
-use crate::allocation::{self, Allocation, Attempt, Key, Port, Reason, Request, State};
+use crate::allocation::{self, Allocation, Attempt, Key, Reason, Request, State};
 use crate::api::member::Error;
 use crate::resources::game_server::GameServer;
 
@@ -221,15 +221,16 @@ fn describe(term: &Term, key: &Key, server: &GameServer, state: State) -> Alloca
         region: membership.region.clone(),
         game_server: server.name_any(),
         address: status.address.clone(),
-        ports: status
-            .ports
-            .iter()
-            .map(|it| Port {
+        ports: (status.ports.iter())
+            .map(|it| allocation::Port {
                 name: it.name.clone(),
                 port: it.port,
+                container_port: it.container_port,
             })
             .collect(),
+        addresses: status.addresses.clone(),
         node_name: status.node_name.clone(),
+        ..Allocation::default()
     }
 }
 

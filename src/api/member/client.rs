@@ -6,9 +6,10 @@ use tonic::Status;
 use tonic::transport::Channel;
 
 use super::Error;
-use super::wire::{read_outcome, write_time};
+use super::wire::read_outcome;
 use crate::allocation::{Allocation, Attempt, Key, Request};
 use crate::api::status;
+use crate::api::wire::write_time;
 use crate::proto::member as message;
 use crate::proto::member::member_service_client::MemberServiceClient;
 
@@ -23,6 +24,7 @@ impl Client {
 
     pub async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
         let call = message::AllocateRequest {
+            behind_others: request.behind_others,
             request: Some(request.into()),
             attempt: Some(attempt.into()),
         };
@@ -35,6 +37,20 @@ impl Client {
             attempt: Some(attempt.into()),
         };
         read_outcome(self.0.clone().get(call).await?.into_inner())
+    }
+
+    pub async fn commit(
+        &self,
+        key: Key,
+        game_server: String,
+        attempt: Attempt,
+    ) -> Result<Allocation, Error> {
+        let call = message::CommitRequest {
+            key: Some(key.into()),
+            game_server,
+            attempt: Some(attempt.into()),
+        };
+        read_outcome(self.0.clone().commit(call).await?.into_inner())
     }
 
     pub async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {

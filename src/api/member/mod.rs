@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use crate::allocation::{self, Allocation, Attempt, Key, Request};
 
 pub use client::Client;
-pub use server::routes;
+pub use server::{routes, routes_until};
 
 /// One member cluster's allocator. Calls arrive validated, and may be dropped at any await.
 #[tonic::async_trait]
@@ -24,6 +24,18 @@ pub trait Member: Send + Sync + 'static {
 
     /// Records the attempt too, since the reply discloses an address.
     async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error>;
+
+    /// Turns the hold on that server into an allocation, and records the attempt. Safe to repeat.
+    /// Revoking the attempt does not take the commit back.
+    async fn commit(
+        &self,
+        key: Key,
+        _game_server: String,
+        _attempt: Attempt,
+    ) -> Result<Allocation, Error> {
+        let reason = allocation::Reason::NotFound;
+        Err(allocation::Error::new(reason, format!("{key} has no hold")).into())
+    }
 
     /// Answers with what was released, in the state `Released`. Spares a match that began after `sent`.
     async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error>;

@@ -6,19 +6,26 @@ use axum::Router;
 use axum::middleware::{Next, from_fn};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::wire::{read_attempt, read_key, read_name, read_time};
+use super::wire::{read_attempt, read_key, read_name};
 use super::{Error, Member};
-use crate::allocation::Allocation;
+use crate::allocation::{self, Allocation, validate_name};
 use crate::api::grpc::mount;
+use crate::api::wire::read_time;
 use crate::proto::member::member_service_server::{MemberService, MemberServiceServer};
 use crate::proto::member::{self as message, outcome};
 use crate::transport::Peer;
 
 /// Calls on these routes skip RBAC, so only a hub or a replica of this agent is admitted.
 pub fn routes(member: Arc<dyn Member>) -> Router {
-    mount(MemberServiceServer::new(Server(member))).route_layer(from_fn(admit))
+    routes_until(member, CancellationToken::new())
+}
+
+/// `close` ends the pulses, which tells a hub to dial another replica.
+pub fn routes_until(member: Arc<dyn Member>, close: CancellationToken) -> Router {
+    mount(MemberServiceServer::new(Server(member, close))).route_layer(from_fn(admit))
 }
 
 async fn admit(request: axum::extract::Request, next: Next) -> axum::response::Response {
@@ -29,16 +36,23 @@ async fn admit(request: axum::extract::Request, next: Next) -> axum::response::R
     }
 }
 
-struct Server(Arc<dyn Member>);
+struct Server(Arc<dyn Member>, CancellationToken);
 
 type Reply<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl MemberService for Server {
     async fn allocate(&self, call: Request<message::AllocateRequest>) -> Reply<message::Outcome> {
-        let message::AllocateRequest { request, attempt } = call.into_inner();
+        let message::AllocateRequest {
+            request,
+            attempt,
+            behind_others,
+        } = call.into_inner();
         outcome(async {
-            let request = request.unwrap_or_default().try_into()?;
+            let request = allocation::Request {
+                behind_others,
+                ..request.unwrap_or_default().try_into()?
+            };
             self.0.allocate(request, read_attempt(attempt)?).await
         })
         .await
@@ -47,6 +61,16 @@ impl MemberService for Server {
     async fn get(&self, call: Request<message::GetRequest>) -> Reply<message::Outcome> {
         let message::GetRequest { key, attempt } = call.into_inner();
         outcome(async { self.0.get(read_key(key)?, read_attempt(attempt)?).await }).await
+    }
+
+    async fn commit(&self, call: Request<message::CommitRequest>) -> Reply<message::Outcome> {
+        let call = call.into_inner();
+        outcome(async {
+            validate_name("gameServer", &call.game_server)?;
+            let (key, attempt) = (read_key(call.key)?, read_attempt(call.attempt)?);
+            self.0.commit(key, call.game_server, attempt).await
+        })
+        .await
     }
 
     async fn release(&self, call: Request<message::ReleaseRequest>) -> Reply<message::Outcome> {
@@ -89,6 +113,7 @@ impl MemberService for Server {
                 Some((Ok(pong), (pings, serving)))
             },
         );
+        let pongs = pongs.take_until(self.1.clone().cancelled_owned());
         Ok(Response::new(pongs.boxed()))
     }
 }

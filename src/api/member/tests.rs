@@ -87,6 +87,7 @@ async fn every_outcome_arrives_as_it_was_sent() {
     let ports = vec![Port {
         name: "game".into(),
         port: 7031,
+        container_port: None,
     }];
     let refusal = allocation::Error::invalid("fleet", "is wrong");
     for answer in [

@@ -1,10 +1,8 @@
 //! Between the messages of `roadstead.member.v1` and the allocation model.
 
-use jiff::Timestamp;
-
 use super::Error;
 use crate::allocation::{self, Allocation, Attempt, Key, Reason, Superseded};
-use crate::api::wire::given;
+use crate::api::wire::{given, read_time, write_time};
 use crate::proto::member::{self as message, outcome};
 
 /// The longest id or member name in an attempt. Servers store these.
@@ -75,21 +73,6 @@ pub fn read_name(field: &str, name: String) -> Result<String, allocation::Error>
         return Err(allocation::Error::invalid(field, problem));
     }
     Ok(name)
-}
-
-pub fn write_time(time: Timestamp) -> pbjson_types::Timestamp {
-    pbjson_types::Timestamp {
-        seconds: time.as_second(),
-        nanos: time.subsec_nanosecond(),
-    }
-}
-
-pub fn read_time(
-    field: &str,
-    time: Option<pbjson_types::Timestamp>,
-) -> Result<Timestamp, allocation::Error> {
-    time.and_then(|time| Timestamp::new(time.seconds, time.nanos).ok())
-        .ok_or_else(|| allocation::Error::invalid(field, "must be a time"))
 }
 
 impl From<allocation::Error> for message::Refusal {

@@ -53,6 +53,7 @@ impl Allocator for Scripted {
             ports: vec![Port {
                 name: "game".into(),
                 port: 7031,
+                container_port: None,
             }],
             ..Allocation::default()
         })

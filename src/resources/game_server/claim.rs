@@ -1,0 +1,90 @@
+//! What a server remembers of each request that has it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{LaterFields, Seats};
+use crate::resources::schema;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Claim {
+    /// The caller's id for the match.
+    pub request_id: String,
+    /// A hash of what was asked for, to tell a retry from another use of the id.
+    pub fingerprint: String,
+    /// When the request took the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::timestamp")]
+    pub since: Option<Timestamp>,
+    /// The calls that may have disclosed the address. When all are revoked, nobody knows of the
+    /// server, and it is reclaimed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<ClaimAttempt>,
+    /// True once there were too many attempts to list. The claim is then never revoked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kept: bool,
+    /// Earlier attempts of this request that the hub gave up on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub supersedes: Vec<SupersededAttempt>,
+    /// Set until the caller commits. The game sees nothing of a claim that has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    /// What the request did to the counters and lists, so that it can be undone.
+    #[serde(default, skip_serializing_if = "Seats::is_empty")]
+    pub seats: Seats,
+    /// What a PlayFab game is told of its match.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<Session>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub later: LaterFields,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct ClaimAttempt {
+    /// The attempt's id.
+    pub id: String,
+    /// The term of the leader that wrote it.
+    #[schemars(with = "i64")]
+    pub epoch: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SupersededAttempt {
+    /// The member that it was sent to.
+    pub member: String,
+    /// The attempt's id.
+    pub attempt: String,
+    /// When that member stops accepting it.
+    #[schemars(schema_with = "schema::timestamp")]
+    pub expires: Timestamp,
+}
+
+/// The metadata waits here, so a hold that ends leaves none behind.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Hold {
+    /// When the claim ends, unless it is committed.
+    #[schemars(schema_with = "schema::timestamp")]
+    pub expires: Timestamp,
+    /// Labels that the commit puts on the server.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations that the commit puts on the server.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Session {
+    /// Text from the matchmaker for the game.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cookie: String,
+    /// The players that the game should expect.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub initial_players: Vec<String>,
+}
