@@ -10,6 +10,10 @@ use crate::resources::game_server::{GameServer, State};
 /// The API server refuses a token with this audience, so a game pod gains no rights from it.
 pub const TOKEN_AUDIENCE: &str = "roadstead.dev/sidecar";
 
+/// Places in the folder that a PlayFab game shares with its sidecar.
+pub const GSDK_CONFIG_FILE: [&str; 2] = ["Config", "gsdkConfig.json"];
+pub const GSDK_LOG_FOLDER: &str = "GameLogs";
+
 /// Kubernetes stores signed integers.
 const MAX_SEQUENCE: u64 = i64::MAX as u64;
 

@@ -1,6 +1,7 @@
 //! The endpoint for sidecars. Every replica serves it, leader or not: a game's call is a
 //! conditional write to its own server, which needs no coordination.
 
+pub mod container;
 mod identity;
 
 use std::sync::Arc;
