@@ -1,0 +1,33 @@
+{{- $sidecar := .Values.sidecar }}
+{{- $requests := $sidecar.resources.requests | default dict }}
+{{- $limits := $sidecar.resources.limits | default dict }}
+{{- $service := printf "roadstead-agent.roadstead-system.svc:%d" (int .Values.service.port) }}
+{{- $settings := dict
+  "advertise" "$(POD_IP):8443"
+  "port-range" .Values.gameServers.portRange
+  "node-pool" .Values.gameServers.nodePool
+  "address-preference" (join "," .Values.gameServers.addressPreference)
+  "start-error-timeout" .Values.gameServers.startErrorTimeout
+  "start-timeout" .Values.gameServers.startTimeout
+  "unschedulable-timeout" .Values.gameServers.unschedulableTimeout
+  "sidecar-endpoint" ($sidecar.endpoint | default $service)
+  "sidecar-image" ($sidecar.image | default (include "roadstead.image" .))
+  "sidecar-windows-image" $sidecar.windowsImage
+  "sidecar-pull-policy" .Values.image.pullPolicy
+  "sidecar-cpu-request" ($requests.cpu | default "0")
+  "sidecar-cpu-limit" ($limits.cpu | default "0")
+  "sidecar-memory-request" ($requests.memory | default "0")
+  "sidecar-memory-limit" ($limits.memory | default "0")
+}}
+{{- $flags := list }}
+{{- range $name, $value := $settings }}
+{{- if $value }}{{ $flags = append $flags (printf "--%s=%v" $name $value) }}{{ end }}
+{{- end }}
+{{- range $name, $ports := .Values.gameServers.namedPortRanges }}
+{{- $flags = append $flags (printf "--named-port-range=%s=%s" $name $ports) }}
+{{- end }}
+{{- range $sidecar.imagePullSecrets }}
+{{- $flags = append $flags (print "--sidecar-pull-secret=" .name) }}
+{{- end }}
+
+{{- include "roadstead.deployment" (list . $flags) }}

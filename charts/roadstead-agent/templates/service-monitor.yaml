@@ -1,0 +1,1 @@
+{{ include "roadstead.serviceMonitor" (list . (list "agent")) }}

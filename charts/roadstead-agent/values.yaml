@@ -1,0 +1,97 @@
+image:
+  # Such as registry.example.com/games. Empty means an image that is on the nodes already.
+  registry: ""
+  repository: roadstead
+  # Empty means the chart's appVersion.
+  tag: ""
+  # Such as sha256:0123...; it takes precedence over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# Secrets in roadstead-system, as [{name: NAME}].
+imagePullSecrets: []
+
+crds:
+  # False leaves them to you: `roadstead crds member` prints them.
+  install: true
+
+service:
+  # With ClusterIP, the hub tunnels through the API server. It dials a LoadBalancer directly.
+  type: ClusterIP
+  port: 8443
+  # 0 lets Kubernetes choose.
+  nodePort: 0
+  annotations: {}
+  loadBalancerClass: ""
+  loadBalancerSourceRanges: []
+  externalTrafficPolicy: ""
+# "::" for a cluster whose pods have IPv6 addresses first.
+listenAddress: 0.0.0.0
+
+replicas: 2
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+# How long a stopping pod goes on serving, so that Services and load balancers drop it first.
+shutdownDelaySeconds: 5
+# No memory limit, since memory grows with the number of game servers.
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: []
+affinity: {}
+# Empty spreads the replicas over nodes and zones where it can.
+topologySpreadConstraints: []
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+
+# A RUST_LOG filter.
+logLevel: info
+extraArgs: []
+extraEnv: []
+
+# Needs the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# Limits what comes in. Both lists hold NetworkPolicy peers.
+networkPolicy:
+  enabled: false
+  # Who may reach the agent besides game pods and the tunnel: a hub that dials it, or matchmakers.
+  callers: []
+  # Who may read metrics. Empty means any pod of this cluster.
+  scrapers: []
+
+# Adds the ClusterRole roadstead-allocator, for matchmakers that call this agent without a hub.
+# Leave it false in the hub's cluster, where the hub's chart owns that role.
+directCallers: false
+
+gameServers:
+  # Host ports.
+  portRange: 7000-8000
+  # Further ranges that a port may name, such as {voice: 9000-9500}.
+  namedPortRanges: {}
+  # KEY=VALUE: only nodes with this label count towards the ports that there are.
+  nodePool: ""
+  # Which of a node's addresses players get.
+  addressPreference: [ExternalDNS, ExternalIP, InternalDNS, InternalIP]
+  # When a server that does not start is replaced.
+  startErrorTimeout: 30s
+  startTimeout: 15m
+  unschedulableTimeout: 1h
+
+# The SDK server in each game pod.
+sidecar:
+  # A whole reference. Empty means the agent's image.
+  image: ""
+  windowsImage: ""
+  # Secrets in each game namespace, as [{name: NAME}].
+  imagePullSecrets: []
+  # HOST:PORT at which game pods reach the agent. Empty means its Service, through cluster DNS.
+  endpoint: ""
+  # null or "0" leaves one unset.
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {cpu: 500m, memory: 128Mi}

@@ -1,0 +1,89 @@
+image:
+  # Such as registry.example.com/games. Empty means an image that is on the nodes already.
+  registry: ""
+  repository: roadstead
+  # Empty means the chart's appVersion.
+  tag: ""
+  # Such as sha256:0123...; it takes precedence over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# Secrets in roadstead-system, as [{name: NAME}].
+imagePullSecrets: []
+
+crds:
+  # False leaves them to you: `roadstead crds hub` prints them.
+  install: true
+
+service:
+  # LoadBalancer lets in matchmakers from outside the cluster, and lets the CLI find the hub.
+  type: ClusterIP
+  port: 8443
+  # 0 lets Kubernetes choose.
+  nodePort: 0
+  annotations: {}
+  loadBalancerClass: ""
+  loadBalancerSourceRanges: []
+  externalTrafficPolicy: ""
+# "::" for a cluster whose pods have IPv6 addresses first.
+listenAddress: 0.0.0.0
+
+replicas: 2
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+# How long a stopping pod goes on serving, so that Services and load balancers drop it first.
+shutdownDelaySeconds: 5
+# No memory limit, since memory grows with the number of game servers.
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: []
+affinity: {}
+# Empty spreads the replicas over nodes and zones where it can.
+topologySpreadConstraints: []
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+
+# A RUST_LOG filter.
+logLevel: info
+extraArgs: []
+extraEnv: []
+
+# Needs the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# Limits what comes in. Both lists hold NetworkPolicy peers.
+networkPolicy:
+  enabled: false
+  # Who may reach the allocation API. Empty means anyone.
+  callers: []
+  # Who may read metrics. Empty means any pod of this cluster.
+  scrapers: []
+
+tls:
+  # The names and addresses at which callers reach the hub, besides its Service's.
+  hosts: []
+  # A TLS Secret with a CA to use in place of the one that the hub makes.
+  caSecret: ""
+  # A TLS Secret to show to callers. List its names in `hosts` too.
+  servingSecret: ""
+clusterDomain: cluster.local
+
+# Lets members' kubeconfigs skip TLS verification, and run programs and read files in our pods.
+allowUnsafeKubeconfig: false
+
+# The pod that the hub runs for each member. It takes the hub's image and pull secrets.
+estimator:
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  labels: {}
+  annotations: {}
