@@ -19,3 +19,19 @@ need() {
   fi
   export PATH=$PATH:$prefix/bin
 }
+
+# need_debian PROGRAM PACKAGE: installs PACKAGE if the machine lacks PROGRAM, a name or a path.
+need_debian() {
+  local program=$1 package=$2
+  command -v "$program" >/dev/null && return
+  if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+    echo "error: install $program, which is in Debian's package $package" >&2
+    return 1
+  fi
+  echo "Installing $package" >&2
+  if [[ -z ${package_lists_are_fresh:-} ]]; then
+    apt-get update -qq >&2
+    package_lists_are_fresh=yes
+  fi
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$package" >/dev/null
+}

@@ -1,0 +1,13 @@
+# The same image as hack/image builds.
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo rustc --locked --release --bin roadstead -- -C target-feature=+crt-static
+
+FROM scratch
+COPY --from=build /src/target/release/roadstead /usr/local/bin/roadstead
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY LICENSE /LICENSE
+ENV PATH=/usr/local/bin
+USER 65532:65532
+ENTRYPOINT ["roadstead"]
