@@ -1,0 +1,67 @@
+# shellcheck shell=bash
+# The manual's commands make a federation: estimators start, a game pod with its sidecar turns
+# Ready, and an allocation's host port answers from outside the node.
+
+restrict_namespace() {
+  kubectl --context "$1" apply -f - >/dev/null <<YAML
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: roadstead-system
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+YAML
+}
+
+# What a cloud's controller would do. kube-proxy then takes that address's traffic to the pods.
+give_load_balancer() {
+  eventually system "$1" get service "$2"
+  system "$1" patch service "$2" --subresource status --type merge \
+    -p "{\"status\": {\"loadBalancer\": {\"ingress\": [{\"ip\": \"$(address_of "$1-1")\"}]}}}" >/dev/null
+}
+
+install() {
+  case $1 in
+    hub | eu | us) as_documented install "install-$1" ;;
+    hub-balancer) give_load_balancer hub roadstead-hub ;;
+    eu-balancer) give_load_balancer eu roadstead-agent ;;
+  esac
+}
+
+# From the start, us lets the hub's cluster reach its API server and nothing else.
+ip netns exec us-1 nft -f - <<NFT
+table ip only_api_server {
+  chain incoming {
+    type filter hook prerouting priority raw
+    ip saddr $HUB_HOST tcp dport 6443 accept
+    ip saddr $HUB_HOST drop
+  }
+}
+NFT
+
+for_each "${CLUSTERS[*]}" restrict_namespace
+for_each "${CLUSTERS[*]} hub-balancer eu-balancer" install
+as_documented install join
+system hub wait deployment/roadstead-estimator-{eu,us} --for condition=Available --timeout 120s
+as_documented install fleet
+for_each "${MEMBERS[*]}" await_member
+as_documented install allocate
+
+# The later steps are a matchmaker outside the clusters, with rights in one namespace.
+on hub create serviceaccount matchmaker
+on hub create rolebinding matchmaker --clusterrole roadstead-allocator --serviceaccount games:matchmaker
+token=$(on hub create token matchmaker --audience roadstead.dev/allocator --duration 24h)
+echo "Authorization: Bearer $token" >"$E2E_DIR/authorization"
+system hub get configmap roadstead-ca -o 'jsonpath={.data.ca\.crt}' >"$E2E_DIR/ca.crt"
+for_each "${MEMBERS[*]}" admit_only
+
+match=$(allocate first)
+same "the first match's cluster" "$(field "$match" cluster)" eu
+is_live "$match"
+pod=$(on eu get pod "$(field "$match" gameServer)" -o json)
+same "the address" "$(field "$match" address)" "$(field "$pod" status.hostIP)"
+same "the sidecar" "$(field "$pod" 'status.initContainerStatuses[0] | "\(.name) \(.ready) \(.restartCount)"')" \
+  "roadstead-sidecar true 0"
+same "the game's tokens" "$(field "$pod" 'spec | "\(.automountServiceAccountToken) \(.containers[0].volumeMounts)"')" \
+  "false null"
+say "a match answers at $(field "$match" 'address + ":" + (.ports[0].port | tostring)')"
+end_match "$match"
