@@ -115,7 +115,7 @@ impl Federation {
         switches.agent.send_replace(cut);
         switches
             .api_server
-            .send_replace(cut.filter(|&cut| cut == Cut::All));
+            .send_replace(cut.filter(|&cut| cut != Cut::Replies));
         Ok(())
     }
 

@@ -14,14 +14,16 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::probe;
 
 /// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 4096;
+/// Reads, of up to 16 KiB, that one direction holds. More waits in the kernel's buffers.
+const MAX_HELD_READS: usize = 256;
 const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -30,6 +32,25 @@ pub enum Cut {
     All,
     /// Requests arrive and take effect, and their answers do not come back.
     Replies,
+    /// Answers come back, each this much later.
+    Delay(Duration),
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Requests,
+    Replies,
+}
+
+impl Direction {
+    /// How long bytes take to cross. `None` means that they do not.
+    fn transit(self, cut: Option<Cut>) -> Option<Duration> {
+        match (cut, self) {
+            (Some(Cut::All), _) | (Some(Cut::Replies), Self::Replies) => None,
+            (Some(Cut::Delay(delay)), Self::Replies) => Some(delay),
+            _ => Some(Duration::ZERO),
+        }
+    }
 }
 
 /// The state of one link. `None` lets everything through.
@@ -105,21 +126,20 @@ async fn relay(
     backends: Vec<Arc<Backend>>,
     mut gate: Gate,
 ) -> io::Result<()> {
-    let passes_requests = |cut: &Option<Cut>| *cut != Some(Cut::All);
-    pass(&mut gate, passes_requests).await?;
+    cross(&mut gate, Direction::Requests, Instant::now()).await?;
     let outcome = async {
         let mut server = connect(backends).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::try_join!(
-            pump(from_client, to_server, gate.clone(), passes_requests),
-            pump(from_server, to_client, gate.clone(), Option::is_none),
+            pump(from_client, to_server, gate.clone(), Direction::Requests),
+            pump(from_server, to_client, gate.clone(), Direction::Replies),
         )
     }
     .await;
     // A reset is news from the far side too.
-    pass(&mut gate, Option::is_none).await?;
+    cross(&mut gate, Direction::Replies, Instant::now()).await?;
     outcome.map(drop)
 }
 
@@ -130,28 +150,48 @@ async fn connect(mut backends: Vec<Arc<Backend>>) -> io::Result<TcpStream> {
     TcpStream::connect(addresses.as_slice()).await
 }
 
+/// Goes on reading while earlier bytes are in transit, so that delays do not add up.
 async fn pump(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     mut gate: Gate,
-    is_open: fn(&Option<Cut>) -> bool,
+    direction: Direction,
 ) -> io::Result<()> {
-    let mut buffer = vec![0; 16 << 10];
-    loop {
-        let read = from.read(&mut buffer).await;
-        pass(&mut gate, is_open).await?;
-        match read? {
-            0 => return to.shutdown().await,
-            length => to.write_all(&buffer[..length]).await?,
+    let (entrance, mut in_transit) = mpsc::channel(MAX_HELD_READS);
+    let read = async move {
+        let mut buffer = vec![0; 16 << 10];
+        loop {
+            let read = from.read(&mut buffer).await;
+            let is_last = !matches!(read, Ok(1..));
+            let bytes = read.map(|length| buffer[..length].to_vec());
+            if entrance.send((Instant::now(), bytes)).await.is_err() || is_last {
+                return io::Result::Ok(());
+            }
         }
-    }
+    };
+    let write = async {
+        while let Some((entered, bytes)) = in_transit.recv().await {
+            cross(&mut gate, direction, entered).await?;
+            to.write_all(&bytes?).await?;
+        }
+        to.shutdown().await
+    };
+    tokio::try_join!(read, write).map(drop)
 }
 
-async fn pass(gate: &mut Gate, is_open: fn(&Option<Cut>) -> bool) -> io::Result<()> {
-    gate.wait_for(is_open)
-        .await
-        .map(drop)
-        .map_err(io::Error::other)
+/// Returns when what entered the link at that time leaves it.
+async fn cross(gate: &mut Gate, direction: Direction, entered: Instant) -> io::Result<()> {
+    loop {
+        let transit = direction.transit(*gate.borrow_and_update());
+        // Even a timer that is already due would cost a millisecond.
+        if transit.is_some_and(|transit| entered.elapsed() >= transit) {
+            return Ok(());
+        }
+        tokio::select! {
+            () = sleep_until(entered + transit.unwrap_or_default()), if transit.is_some() => {}
+            changed = gate.changed() => changed.map_err(io::Error::other)?,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -209,6 +249,24 @@ mod tests {
 
         switch.send_replace(None);
         assert_eq!(client.read_u8().await.unwrap(), 8);
+    }
+
+    #[tokio::test]
+    async fn a_delay_holds_replies_for_its_time_or_until_it_heals() {
+        let (mut client, mut server, switch) = connected().await;
+        switch.send_replace(Some(Cut::Delay(SILENCE)));
+        let sent = Instant::now();
+        server.write_u8(7).await.unwrap();
+        assert_eq!(client.read_u8().await.unwrap(), 7);
+        assert!(sent.elapsed() >= SILENCE);
+
+        switch.send_replace(Some(Cut::Delay(Duration::from_secs(3600))));
+        client.write_u8(8).await.unwrap();
+        assert_eq!(server.read_u8().await.unwrap(), 8);
+        server.write_u8(9).await.unwrap();
+        assert!(timeout(SILENCE, client.read_u8()).await.is_err());
+        switch.send_replace(None);
+        assert_eq!(client.read_u8().await.unwrap(), 9);
     }
 
     #[tokio::test]

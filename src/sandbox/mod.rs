@@ -27,6 +27,7 @@ mod roles;
 mod supervisor;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
@@ -58,7 +59,17 @@ enum Command {
         #[command(flatten)]
         location: Location,
     },
-    /// Undo a cut
+    /// Delay all that a member sends to the hub cluster, as distance or congestion would
+    Delay {
+        /// The member to slow down
+        member: String,
+        /// What to add to each round trip, up to 60000
+        #[arg(value_parser = clap::value_parser!(u64).range(1..=60_000))]
+        milliseconds: u64,
+        #[command(flatten)]
+        location: Location,
+    },
+    /// Undo a cut or a delay
     Heal {
         /// The member to reconnect
         member: String,
@@ -119,6 +130,14 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
             location,
         } => {
             let cut = if replies { Cut::Replies } else { Cut::All };
+            (location, Order::Cut { member, cut })
+        }
+        Command::Delay {
+            member,
+            milliseconds,
+            location,
+        } => {
+            let cut = Cut::Delay(Duration::from_millis(milliseconds));
             (location, Order::Cut { member, cut })
         }
         Command::Heal { member, location } => (location, Order::Heal { member }),

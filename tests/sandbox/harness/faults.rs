@@ -28,6 +28,13 @@ impl Sandbox {
         self.order(&["cut", member, "--replies"]).await;
     }
 
+    /// Adds to each round trip between the hub cluster and the member, until `heal`.
+    pub async fn delay(&self, member: &str, milliseconds: u64) {
+        self.faults().cut.insert(member.to_owned());
+        self.order(&["delay", member, &milliseconds.to_string()])
+            .await;
+    }
+
     /// Does not wait for the hubs to notice; `settled` does.
     pub async fn heal(&self, member: &str) {
         self.order(&["heal", member]).await;
