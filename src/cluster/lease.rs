@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -26,6 +27,8 @@ const LEASE: Duration = Duration::from_secs(6);
 const TERM: Duration = Duration::from_millis(5500);
 const RENEWAL: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(250);
+/// A renewal that has had no answer for this long is joined by another.
+const HEDGE: Duration = Duration::from_secs(1);
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -237,21 +240,43 @@ impl Candidate {
         }
     }
 
-    /// Tries until it succeeds or the Lease is another's; the caller bounds it by the term.
-    async fn renew(&self, mut lease: Lease) -> Option<(Lease, Instant)> {
+    /// Tries until it succeeds or the Lease is another's; the caller bounds it by the term. One
+    /// frozen connection must not cost the term, nor may a slow answer be thrown away, so tries
+    /// overlap.
+    async fn renew(&self, lease: Lease) -> Option<(Lease, Instant)> {
+        let mut tries = FuturesUnordered::new();
+        tries.push(self.try_to_renew(Some(lease)));
+        let mut pause = HEDGE;
         loop {
-            let sent = Instant::now();
-            lease.spec.get_or_insert_default().renew_time = Some(now());
-            match self.replace(&lease).await {
-                Ok(renewed) => return Some((renewed, sent)),
-                Err(error) => self.warn("cannot renew the lease", &error),
-            }
-            sleep(RETRY).await;
-            // The write may have landed although its answer was lost.
-            if let Ok(current) = self.api.get_opt(&self.name).await {
-                lease = current.filter(|current| self.is_mine(current))?;
+            tokio::select! {
+                Some(outcome) = tries.next() => match outcome {
+                    Ok(verdict) => return verdict,
+                    Err(error) => {
+                        self.warn("cannot renew the lease", &error);
+                        pause = if tries.is_empty() { RETRY } else { HEDGE };
+                    }
+                },
+                () = sleep(pause) => {
+                    // An earlier write may have landed although its answer was lost.
+                    tries.push(self.try_to_renew(None));
+                    pause = HEDGE;
+                }
             }
         }
+    }
+
+    /// Reads the Lease first, unless it is `known`. Gives nothing if it is another's.
+    async fn try_to_renew(&self, known: Option<Lease>) -> kube::Result<Option<(Lease, Instant)>> {
+        let current = match known {
+            None => self.api.get_opt(&self.name).await?,
+            known => known,
+        };
+        let Some(mut lease) = current.filter(|lease| self.is_mine(lease)) else {
+            return Ok(None);
+        };
+        let sent = Instant::now();
+        lease.spec.get_or_insert_default().renew_time = Some(now());
+        Ok(Some((self.replace(&lease).await?, sent)))
     }
 
     async fn release(&self) -> kube::Result<()> {

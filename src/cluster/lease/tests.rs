@@ -111,6 +111,16 @@ async fn a_leader_that_is_cut_off_stops_before_its_successor_starts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_renewal_that_is_never_answered_does_not_end_the_term() {
+    let (a, _b) = leader_and_follower().await;
+    a.cut.store(true, Ordering::SeqCst);
+    sleep(RENEWAL + RETRY).await;
+    a.cut.store(false, Ordering::SeqCst);
+    sleep(LEASE * 2).await;
+    assert!(a.election.holds(1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_leader_that_stops_hands_over_at_once() {
     let (a, b) = leader_and_follower().await;
     let start = Instant::now();
