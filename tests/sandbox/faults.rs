@@ -1,1 +1,112 @@
-//! Changes of leader, frozen watches and outages.
+//! A member goes on allocating, and gives no server twice, while its agents' leader changes.
+
+mod frozen_watch;
+
+use std::collections::BTreeMap;
+
+use anyhow::ensure;
+use futures::future::join_all;
+
+use crate::harness::*;
+
+/// The names of the leader and the follower in `eu`.
+async fn agents(sandbox: &Sandbox) -> [&'static str; 2] {
+    let system = sandbox.cluster("eu").system();
+    eventually("an agent to lead", async || {
+        let lease = system.try_get("Lease", "roadstead-agent").await?;
+        let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
+        let mut agents = ["eu-agent-0", "eu-agent-1"];
+        let leads = |name: &str| sandbox.manifest().replicas[name] == format!("https://{holder}");
+        agents.sort_by_key(|name| !leads(name));
+        ensure!(leads(agents[0]), "{lease}");
+        Ok(agents)
+    })
+    .await
+}
+
+fn request(id: &str) -> Value {
+    json!({"fleet": "arena", "requestId": id, "timeout": "60s"})
+}
+
+/// Retries as a matchmaker would.
+async fn insist(api: &Api, id: &str) -> Value {
+    eventually(&format!("a server for {id}"), async || {
+        let reply = api.allocate(request(id)).await;
+        ensure!(reply.status == 200, "{}", reply.body);
+        Ok(reply.body)
+    })
+    .await
+}
+
+/// Waits until the matches in `eu` are these answers and no others.
+async fn assert_matches(sandbox: &Sandbox, answers: &[Value]) {
+    let told: BTreeMap<_, _> = (answers.iter())
+        .map(|it| (text(&it["gameServer"]), text(&it["requestId"])))
+        .collect();
+    assert_eq!(told.len(), answers.len(), "{answers:?}");
+    eventually("the cluster to agree with the answers", async || {
+        let servers = sandbox.servers("eu", "arena", "Allocated").await;
+        let stored = servers.iter().map(|it| {
+            let claim = &it["status"]["claims"][0];
+            (text(&it["metadata"]["name"]), text(&claim["requestId"]))
+        });
+        let stored: BTreeMap<_, _> = stored.collect();
+        ensure!(stored == told, "{stored:?} is not {told:?}");
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_member_whose_leader_is_killed_is_passed_over_until_it_has_another() {
+    let sandbox = Sandbox::exclusive().await;
+    sandbox.fleet("eu", "arena", simulated_fleet(2, 2)).await;
+    sandbox.fleet("us", "arena", simulated_fleet(1, 1)).await;
+    let hub = sandbox.hub(0);
+    let before = insist(&sandbox.agent("eu"), "before").await;
+    let [leader, follower] = agents(&sandbox).await;
+
+    sandbox.kill(leader).await;
+    assert_eq!(hub.allocate(request("during")).await.ok()["cluster"], "us");
+    let after = insist(&hub, "after").await;
+    assert_eq!(agents(&sandbox).await[0], follower);
+    assert_eq!(insist(&hub, "before").await, before);
+    assert_matches(&sandbox, &[before, after]).await;
+}
+
+#[tokio::test]
+async fn a_paused_leader_that_wakes_gives_no_server_twice() {
+    let sandbox = Sandbox::exclusive().await;
+    sandbox.fleet("eu", "arena", simulated_fleet(5, 5)).await;
+    let [leader, follower] = agents(&sandbox).await;
+    let (old, new) = (sandbox.replica(leader), sandbox.replica(follower));
+    // This opens the connection in which calls wait for the sleeper.
+    old.get("unknown").await.refused(404, "NOT_FOUND");
+
+    sandbox.pause(leader);
+    let asleep = join_all(["both", "old-0", "old-1"].map(|id| insist(&old, id)));
+    let awake = async {
+        // The sleeper still takes these servers for Ready.
+        let answers = join_all(["both", "new-0", "new-1"].map(|id| insist(&new, id))).await;
+        sandbox.resume(leader);
+        answers
+    };
+    let (mut answers, from_successor) = tokio::join!(asleep, awake);
+    assert_eq!(answers.remove(0), from_successor[0]);
+    answers.extend(from_successor);
+    assert_matches(&sandbox, &answers).await;
+}
+
+#[tokio::test]
+async fn a_member_allocates_and_refills_with_the_hub_down() {
+    let sandbox = Sandbox::exclusive().await;
+    sandbox.fleet("eu", "arena", simulated_fleet(1, 3)).await;
+    let before = insist(&sandbox.hub(0), "before").await;
+
+    sandbox.cut("eu").await;
+    tokio::join!(sandbox.kill("hub-0"), sandbox.kill("hub-1"));
+    let agent = sandbox.agent("eu");
+    assert_eq!(agent.allocate(request("before")).await.ok(), before);
+    let answers = [before, insist(&agent, "a").await, insist(&agent, "b").await];
+    assert_matches(&sandbox, &answers).await;
+}
