@@ -1,0 +1,1 @@
+"""The chaos run. `hack/chaos` starts it, and docs/chaos.md describes it."""

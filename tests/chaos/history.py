@@ -1,0 +1,143 @@
+"""What a run records: one JSON object a line. Times are seconds since the Unix epoch."""
+
+import json
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TextIO
+
+OK = "OK"
+# The request went out, and the connection broke or the caller stopped waiting.
+NO_REPLY = "NO_REPLY"
+NOT_SENT = "NOT_SENT"
+DELETED = "Deleted"
+# Not injected: for this long, the machine did not run even the recorder.
+STALL = "stall"
+
+_EPOCH = time.time() - time.monotonic()
+
+
+def now() -> float:
+    return _EPOCH + time.monotonic()
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a request id asks for. No id is used twice."""
+
+    id: str
+    # Zero asks for a whole server.
+    seats: int = 0
+    hold: bool = False
+
+
+@dataclass(frozen=True)
+class Call:
+    request: str
+    verb: str
+    hub: str
+    start: float
+    end: float
+    # OK, NO_REPLY, NOT_SENT or an error's reason.
+    outcome: str
+    state: str = ""
+    # From the reply. For a commit without one, from the call.
+    member: str = ""
+    server: str = ""
+    expires: float = 0
+
+
+@dataclass(frozen=True)
+class Version:
+    """One stored version of a GameServer."""
+
+    # When it was seen, which is some time after it was stored.
+    time: float
+    member: str
+    server: str
+    uid: str
+    revision: int
+    state: str
+    reason: str = ""
+    # The request ids in its status.
+    claims: list[str] = field(default_factory=list)
+    # Three things that the requests themselves write, to hold the claims against.
+    annotation: str = ""
+    players: list[str] = field(default_factory=list)
+    seats: int = 0
+    # Zero for a server that is not shared.
+    capacity: int = 0
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    # A member, a hub replica, or `hub` for the hub cluster.
+    target: str
+    start: float
+    # When the link was healed, or the process ran and was ready again.
+    end: float
+
+
+@dataclass(frozen=True)
+class Census:
+    """A member's own list of its servers at the end, as revisions by name."""
+
+    member: str
+    revisions: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The last record of a run that got to its end."""
+
+    seed: int
+    seconds: float
+    # Why the run proves less than it was asked to.
+    shortfalls: list[str]
+
+
+Record = Request | Call | Version | Fault | Census | Ending
+_TYPES: dict[str, type[Record]] = {
+    kind.__name__: kind for kind in (Request, Call, Version, Fault, Census, Ending)
+}
+
+
+class History:
+    def __init__(self, file: TextIO | None = None) -> None:
+        self.requests: dict[str, Request] = {}
+        self.calls: list[Call] = []
+        self.versions: list[Version] = []
+        self.faults: list[Fault] = []
+        self.censuses: dict[str, Census] = {}
+        self.ending: Ending | None = None
+        self._file = file
+
+    def add(self, record: Record) -> None:
+        match record:
+            case Request():
+                self.requests[record.id] = record
+            case Call():
+                self.calls.append(record)
+            case Version():
+                self.versions.append(record)
+            case Fault():
+                self.faults.append(record)
+            case Census():
+                self.censuses[record.member] = record
+            case Ending():
+                self.ending = record
+        if self._file:
+            self._file.write(json.dumps({"type": type(record).__name__, **vars(record)}) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> "History":
+        history = cls()
+        with path.open() as lines:
+            for number, line in enumerate(lines, 1):
+                try:
+                    fields = json.loads(line)
+                    history.add(_TYPES[fields.pop("type")](**fields))
+                except (ValueError, KeyError, TypeError, AttributeError) as error:
+                    raise ValueError(f"{path}:{number}: not a record: {error}") from error
+        return history

@@ -1,0 +1,125 @@
+"""A sandbox, through its commands, its documented files and its clusters' API servers."""
+
+import asyncio
+import json
+import os
+from asyncio.subprocess import DEVNULL, PIPE
+from base64 import b64decode
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from .wire import BROKEN, Endpoint, Json, trusting
+
+MEMBERS = ("eu", "us")
+HUBS = ("hub-0", "hub-1")
+NAMESPACE = "chaos"
+RESOURCES = f"/apis/roadstead.dev/v1/namespaces/{NAMESPACE}"
+# Far longer than any fault lasts, in seconds.
+PATIENCE = 120
+
+T = TypeVar("T")
+
+
+class Stuck(Exception):
+    """The run cannot go on. That says nothing about the promises."""
+
+
+async def until(what: str, look: Callable[[], Awaitable[T | None]]) -> T:
+    try:
+        async with asyncio.timeout(PATIENCE):
+            while (found := await look()) is None:
+                await asyncio.sleep(0.2)
+    except TimeoutError:
+        raise Stuck(f"waited {PATIENCE} s for {what}") from None
+    return found
+
+
+class Cluster:
+    def __init__(self, kubeconfig: Path) -> None:
+        config = json.loads(kubeconfig.read_text())
+        cluster = config["clusters"][0]["cluster"]
+        tls = trusting(b64decode(cluster["certificate-authority-data"]).decode())
+        self.endpoint = Endpoint(cluster["server"], tls, config["users"][0]["user"]["token"])
+
+    async def call(self, method: str, path: str, body: Json = None) -> Json:
+        """Outlasts an outage of the API server, so the call may take effect twice."""
+        done_before = {"POST": 409, "DELETE": 404}.get(method)
+
+        async def once() -> Json:
+            try:
+                with self.endpoint.using(await self.endpoint.connect()) as connection:
+                    status = await connection.ask(method, path, body)
+                    reply = await connection.document()
+            except BROKEN:
+                return None
+            if status < 300 or status == done_before:
+                return reply
+            if status in (400, 410, 422):
+                raise Stuck(f"{method} {path}: {reply['message']}")
+            # An API server that is starting may answer nearly anything.
+            return None
+
+        return await until(f"{method} {path}", once)
+
+
+class Sandbox:
+    def __init__(self, binary: str, directory: Path) -> None:
+        self._binary, self._directory = binary, directory
+        manifest = json.loads((directory / "sandbox.json").read_text())
+        tls = trusting(Path(manifest["ca"]).read_text())
+        tls.load_cert_chain(manifest["cert"], manifest["key"])
+        self.urls: dict[str, str] = manifest["replicas"]
+        self.hubs = {name: Endpoint(self.urls[name], tls) for name in HUBS}
+        self.clusters = {
+            name: Cluster(directory / f"{name}.kubeconfig") for name in ("hub", *MEMBERS)
+        }
+        self._session = os.getsid(self.pid("hub-etcd"))
+
+    async def order(self, *words: str) -> None:
+        command = [self._binary, "sandbox", *words, f"--dir={self._directory}"]
+        process = await asyncio.create_subprocess_exec(*command, stdin=DEVNULL, stderr=PIPE)
+        _, complaint = await process.communicate()
+        if process.returncode:
+            raise Stuck(f"sandbox {' '.join(words)}: {complaint.decode().strip()}")
+
+    def pid(self, process: str) -> int:
+        try:
+            return int((self._directory / "pids" / process).read_text())
+        except FileNotFoundError:
+            raise Stuck(f"{process} has exited unasked") from None
+
+    def owns(self, pid: int) -> bool:
+        """A pid from a pod's status may be out of date, and by now another program's."""
+        try:
+            return os.getsid(pid) == self._session
+        except ProcessLookupError:
+            return False
+
+    def signal(self, pid: int, number: int) -> None:
+        if self.owns(pid):
+            os.kill(pid, number)
+
+    def crashes(self) -> list[str]:
+        """The processes that exited without having been told to."""
+        log = (self._directory / "logs" / "supervisor.log").read_text()
+        entries = (json.loads(line)["fields"] for line in log.splitlines() if '"exited"' in line)
+        return [f"{it['name']} ({it['status']})" for it in entries if "SIGKILL" not in it["status"]]
+
+
+@asynccontextmanager
+async def running(binary: str, directory: Path) -> AsyncIterator[Sandbox]:
+    """The sandbox ends with this process, however that ends."""
+    flags = [f"--dir={directory}", f"--members={','.join(MEMBERS)}", "--simulated-nodes=4"]
+    up = await asyncio.create_subprocess_exec(
+        binary, "sandbox", "up", "--stop-on-eof", *flags, stdin=PIPE, stdout=PIPE
+    )
+    assert up.stdin and up.stdout
+    try:
+        if not await up.stdout.readline():
+            raise Stuck("the sandbox did not start")
+        yield Sandbox(binary, directory)
+    finally:
+        up.stdin.close()
+        await up.wait()
