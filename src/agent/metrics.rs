@@ -1,16 +1,14 @@
 //! What the agent exports.
 
+mod servers;
+
 use std::time::Duration;
 
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
-use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+pub use servers::{FleetFacts, ServerMetrics};
 
-use super::store::Store;
 use crate::allocation::Reason;
 use crate::telemetry::Ops;
 
@@ -19,6 +17,7 @@ type Outcome = [(&'static str, &'static str); 1];
 /// Clones share their values.
 #[derive(Clone)]
 pub struct Metrics {
+    pub servers: ServerMetrics,
     allocations: Family<Outcome, Counter>,
     retries: Counter,
     durations: Histogram,
@@ -27,6 +26,7 @@ pub struct Metrics {
 impl Metrics {
     pub fn new(ops: &Ops) -> Self {
         let metrics = Self {
+            servers: ServerMetrics::default(),
             allocations: Family::default(),
             retries: Counter::default(),
             durations: Histogram::new(exponential_buckets(0.001, 2.0, 15)),
@@ -42,6 +42,7 @@ impl Metrics {
         let help = "Time taken to decide and store an allocation";
         let durations = metrics.durations.clone();
         ops.register("agent_allocation_duration_seconds", help, durations);
+        ops.collect(metrics.servers.clone());
         metrics
     }
 
@@ -54,42 +55,4 @@ impl Metrics {
 
 fn outcome(failure: Option<Reason>) -> Outcome {
     [("outcome", failure.map_or("OK", Reason::as_str))]
-}
-
-/// Counts servers when scraped, so that a fleet's series end with it.
-pub struct ServerCounts(pub Store);
-
-impl std::fmt::Debug for ServerCounts {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("ServerCounts")
-    }
-}
-
-impl Collector for ServerCounts {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
-        let fleets: Vec<_> = self.0.transact(|table| {
-            let fleets = table.index().fleets();
-            fleets
-                .map(|(key, census)| (key.clone(), census.tally(|_| true)))
-                .collect()
-        });
-        let help = "Game servers that have not ended.";
-        let mut family =
-            encoder.encode_descriptor("agent_servers", help, None, MetricType::Gauge)?;
-        for (fleet, tally) in &fleets {
-            for (state, count) in [
-                ("Starting", tally.starting),
-                ("Ready", tally.ready),
-                ("Allocated", tally.busy),
-            ] {
-                let labels = [
-                    ("namespace", &*fleet.namespace),
-                    ("fleet", &*fleet.name),
-                    ("state", state),
-                ];
-                ConstGauge::new(count).encode(family.encode_family(&labels)?)?;
-            }
-        }
-        Ok(())
-    }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::ControllerRevision;
-use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::runtime::watcher::Config;
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::allocator::{self, claims};
-use super::fleets::{self, Demand, KnownFleet, Revision, Troubles};
-use super::index::{FleetKey, Stage, fleet_of};
+use super::fleets::{self, Demand, KnownFleet, Ledger, Revision};
+use super::index::{FleetKey, fleet_of};
 use super::key::ObjectKey;
 use super::mirror::Mirror;
 use super::nodes::NodeFacts;
@@ -29,7 +29,8 @@ pub struct Term {
     fleets: Mirror<KnownFleet>,
     pub revisions: Mirror<Revision>,
     pub nodes: Mirror<NodeFacts>,
-    pub troubles: Troubles,
+    /// Taken under the store's lock, never before it.
+    pub ledger: Mutex<Ledger>,
     pub demand: Demand,
     pub memory: allocator::Memory,
 }
@@ -63,7 +64,7 @@ impl Term {
             fleets: Mirror::default(),
             revisions: Mirror::default(),
             nodes: Mirror::default(),
-            troubles: Troubles::default(),
+            ledger: Mutex::default(),
             memory: allocator::Memory::default(),
         })
     }
@@ -102,6 +103,12 @@ impl Term {
         self.pods.report_to(Some(self.queues.servers.clone()));
         let (listed, servers_listed) = oneshot::channel();
         let follow_servers = self.store.follow(|table| {
+            for key in table.keys() {
+                if let Some(server) = table.projected(key) {
+                    self.ledger.lock().inherit(key, server);
+                    self.metrics.servers.projected(None, Some(server));
+                }
+            }
             table.set_observer(Some(self.clone()));
             allocator::undo_unanswered(table);
             table
@@ -143,51 +150,35 @@ impl Term {
             Revision::from,
             |key, revision| queue.add(FleetKey::new(&key.namespace, &revision.fleet)),
         );
-        let nodes = self.nodes.follow(
-            Api::<Node>::all(client.clone()),
-            Config::default(),
-            NodeFacts::from,
-            |node, _| {
-                self.pods
-                    .on_node(&node.name)
-                    .into_iter()
-                    .for_each(|key| self.queues.servers.add(key));
-            },
-        );
-        tokio::join!(fleets, revisions, nodes);
+        tokio::join!(fleets, revisions, super::nodes::follow(self));
     }
 }
 
 impl Observer for Term {
     fn projected(&self, key: &ObjectKey, before: Option<&GameServer>, after: Option<&GameServer>) {
         self.queues.servers.add(key.clone());
-        let place = |server: &GameServer| {
-            let outline = (
-                server.state().is_final(),
-                Stage::of(server),
-                server.status().reason.is_some(),
-            );
-            fleet_of(server).map(|fleet| (fleet, outline))
-        };
-        let (before, after) = (before.and_then(place), after.and_then(place));
-        if before != after {
-            before
-                .into_iter()
-                .chain(after)
-                .for_each(|(fleet, _)| self.queues.fleets.add(fleet));
+        self.metrics.servers.projected(before, after);
+        let started = self.ledger.lock().observe(key, before, after);
+        if let Some((server, took)) = after.zip(started) {
+            self.metrics.servers.started(server, took);
+        }
+        if let Some(fleet) = before.and_then(fleet_of) {
+            self.queues.fleets.add(fleet);
+        }
+        if let Some((server, fleet)) = after.and_then(|it| Some((it, fleet_of(it)?))) {
+            // New claims come last, and a shared server may have many earlier ones.
+            if let Some(claim) = server.live_claims().last() {
+                self.demand.served(&fleet, &claim.request_id);
+            }
+            self.queues.fleets.add(fleet);
         }
     }
 
     fn stored(&self, before: Option<&GameServer>, after: &GameServer) -> Option<Edit> {
-        if let Some(before) = before.filter(|before| before.state() != after.state()) {
-            self.troubles.observe(before, after);
-            fleet_of(after)
-                .into_iter()
-                .for_each(|fleet| self.queues.fleets.add(fleet));
-        }
+        self.metrics.servers.stored(before, after);
         let late = claims::late_attempts(before, after, self.epoch);
         if late.is_empty() {
-            return None;
+            return self.ledger.lock().retire_if_outdated(before?, after);
         }
         tracing::info!(server = %ServerKey::of(after), "undoing a former leader's late write");
         Some(claims::undo(late))
@@ -200,5 +191,6 @@ impl Drop for Detach<'_> {
     fn drop(&mut self) {
         self.0.pods.report_to(None);
         self.0.store.transact(|table| table.set_observer(None));
+        self.0.metrics.servers.clear();
     }
 }

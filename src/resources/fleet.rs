@@ -1,9 +1,14 @@
 //! `Fleet`: a buffer of warm servers made from one template.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+mod autoscaling;
+mod status;
+mod strategy;
+
+pub use autoscaling::{ActivePeriod, Autoscaling, FreeSeats, RecentDemand, Schedule};
 use kube::{CustomResource, KubeSchema};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use status::{FleetStatus, SeatTotals};
+pub use strategy::{Amount, RollingUpdate, Strategy};
 
 use super::schema;
 use super::server_spec::{Metadata, ServerSpec};
@@ -20,29 +25,51 @@ pub const BUILD_LABEL: &str = "roadstead.dev/build-id";
     doc = "A buffer of warm game servers. Deleting it lets running matches finish.",
     namespaced,
     status = "FleetStatus",
+    scale(spec_replicas_path = ".spec.buffer", status_replicas_path = ".status.ready"),
     category = "roadstead",
     shortname = "rflt",
     derive = "PartialEq",
     validation = Rule::new("self.metadata.name.matches('^[a-z]([-a-z0-9]{0,50}[a-z0-9])?$')")
         .message("metadata.name must start with a letter and have at most 52 letters, digits and dashes"),
     printcolumn(name = "Buffer", type_ = "integer", json_path = ".spec.buffer"),
+    printcolumn(name = "Desired", type_ = "integer", json_path = ".status.desired"),
     printcolumn(name = "Ready", type_ = "integer", json_path = ".status.ready"),
     printcolumn(name = "Starting", type_ = "integer", json_path = ".status.starting"),
     printcolumn(name = "Allocated", type_ = "integer", json_path = ".status.allocated"),
+    printcolumn(name = "Held", type_ = "integer", json_path = ".status.held", priority = 1),
+    printcolumn(name = "Reserved", type_ = "integer", json_path = ".status.reserved", priority = 1),
+    printcolumn(name = "Updated", type_ = "integer", json_path = ".status.updated"),
     printcolumn(name = "Max", type_ = "integer", json_path = ".spec.maxReplicas"),
+    printcolumn(name = "Crashes", type_ = "integer", json_path = ".status.crashes", priority = 1),
     printcolumn(
         name = "Status",
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
     ),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].message",
+        priority = 1
+    )
 )]
 #[x_kube(validation = Rule::new("self.buffer <= self.maxReplicas")
     .message("must not be more than maxReplicas")
     .field_path(".buffer"))]
+#[x_kube(validation = Rule::new(
+    "!has(self.autoscaling) || !has(self.autoscaling.counter) \
+     || (has(self.template.spec.counters) && self.autoscaling.counter.key in self.template.spec.counters)")
+    .message("must name one of the template's counters")
+    .field_path(".autoscaling.counter.key"))]
+#[x_kube(validation = Rule::new(
+    "!has(self.autoscaling) || !has(self.autoscaling.list) \
+     || (has(self.template.spec.lists) && self.autoscaling.list.key in self.template.spec.lists)")
+    .message("must name one of the template's lists")
+    .field_path(".autoscaling.list.key"))]
 #[serde(rename_all = "camelCase")]
 pub struct FleetSpec {
-    /// How many idle servers to keep warm.
+    /// How many idle servers to keep warm, at least. `kubectl scale` sets it.
     #[schemars(schema_with = "schema::count")]
     pub buffer: u32,
     /// The most servers that the fleet may have, allocated ones included.
@@ -53,11 +80,30 @@ pub struct FleetSpec {
     #[serde(rename = "buildID", skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"))]
     pub build_id: Option<String>,
+    /// How a new template replaces the idle servers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Strategy>,
+    /// Rules that raise the buffer. The one that asks for most decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscaling: Option<Autoscaling>,
+    /// When status.crashes reaches this, the template starts no more servers until the spec changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 1_000_000))]
+    pub crashes_to_mark_unhealthy: Option<u32>,
+    /// The status says Stalled when servers are starting and none has turned Ready for this long.
+    /// The default is 600.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 86_400))]
+    pub progress_deadline_seconds: Option<u32>,
     /// What each server is made from. A change replaces the idle servers; matches finish.
     pub template: ServerTemplate,
 }
 
 impl FleetSpec {
+    pub fn progress_deadline_seconds(&self) -> u32 {
+        self.progress_deadline_seconds.unwrap_or(600)
+    }
+
     /// The template as a revision stores it, with the build's label.
     pub fn server_template(&self) -> ServerTemplate {
         let mut template = self.template.clone();
@@ -76,33 +122,5 @@ pub struct ServerTemplate {
     #[x_kube(validation = Rule::new("has(self.template)")
         .message("the pod's template is required")
         .field_path(".template"))]
-    #[x_kube(validation = Rule::new(
-        "!has(self.container) || !has(self.template) || self.template.spec.containers.exists(c, c.name == self.container)")
-        .message("must name one of the template's containers")
-        .field_path(".container"))]
     pub spec: ServerSpec,
-}
-
-/// The fleet's servers, counted by state.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct FleetStatus {
-    /// The generation of the spec that this status describes.
-    pub observed_generation: i64,
-    /// The revision that new servers are made from.
-    pub revision: String,
-    /// Servers that have not ended.
-    #[schemars(with = "i32")]
-    pub replicas: u32,
-    /// Servers that are not Ready yet.
-    #[schemars(with = "i32")]
-    pub starting: u32,
-    /// Servers that a request can have now.
-    #[schemars(with = "i32")]
-    pub ready: u32,
-    /// Servers that are allocated, held or reserved.
-    #[schemars(with = "i32")]
-    pub allocated: u32,
-    /// Ready is True while the buffer is full. Otherwise it says why it is not.
-    pub conditions: Vec<Condition>,
 }

@@ -25,3 +25,13 @@ pub fn labels(_: &mut SchemaGenerator) -> Schema {
         },
     })
 }
+
+pub fn amount(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "minimum": 0,
+        "maximum": 1_000_000,
+        "maxLength": 4,
+        "pattern": "^(100|[1-9]?[0-9])%$",
+    })
+}

@@ -1,74 +1,58 @@
 //! The controller that keeps each fleet's buffer.
+//!
+//! ```text
+//! servers' changes ──► census, history ──► survey ──► plan ──► creations and retirements
+//! spec, schedules, waiting requests ───────┘   └────► status, metrics, the next timer
+//! ```
 
+mod autoscale;
 mod demand;
+mod event;
+mod history;
+mod known;
+mod ledger;
 mod plan;
+mod recent;
 mod retire;
 mod revision;
+mod schedule;
 mod setbacks;
 mod status;
-mod troubles;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use autoscale::Signals;
 pub use demand::Demand;
+use event::Event;
+use history::Survey;
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
+pub use known::KnownFleet;
+use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
-use kube::{Api, ResourceExt};
-use plan::{Situation, plan};
+pub use ledger::Ledger;
+use plan::{Plan, plan};
+pub use retire::RETIRED;
 pub use revision::Revision;
 use tokio::time::Instant;
-pub use troubles::Troubles;
 
 use super::driver::{ask, delete, drive};
-use super::index::{FleetKey, Stage};
+use super::index::{Census, FleetKey, Stage};
 use super::key::ObjectKey;
+use super::metrics::FleetFacts;
 use super::pods::Cause;
 use super::store::{ChangeError, Receipt, Table};
 use super::term::Term;
 use crate::resources::fleet::Fleet;
-use crate::resources::server_spec::ServerSpec;
+use crate::resources::game_server::State;
 
 /// Fleets that are worked on at once.
 const WORKERS: usize = 16;
 /// A fleet's status is written at most this often, so allocations do not each cost a second write.
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
-
-/// A fleet, with the name of its template's revision.
-#[derive(PartialEq)]
-pub struct KnownFleet {
-    fleet: Fleet,
-    revision: String,
-    labels: BTreeMap<String, String>,
-}
-
-impl From<Fleet> for KnownFleet {
-    fn from(mut fleet: Fleet) -> Self {
-        fleet.metadata.managed_fields = None;
-        let (name, template) = (fleet.name_any(), fleet.spec.server_template());
-        Self {
-            revision: revision::name(&name, &template),
-            labels: revision::labels(&name, &template),
-            fleet,
-        }
-    }
-}
-
-impl KnownFleet {
-    /// The labels that a new server has.
-    pub fn labels(&self) -> &BTreeMap<String, String> {
-        &self.labels
-    }
-
-    pub fn server_spec(&self) -> &ServerSpec {
-        &self.fleet.spec.template.spec
-    }
-
-    pub fn is_being_deleted(&self) -> bool {
-        self.fleet.metadata.deletion_timestamp.is_some()
-    }
-}
+/// Any fleet's server may free a port, and looking for one asks nothing of the API server.
+const SHORTAGE_PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn run(term: &Term) {
     tokio::join!(
@@ -79,129 +63,189 @@ pub async fn run(term: &Term) {
 
 async fn reconcile(term: &Term, key: FleetKey) -> anyhow::Result<()> {
     let known = term.fleet(&key);
+    let known = known.as_deref();
+    let revision = known.map_or("", |known| &known.revision);
     term.queues.statuses.add_after(key.clone(), STATUS_INTERVAL);
-    keep_revisions(term, &key, known.as_deref()).await?;
-    let nodes = term.node_count();
-    let receipts = term
-        .store
-        .transact(|table| step(term, table, &key, known.as_deref(), nodes));
-    for receipt in receipts {
-        if let (Err(ChangeError::Denied(message)), Some(known)) = (receipt.outcome().await, &known)
-        {
-            let cause = Cause::new("ServerRefused", message.clone());
-            term.troubles.failed(&key, &known.revision, cause, false);
-            anyhow::bail!(message);
+    let signals = signals(term, &key, known);
+    let (survey, retirements, creations) = term.store.transact(|table| {
+        let survey = survey(term, table, &key, known, signals);
+        let plan = plan(&survey.situation);
+        let retirements = retire(term, table, &key, [revision, &survey.stable], plan);
+        let orders = [(revision, plan.create), (&survey.stable, plan.refill)];
+        let creations = create(term, table, &key, orders);
+        (survey, retirements, creations)
+    });
+
+    for (revision, receipt) in creations {
+        if let Err(ChangeError::Denied(message)) = receipt.outcome().await {
+            note_refusal(term, &key, &revision, Cause::new("ServerRefused", message));
         }
     }
-    Ok(())
+    if let Some(known) = known.filter(|_| survey.situation.may_start > 0) {
+        store_revision(term, &key, known).await;
+    }
+    for receipt in retirements {
+        if let Err(ChangeError::Denied(message)) = receipt.outcome().await {
+            anyhow::bail!("cannot retire a server: {message}");
+        }
+    }
+    delete_unused_revisions(term, &key, [revision, &survey.stable]).await
+}
+
+fn signals(term: &Term, key: &FleetKey, known: Option<&KnownFleet>) -> Signals {
+    let now = Timestamp::now();
+    let outlook = known.map(|it| it.outlook(now)).unwrap_or_default();
+    if let Some(until) = outlook.until {
+        let delay = now.duration_until(until).unsigned_abs();
+        term.queues.fleets.add_after(key.clone(), delay);
+    }
+    Signals {
+        scheduled: outlook.buffer,
+        ..Signals::default()
+    }
 }
 
 /// A fleet that is gone wants no server, so it drains.
-fn situation(term: &Term, table: &Table, key: &FleetKey, known: Option<&KnownFleet>) -> Situation {
-    let revision = known.map_or("", |known| &known.revision);
-    let census = table.index().census(key);
-    let setbacks = term.troubles.of(key, revision);
-    let now = Instant::now();
-    if let Some(delay) = setbacks.as_ref().and_then(|it| it.next_change(now)) {
-        term.queues.fleets.add_after(key.clone(), delay);
+fn survey(
+    term: &Term,
+    table: &Table,
+    key: &FleetKey,
+    known: Option<&KnownFleet>,
+    mut signals: Signals,
+) -> Survey {
+    let (nobody, now) = (Census::default(), Instant::now());
+    let census = table.index().census(key).unwrap_or(&nobody);
+    // Read under the store's lock, or a request could count as waiting beside its own server.
+    signals.waiting = term.demand.waiting(key);
+    let mut ledger = term.ledger.lock();
+    let Some(known) = known else {
+        ledger.histories.remove(key);
+        term.metrics.servers.describe(key, None);
+        let mut survey = Survey::default();
+        survey.situation.old = census.tally(|_| true);
+        survey.situation.leaving = census.count(|_| true, |stage| stage == Stage::Leaving);
+        return survey;
+    };
+    let history = ledger.histories.entry(key.clone()).or_default();
+    let survey = history.survey(known, census, signals, now);
+    if let Some(recheck) = survey.recheck {
+        term.queues.fleets.add_after(key.clone(), recheck - now);
     }
-    Situation {
-        buffer: known.map_or(0, |known| known.fleet.spec.buffer) + term.demand.waiting(key),
-        max_replicas: known.map_or(0, |known| known.fleet.spec.max_replicas),
-        current: census
-            .map(|it| it.tally(|name| name == revision))
-            .unwrap_or_default(),
-        old: census
-            .map(|it| it.tally(|name| name != revision))
-            .unwrap_or_default(),
-        may_start: setbacks.map_or(u32::MAX, |it| it.may_start(now)),
-    }
+    let facts = FleetFacts {
+        desired: survey.situation.desired,
+        waiting: signals.waiting,
+        healthy: !survey.crashes.are_too_many(),
+    };
+    term.metrics.servers.describe(key, Some(facts));
+    survey
 }
 
-fn step(
+fn retire(
     term: &Term,
     table: &mut Table,
     key: &FleetKey,
-    known: Option<&KnownFleet>,
-    nodes: u32,
+    [current, stable]: [&str; 2],
+    plan: Plan,
 ) -> Vec<Receipt> {
-    let revision = known.map_or("", |known| &known.revision);
-    let plan = plan(&situation(term, table, key, known));
-    let mut retiring = retire::choose(table, key, |name| name != revision, plan.retire_old);
-    retiring.extend(retire::choose(
-        table,
-        key,
-        |name| name == revision,
-        plan.retire_current,
-    ));
-    let mut receipts: Vec<_> = retiring
-        .iter()
-        .map(|server| table.change(server, Arc::new(retire::retire)))
-        .collect();
-
-    // The revision's arrival on the watch brings the fleet back here.
-    let Some(stored) = term
-        .revisions
-        .get(&ObjectKey::new(&key.namespace, revision))
-    else {
-        return receipts;
-    };
-    for _ in 0..plan.create {
-        match term
-            .ports
-            .assign(table.index().ports(), &stored.template.spec, nodes)
-        {
-            Ok(ports) => receipts.push(table.create(revision::new_server(
+    let chosen = {
+        let order = &term.ledger.lock().order;
+        let of = |revision: &dyn Fn(&str) -> bool, count| {
+            order.choose(
                 key,
-                revision,
-                &stored.template,
-                ports,
-            ))),
-            Err(cause) => {
-                term.troubles.failed(key, revision, cause, false);
-                term.queues.fleets.add(key.clone());
-                break;
+                |stage, it| stage != Stage::Leaving && revision(it),
+                count,
+            )
+        };
+        [
+            order.choose(key, |stage, _| stage == Stage::Leaving, plan.retire_leaving),
+            of(&|it| it != current && it != stable, plan.retire_old),
+            of(&|it| it != current && it == stable, plan.retire_stable),
+            of(&|it| it == current, plan.retire_current),
+        ]
+    };
+    (chosen.iter().flatten())
+        .map(|server| table.change(server, Arc::new(retire::retire)))
+        .collect()
+}
+
+/// Each order is a revision and a count, and each receipt comes with its revision.
+fn create(
+    term: &Term,
+    table: &mut Table,
+    key: &FleetKey,
+    orders: [(&str, u32); 2],
+) -> Vec<(String, Receipt)> {
+    let (mut receipts, mut shortage) = (Vec::new(), None);
+    for (name, count) in orders.into_iter().filter(|(_, count)| *count > 0) {
+        // The revision's arrival on the watch brings the fleet back here.
+        let Some(revision) = term.revisions.get(&ObjectKey::new(&key.namespace, name)) else {
+            continue;
+        };
+        let (template, nodes) = (&revision.template, term.node_count());
+        for _ in 0..count {
+            match (term.ports).first_status(table.index().ports(), &template.spec, nodes) {
+                Ok(status) => {
+                    let server = revision::new_server(key, name, template, status);
+                    receipts.push((name.to_owned(), table.create(server)));
+                }
+                Err(cause) => {
+                    shortage = Some(cause);
+                    term.queues.fleets.add_after(key.clone(), SHORTAGE_PAUSE);
+                    break;
+                }
             }
         }
+    }
+    if let Some(history) = term.ledger.lock().histories.get_mut(key) {
+        history.shortage = shortage;
     }
     receipts
 }
 
-/// Stores the present template, and deletes the earlier ones that no server uses.
-async fn keep_revisions(
+fn note_refusal(term: &Term, key: &FleetKey, revision: &str, cause: Cause) {
+    if let Some(history) = term.ledger.lock().histories.get_mut(key) {
+        let was = State::Starting;
+        history.note(revision, Event::Failed { cause, was }, Instant::now());
+    }
+    term.queues.fleets.add(key.clone());
+}
+
+async fn store_revision(term: &Term, key: &FleetKey, known: &KnownFleet) {
+    let name = &known.revision;
+    if (term.revisions.get(&ObjectKey::new(&key.namespace, name))).is_some() {
+        return;
+    }
+    let template = known.fleet.spec.server_template();
+    let manifest = revision::manifest(key, name, known.generation(), &template);
+    let api = Api::<ControllerRevision>::namespaced(term.client.clone(), &key.namespace);
+    match ask(api.create(&PostParams::default(), &manifest)).await {
+        Err(failure) if failure.code != Some(409) => {
+            note_refusal(
+                term,
+                key,
+                name,
+                Cause::new("RevisionRefused", failure.message),
+            );
+        }
+        _ => {}
+    }
+}
+
+async fn delete_unused_revisions(
     term: &Term,
     key: &FleetKey,
-    known: Option<&KnownFleet>,
+    kept: [&str; 2],
 ) -> anyhow::Result<()> {
-    let api = || Api::<ControllerRevision>::namespaced(term.client.clone(), &key.namespace);
-    let stored = (term.revisions)
-        .keys_where(|name, it| name.namespace == key.namespace && it.fleet == key.name);
-    if let Some(KnownFleet {
-        fleet, revision, ..
-    }) = known
-        && !stored.iter().any(|it| it.name == *revision)
-    {
-        let generation = fleet.metadata.generation.unwrap_or(1);
-        let manifest = revision::manifest(key, revision, generation, &fleet.spec.server_template());
-        match ask(api().create(&PostParams::default(), &manifest)).await {
-            Err(failure) if failure.code != Some(409) => {
-                let cause = Cause::new("RevisionRefused", failure.message.clone());
-                term.troubles.failed(key, revision, cause, false);
-                return Err(failure.into());
-            }
-            _ => {}
-        }
-    }
-    for old in stored
-        .iter()
-        .filter(|it| known.is_none_or(|known| known.revision != it.name))
-    {
+    let earlier = term.revisions.keys_where(|name, it| {
+        it.fleet == key.name && name.namespace == key.namespace && !kept.contains(&&*name.name)
+    });
+    for name in earlier {
         let used = term.store.transact(|table| {
-            (table.index().census(key))
-                .is_some_and(|census| census.tally(|name| name == old.name).total() > 0)
+            (table.index().census(key)).is_some_and(|census| census.has_revision(&name.name))
         });
-        if let Some(revision) = term.revisions.get(old).filter(|_| !used) {
-            delete(&api(), &old.name, revision.uid.clone()).await?;
+        if let Some(revision) = term.revisions.get(&name).filter(|_| !used) {
+            let api = Api::<ControllerRevision>::namespaced(term.client.clone(), &key.namespace);
+            delete(&api, &name.name, revision.uid.clone()).await?;
         }
     }
     Ok(())
@@ -211,49 +255,31 @@ async fn report(term: &Term, key: FleetKey) -> anyhow::Result<()> {
     let Some(known) = term.fleet(&key) else {
         return Ok(());
     };
-    let (situation, obstacle) = term.store.transact(|table| {
-        (
-            situation(term, table, &key, Some(&known)),
-            obstacle(table, &key, &known.revision),
-        )
+    let signals = signals(term, &key, Some(&known));
+    let status = term.store.transact(|table| {
+        let (nobody, survey) = (
+            Census::default(),
+            survey(term, table, &key, Some(&known), signals),
+        );
+        let census = table.index().census(&key).unwrap_or(&nobody);
+        let obstacle = (census.first_blocked(&known.revision))
+            .and_then(|name| obstacle(table, &ObjectKey::new(&key.namespace, name)));
+        status::status(&known, census, &survey, obstacle, Timestamp::now())
     });
-    let trouble = term
-        .troubles
-        .of(&key, &known.revision)
-        .map(|it| it.cause)
-        .or(obstacle);
-    let status = status::status(
-        &known.fleet,
-        &known.revision,
-        &situation,
-        trouble,
-        jiff::Timestamp::now(),
-    );
-    if known.fleet.status.as_ref() == Some(&status) {
+    let stored = known.fleet.status.as_ref();
+    if stored == Some(&status) {
         return Ok(());
     }
     let api = Api::<Fleet>::namespaced(term.client.clone(), &key.namespace);
-    let patch = Patch::Merge(serde_json::json!({"status": status}));
+    let patch = Patch::Merge(status::merge_patch(stored, &status));
     match ask(api.patch_status(&key.name, &PatchParams::default(), &patch)).await {
         Err(failure) if failure.code != Some(404) => Err(failure.into()),
         _ => Ok(()),
     }
 }
 
-/// What holds up one of the servers that are starting.
-fn obstacle(table: &Table, key: &FleetKey, revision: &str) -> Option<Cause> {
-    /// Enough to find a cause that they share.
-    const SAMPLE: usize = 64;
-    (table.index().census(key)?.groups(|name| name == revision))
-        .filter(|(stage, _)| *stage < Stage::Ready)
-        .flat_map(|(_, names)| names.iter().take(SAMPLE))
-        .find_map(|name| {
-            let status = table
-                .projected(&ObjectKey::new(&key.namespace, name))?
-                .status();
-            Some(Cause::new(
-                status.reason.as_deref()?,
-                status.message.clone(),
-            ))
-        })
+fn obstacle(table: &Table, server: &ObjectKey) -> Option<Cause> {
+    let status = table.projected(server)?.status();
+    let reason = status.reason.as_ref().or(status.withheld.as_ref())?;
+    Some(Cause::new(reason, status.message.clone()))
 }

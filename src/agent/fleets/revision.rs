@@ -11,7 +11,7 @@ use kube::api::ObjectMeta;
 use crate::agent::index::FleetKey;
 use crate::resources::fleet::ServerTemplate;
 use crate::resources::game_server::{
-    AGONES_FLEET_LABEL, FLEET_LABEL, GameServer, GameServerSpec, Port, State,
+    AGONES_FLEET_LABEL, FLEET_LABEL, GameServer, GameServerSpec, GameServerStatus,
 };
 use crate::resources::server_spec::ServerSpec;
 
@@ -82,7 +82,7 @@ pub fn new_server(
     fleet: &FleetKey,
     revision: &str,
     template: &ServerTemplate,
-    ports: Vec<Port>,
+    status: GameServerStatus,
 ) -> GameServer {
     let spec = GameServerSpec {
         revision: Some(revision.to_owned()),
@@ -100,8 +100,7 @@ pub fn new_server(
     server.metadata.labels = Some(labels(&fleet.name, template));
     server.metadata.annotations =
         Some(template.metadata.annotations.clone()).filter(|it| !it.is_empty());
-    server.enter(State::Starting);
-    server.status_mut().ports = ports;
+    server.status = Some(status);
     server
 }
 

@@ -56,22 +56,31 @@ impl Setbacks {
         self.was_ready && now >= self.pause_ends + QUIET
     }
 
+    pub fn is_persistent(&self) -> bool {
+        self.rounds >= ROUNDS_BEFORE_PROBING
+    }
+
+    pub fn end_pause(&mut self, now: Instant) {
+        self.pause_ends = self.pause_ends.min(now);
+    }
+
     pub fn may_start(&self, now: Instant) -> u32 {
-        match self.rounds {
-            _ if now < self.pause_ends => 0,
-            ROUNDS_BEFORE_PROBING.. => PROBES,
-            _ => u32::MAX,
+        if now < self.pause_ends {
+            0
+        } else if self.is_persistent() {
+            PROBES
+        } else {
+            u32::MAX
         }
     }
 
-    /// How long until time alone changes these answers.
-    pub fn next_change(&self, now: Instant) -> Option<Duration> {
+    /// When time alone next changes these answers.
+    pub fn next_change(&self, now: Instant) -> Option<Instant> {
         let forgiven = self.was_ready.then(|| self.pause_ends + QUIET);
-        let next = [Some(self.pause_ends), forgiven]
+        [Some(self.pause_ends), forgiven]
             .into_iter()
             .flatten()
-            .find(|at| *at > now)?;
-        Some(next - now)
+            .find(|at| *at > now)
     }
 }
 
@@ -91,7 +100,7 @@ mod tests {
                     now,
                 ));
             }
-            let pause = setbacks.as_ref().unwrap().next_change(now).unwrap();
+            let pause = setbacks.as_ref().unwrap().next_change(now).unwrap() - now;
             assert_eq!(setbacks.as_ref().unwrap().may_start(now), 0);
             pauses.push(pause.as_millis());
             now += pause;

@@ -1,10 +1,10 @@
-//! A fleet's servers by revision and stage, so that planning needs no scan.
+//! A fleet's servers and seats, counted change by change so that planning needs no scan.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 
-use crate::resources::game_server::GameServer;
+use crate::resources::game_server::{GameServer, State};
 
 pub type FleetKey = crate::agent::key::ObjectKey;
 
@@ -17,29 +17,45 @@ pub fn fleet_of(server: &GameServer) -> Option<FleetKey> {
     })
 }
 
-/// How far a server has come. Scale-down takes the earlier stages first, and never the last.
+/// How far a server that has not ended has come. Scale-down takes the earlier stages first, and
+/// none after Ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
+    /// Idle on a cordoned node.
+    Leaving,
     Unscheduled,
     Starting,
     Ready,
-    Busy,
+    Held,
+    Reserved,
+    Allocated,
 }
 
 impl Stage {
-    pub fn of(server: &GameServer) -> Self {
-        if !server.state().is_idle() {
-            Self::Busy
-        } else if server.is_available() {
-            Self::Ready
-        } else if server.status().node_name.is_empty() {
-            Self::Unscheduled
-        } else {
-            Self::Starting
-        }
+    pub fn of(server: &GameServer) -> Option<Self> {
+        let status = server.status();
+        Some(match server.state() {
+            State::Unhealthy | State::Shutdown => return None,
+            State::Held => Self::Held,
+            State::Reserved => Self::Reserved,
+            State::Allocated => Self::Allocated,
+            _ if status.withheld.as_deref() == Some("NodeCordoned") => Self::Leaving,
+            _ if server.is_available() => Self::Ready,
+            _ if status.node_name.is_empty() => Self::Unscheduled,
+            _ => Self::Starting,
+        })
+    }
+
+    pub fn is_busy(self) -> bool {
+        self > Self::Ready
+    }
+
+    pub fn is_starting(self) -> bool {
+        matches!(self, Self::Unscheduled | Self::Starting)
     }
 }
 
+/// Leaves out the servers that are leaving.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub starting: u32,
@@ -57,59 +73,152 @@ impl Tally {
     }
 }
 
+/// One counter or list over a fleet. Games choose the numbers, so their sums may not fit an i64.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Seats {
+    servers: i128,
+    pub count: i128,
+    pub capacity: i128,
+    pub allocated_count: i128,
+    pub allocated_capacity: i128,
+    /// Free seats that a request can have on allocated servers.
+    pub on_sale: i128,
+}
+
 /// The servers of one fleet that have not ended.
 #[derive(Debug, Default, PartialEq)]
-pub struct Census(BTreeMap<(String, Stage), BTreeSet<String>>);
+pub struct Census {
+    revisions: BTreeMap<String, BTreeMap<Stage, u32>>,
+    /// The revision and name of each starting server that says what holds it up.
+    blocked: BTreeSet<(String, String)>,
+    pub counters: BTreeMap<String, Seats>,
+    pub lists: BTreeMap<String, Seats>,
+}
 
 impl Census {
-    /// Counts the servers whose revision passes the test.
-    pub fn tally(&self, revision: impl Fn(&str) -> bool) -> Tally {
-        let mut tally = Tally::default();
-        for (stage, names) in self.groups(revision) {
-            let count = u32::try_from(names.len()).unwrap_or(u32::MAX);
-            match stage {
-                Stage::Unscheduled | Stage::Starting => tally.starting += count,
-                Stage::Ready => tally.ready += count,
-                Stage::Busy => tally.busy += count,
-            }
-        }
-        tally
+    /// Counts the servers whose revision and stage pass the tests.
+    pub fn count(&self, revision: impl Fn(&str) -> bool, stage: impl Fn(Stage) -> bool) -> u32 {
+        (self.revisions.iter())
+            .filter(|(name, _)| revision(name))
+            .flat_map(|(_, stages)| stages)
+            .filter_map(|(it, count)| stage(*it).then_some(count))
+            .sum()
     }
 
-    pub fn groups(
-        &self,
-        revision: impl Fn(&str) -> bool,
-    ) -> impl Iterator<Item = (Stage, &BTreeSet<String>)> {
-        (self.0.iter())
-            .filter(move |((name, _), _)| revision(name))
-            .map(|((_, stage), names)| (*stage, names))
+    pub fn tally(&self, revision: impl Fn(&str) -> bool) -> Tally {
+        Tally {
+            starting: self.count(&revision, Stage::is_starting),
+            ready: self.count(&revision, |stage| stage == Stage::Ready),
+            busy: self.count(&revision, Stage::is_busy),
+        }
+    }
+
+    pub fn has_revision(&self, revision: &str) -> bool {
+        self.revisions.contains_key(revision)
+    }
+
+    pub fn first_blocked(&self, revision: &str) -> Option<&str> {
+        let mut from = self.blocked.range((revision.to_owned(), String::new())..);
+        let (found, name) = from.next()?;
+        (found == revision).then_some(name.as_str())
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.revisions.is_empty()
     }
 
     pub(super) fn add(&mut self, server: &GameServer) {
-        self.0
-            .entry(group(server))
-            .or_default()
-            .insert(server.name_any());
+        self.adjust(server, 1);
     }
 
     pub(super) fn remove(&mut self, server: &GameServer) {
-        let group = group(server);
-        if let Some(names) = self.0.get_mut(&group) {
-            names.remove(&server.name_any());
-            if names.is_empty() {
-                self.0.remove(&group);
+        self.adjust(server, -1);
+    }
+
+    fn adjust(&mut self, server: &GameServer, sign: i32) {
+        let (Some(revision), Some(stage)) = (&server.spec.revision, Stage::of(server)) else {
+            return;
+        };
+        let stages = self.revisions.entry(revision.clone()).or_default();
+        let count = stages.entry(stage).or_default();
+        *count = count.saturating_add_signed(sign);
+        stages.retain(|_, count| *count > 0);
+        if stages.is_empty() {
+            self.revisions.remove(revision);
+        }
+
+        let status = server.status();
+        if stage.is_starting() && (status.reason.is_some() || status.withheld.is_some()) {
+            let entry = (revision.clone(), server.name_any());
+            match sign > 0 {
+                true => self.blocked.insert(entry),
+                false => self.blocked.remove(&entry),
+            };
+        }
+
+        let adjust_seats = |all: &mut BTreeMap<String, Seats>, key: &str, count, capacity| {
+            let (sign, seats) = (i128::from(sign), all.entry(key.to_owned()).or_default());
+            let [count, capacity] = [count, capacity].map(|it: i64| i128::from(it));
+            seats.servers += sign;
+            seats.count += sign * count;
+            seats.capacity += sign * capacity;
+            if stage == Stage::Allocated {
+                seats.allocated_count += sign * count;
+                seats.allocated_capacity += sign * capacity;
+                if status.withheld.is_none() {
+                    seats.on_sale += sign * (capacity - count).max(0);
+                }
             }
+            if seats.servers == 0 {
+                all.remove(key);
+            }
+        };
+        for (key, counter) in &status.counters {
+            adjust_seats(&mut self.counters, key, counter.count, counter.capacity);
+        }
+        for (key, list) in &status.lists {
+            adjust_seats(&mut self.lists, key, list.count(), list.capacity);
         }
     }
 }
 
-fn group(server: &GameServer) -> (String, Stage) {
-    (
-        server.spec.revision.clone().unwrap_or_default(),
-        Stage::of(server),
-    )
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::fixtures::server;
+    use crate::resources::counters::Counter;
+
+    fn seated(name: &str, state: State, withheld: Option<&str>, count: i64) -> GameServer {
+        let mut server = server(name, state);
+        let status = server.status_mut();
+        status.withheld = withheld.map(str::to_owned);
+        (status.counters).insert("seats".into(), Counter { count, capacity: 8 });
+        server
+    }
+
+    #[test]
+    fn a_withheld_server_is_no_capacity_and_removal_leaves_no_trace() {
+        let servers = [
+            seated("ready", State::Ready, None, 0),
+            seated("cordoned", State::Ready, Some("NodeCordoned"), 0),
+            seated("unrouted", State::Ready, Some("RoutePending"), 0),
+            seated("open", State::Allocated, None, 3),
+            seated("closed", State::Allocated, Some("NodeCordoned"), 1),
+            seated("held", State::Held, None, 2),
+        ];
+        let mut census = Census::default();
+        servers.iter().for_each(|server| census.add(server));
+        let tally = census.tally(|_| true);
+        assert_eq!((tally.starting, tally.ready, tally.busy), (1, 1, 3));
+        assert_eq!(census.count(|_| true, |it| it == Stage::Leaving), 1);
+        assert_eq!(census.first_blocked("arena-1"), Some("unrouted"));
+        assert_eq!(census.first_blocked("arena-0"), None);
+        let seats = census.counters["seats"];
+        assert_eq!((seats.count, seats.capacity), (6, 48));
+        assert_eq!((seats.allocated_count, seats.allocated_capacity), (4, 16));
+        assert_eq!(seats.on_sale, 5);
+
+        servers.iter().for_each(|server| census.remove(server));
+        assert_eq!(census, Census::default());
+    }
 }

@@ -2,110 +2,225 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::agent::fixtures::seeded;
+use crate::resources::fleet::Amount::{Number, Percent};
 
-fn situation(buffer: u32, max_replicas: u32, current: [u32; 3], old: [u32; 3]) -> Situation {
-    let tally = |[starting, ready, busy]: [u32; 3]| Tally {
+fn tally([starting, ready, busy]: [u32; 3]) -> Tally {
+    Tally {
         starting,
         ready,
         busy,
-    };
-    Situation {
-        buffer,
-        max_replicas,
-        current: tally(current),
-        old: tally(old),
-        may_start: u32::MAX,
     }
 }
 
+fn fleet(desired: u32, max_replicas: u32, current: [u32; 3], stable: [u32; 3]) -> Situation {
+    Situation {
+        desired,
+        max_replicas,
+        rolling: Some(RollingUpdate::default()),
+        current: tally(current),
+        stable: tally(stable),
+        may_start: u32::MAX,
+        ..Situation::default()
+    }
+}
+
+fn paced(max_surge: Amount, max_unavailable: Amount, mut situation: Situation) -> Situation {
+    situation.rolling = Some(RollingUpdate {
+        max_surge: Some(max_surge),
+        max_unavailable: Some(max_unavailable),
+    });
+    situation
+}
+
+fn with(mut situation: Situation, change: impl FnOnce(&mut Situation)) -> Situation {
+    change(&mut situation);
+    situation
+}
+
+/// Panics if the plan retires more than the idle servers.
 fn carry_out(mut situation: Situation) -> Situation {
     let plan = plan(&situation);
     for (tally, count) in [
         (&mut situation.current, plan.retire_current),
+        (&mut situation.stable, plan.retire_stable),
         (&mut situation.old, plan.retire_old),
     ] {
         let starting = count.min(tally.starting);
         tally.starting -= starting;
-        tally.ready -= count - starting;
+        tally.ready = tally.ready.checked_sub(count - starting).unwrap();
     }
+    situation.leaving -= plan.retire_leaving;
     situation.current.starting += plan.create;
+    situation.stable.starting += plan.refill;
     situation
+}
+
+fn start(tally: &mut Tally) {
+    tally.ready += std::mem::take(&mut tally.starting);
+}
+
+fn idle(situation: Situation) -> u32 {
+    situation.current.idle() + situation.outdated_idle()
 }
 
 #[test]
 fn steps() {
-    for (name, situation, expected) in [
-        ("new", situation(4, 10, [0, 0, 0], [0, 0, 0]), [4, 0, 0]),
-        ("full", situation(4, 10, [1, 3, 2], [0, 0, 0]), [0, 0, 0]),
-        (
-            "near the maximum",
-            situation(4, 10, [0, 1, 5], [0, 0, 3]),
-            [1, 0, 0],
-        ),
-        (
-            "over the maximum",
-            situation(4, 4, [0, 2, 9], [0, 0, 0]),
-            [0, 2, 0],
-        ),
-        (
-            "large",
-            situation(500, 500, [0, 0, 0], [0, 0, 0]),
-            [64, 0, 0],
-        ),
-        (
-            "roll begins",
-            situation(4, 10, [0, 0, 0], [0, 4, 0]),
-            [1, 0, 0],
-        ),
-        (
-            "bad build",
-            situation(4, 10, [1, 0, 0], [0, 4, 0]),
-            [0, 0, 0],
-        ),
-        (
-            "roll goes on",
-            situation(4, 10, [0, 1, 0], [0, 4, 0]),
-            [1, 0, 1],
-        ),
-        (
-            "no room to surge",
-            situation(4, 4, [0, 0, 0], [0, 4, 0]),
-            [1, 0, 1],
-        ),
-        ("deleted", situation(0, 0, [0, 0, 0], [1, 4, 2]), [0, 0, 5]),
-    ] {
-        let plan = plan(&situation);
-        assert_eq!(
-            [plan.create, plan.retire_current, plan.retire_old],
-            expected,
-            "{name}"
+    let (none, rolling) = ([0; 3], fleet(10, 99, [0; 3], [0, 10, 0]));
+    let (unproven, crowded) = (
+        |it: &mut Situation| it.may_refill = Some(9),
+        fleet(4, 4, none, [0, 4, 0]),
+    );
+    // Created, refilled, and retired of the present and of the stable revision.
+    #[rustfmt::skip]
+    let cases = [
+        ("new", fleet(4, 10, none, none), [4, 0, 0, 0]),
+        ("full", fleet(4, 10, [1, 3, 2], none), [0, 0, 0, 0]),
+        ("near the maximum", fleet(4, 10, [0, 1, 5], [0, 0, 3]), [1, 0, 0, 0]),
+        ("over the maximum", fleet(4, 4, [0, 2, 9], none), [0, 0, 2, 0]),
+        ("large", fleet(500, 500, none, none), [64, 0, 0, 0]),
+        ("failing", with(fleet(9, 9, [1, 0, 0], none), |it| it.may_start = 2), [1, 0, 0, 0]),
+        ("a surplus stays", with(fleet(2, 9, [0, 6, 0], none), |it| it.tolerated = 5), [0, 0, 1, 0]),
+        ("but is not refilled", with(fleet(2, 9, [0, 3, 0], none), |it| it.tolerated = 5), [0, 0, 0, 0]),
+        ("cordoned at the maximum", with(fleet(4, 4, [0, 1, 0], none), |it| it.leaving = 3), [3, 0, 0, 0]),
+        ("roll begins", rolling, [3, 0, 0, 0]),
+        ("in numbers", paced(Number(1), Number(2), rolling), [3, 0, 0, 2]),
+        ("in percentages", paced(Percent(15), Percent(15), rolling), [3, 0, 0, 1]),
+        ("rounded to nothing", paced(Number(0), Percent(5), rolling), [1, 0, 0, 1]),
+        ("recreated", with(rolling, |it| it.rolling = None), [10, 0, 0, 10]),
+        ("bad build", fleet(4, 10, [1, 0, 0], [0, 4, 0]), [0, 0, 0, 0]),
+        ("bad build in traffic", with(fleet(4, 10, [1, 0, 0], [1, 1, 2]), unproven), [0, 2, 0, 0]),
+        ("roll goes on", fleet(4, 10, [0, 1, 0], [0, 4, 0]), [1, 0, 0, 1]),
+        ("no room to surge", crowded, [1, 0, 0, 1]),
+        ("nor leave to make room", paced(Number(1), Number(0), crowded), [0, 0, 0, 0]),
+        ("until a match ends", paced(Number(1), Number(0), with(fleet(4, 4, none, [0, 3, 0]), unproven)), [1, 0, 0, 0]),
+        ("deleted", fleet(0, 0, none, [1, 4, 2]), [0, 0, 0, 5]),
+    ];
+    for (name, situation, expected) in cases {
+        let it = plan(&situation);
+        let counts = [it.create, it.refill, it.retire_current, it.retire_stable];
+        assert_eq!(counts, expected, "{name}");
+    }
+}
+
+fn any_strategy() -> impl Strategy<Value = Option<RollingUpdate>> {
+    let amount = || {
+        prop::option::of(prop_oneof![
+            (0..9u32).prop_map(Number),
+            (0..=100u8).prop_map(Percent)
+        ])
+    };
+    let rolling = (amount(), amount()).prop_map(|(max_surge, max_unavailable)| RollingUpdate {
+        max_surge,
+        max_unavailable,
+    });
+    prop::option::weighted(0.9, rolling)
+}
+
+prop_compose! {
+    fn any_situation()(
+        (desired, tolerated, max_replicas) in (0..200u32, 0..200u32, 0..500u32),
+        [current, stable, old] in prop::array::uniform3(prop::array::uniform3(prop_oneof![0..3u32, 0..90u32])),
+        leaving in prop_oneof![Just(0), 0..200u32],
+        rolling in any_strategy(),
+        may_refill in prop::option::of(Just(u32::MAX)),
+    ) -> Situation {
+        let old = tally(old);
+        Situation { tolerated, rolling, old, leaving, may_refill, ..fleet(desired, max_replicas, current, stable) }
+    }
+}
+
+/// Carries out one step, and checks what every step must keep to.
+fn checked_step(now: Situation) -> Situation {
+    let (plan, next, pace) = (plan(&now), carry_out(now), now.pace());
+    if plan.create + plan.refill > 0 {
+        let total = next.current.total() + next.stable.total() + next.old.total() + next.leaving;
+        assert!(total <= now.max_replicas, "{now:?}");
+        assert!(
+            idle(next) <= (now.wanted() + pace.surge).max(now.tolerated),
+            "{now:?}"
         );
     }
+    let floor = now.wanted().saturating_sub(pace.unavailable);
+    assert!(next.ready() >= now.ready().min(floor), "{now:?}");
+    next
 }
 
 proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_fleet_converges_within_its_limits(
-        buffer in 0..200u32,
-        spare in 0..60u32,
-        current in prop::array::uniform3(0..90u32),
-        old in prop::array::uniform3(0..90u32),
-    ) {
-        let mut now = situation(buffer, buffer + spare, current, old);
-        let wanted = now.wanted();
-        for _ in 0..400 {
-            let next = carry_out(now);
-            if plan(&now).create > 0 {
-                prop_assert!(next.current.total() + next.old.total() <= now.max_replicas);
-            }
-            let ready = |it: Situation| it.current.ready + it.old.ready;
-            prop_assert!(ready(next) >= ready(now).min(wanted.saturating_sub(1)));
-            now = next;
-            now.current.ready += std::mem::take(&mut now.current.starting);
+    fn a_fleet_converges_within_its_limits(mut now in any_situation()) {
+        let (wanted, pace) = (now.wanted(), now.pace());
+        prop_assume!(pace.surge + pace.unavailable > 0);
+        for _ in 0..420 {
+            now = checked_step(now);
+            start(&mut now.current);
+            start(&mut now.stable);
         }
-        prop_assert_eq!((now.current.ready, now.old.idle()), (wanted, 0));
+        prop_assert!((wanted..=wanted.max(now.tolerated)).contains(&now.current.ready));
+        prop_assert_eq!((now.outdated_idle(), now.leaving), (0, 0));
         prop_assert_eq!(plan(&now), Plan::default());
+    }
+
+    #[test]
+    fn replanning_changes_nothing_until_a_server_does(mut now in any_situation()) {
+        // Enough steps of the largest size for the numbers above.
+        for _ in 0..8 {
+            now = checked_step(now);
+        }
+        prop_assert_eq!(plan(&now), Plan::default());
+    }
+
+    #[test]
+    fn a_build_that_never_starts_leaves_the_old_one_serving(
+        desired in 1..50u32,
+        rolling in any_strategy().prop_map(Option::unwrap_or_default),
+        taken in prop::collection::vec(0..20u32, 1..20),
+    ) {
+        let mut now = fleet(desired, 1000, [0; 3], [0, desired, 0]);
+        (now.rolling, now.may_refill) = (Some(rolling), Some(u32::MAX));
+        let pace = now.pace();
+        prop_assume!(pace.surge + pace.unavailable > 0);
+        for taken in taken {
+            now = checked_step(now);
+            start(&mut now.stable);
+            prop_assert_eq!(now.stable.ready, desired.saturating_sub(pace.unavailable));
+            prop_assert!(now.current.starting > 0);
+            let taken = taken.min(now.stable.ready);
+            now.stable.ready -= taken;
+            now.stable.busy += taken;
+        }
+    }
+
+    #[test]
+    fn a_rollout_ends_on_a_busy_fleet(
+        busy in prop::sample::select(vec![70u32, 95]),
+        rolling in any_strategy(),
+        turnover in prop::collection::vec(1..4u32, 60),
+    ) {
+        let desired = 100 - busy;
+        let mut now = Situation { rolling, ..fleet(desired, 100, [0; 3], [0, desired, busy]) };
+        prop_assume!(now.pace().unavailable > 0);
+        for (round, turnover) in turnover.into_iter().enumerate() {
+            if round == 3 {
+                // A third version comes before the second is done.
+                now.old = std::mem::take(&mut now.current);
+            }
+            now.may_refill = (now.current.ready + now.current.busy == 0).then_some(u32::MAX);
+            now = checked_step(now);
+            start(&mut now.current);
+            start(&mut now.stable);
+            now = checked_step(now);
+            for _ in 0..turnover {
+                // At worst requests take the new servers and leave the old.
+                let mut tallies = [&mut now.current, &mut now.old, &mut now.stable];
+                if let Some(taken) = tallies.iter_mut().find(|it| it.ready > 0) {
+                    taken.ready -= 1;
+                    taken.busy += 1;
+                    tallies.iter_mut().rfind(|it| it.busy > 0).unwrap().busy -= 1;
+                }
+            }
+        }
+        prop_assert_eq!(now.outdated_idle(), 0);
     }
 }

@@ -1,0 +1,116 @@
+//! What a server's change of state means for its fleet.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::retire::RETIRED;
+use crate::agent::pods::Cause;
+use crate::resources::game_server::{GameServer, State};
+
+/// An idle game that ends itself sooner than this after its creation is in a loop.
+const SHORTEST_LIFE: SignedDuration = SignedDuration::from_secs(10);
+/// Endings that say nothing of the template.
+const BLAMELESS: [&str; 7] = [
+    "Evicted",
+    "NodeDeleted",
+    "NodeLost",
+    "NodeShutdown",
+    "PodDeleted",
+    "Preempted",
+    "Unschedulable",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    TurnedReady,
+    Taken,
+    MatchEnded,
+    /// `was` is the state that it ended in.
+    Failed {
+        cause: Cause,
+        was: State,
+    },
+}
+
+impl Event {
+    pub fn of(before: &GameServer, after: &GameServer, now: Timestamp) -> Option<Self> {
+        let (was, status) = (before.state(), after.status());
+        let failed = || {
+            let cause = Cause::new(status.reason.as_deref()?, status.message.clone());
+            Some(Self::Failed { cause, was })
+        };
+        match (was, after.state()) {
+            _ if was.is_final() => None,
+            (_, State::Unhealthy) => failed(),
+            (State::Allocated, State::Shutdown | State::Ready) => Some(Self::MatchEnded),
+            _ if !was.is_idle() => None,
+            (_, State::Shutdown) if status.reason.as_deref() == Some(RETIRED) => None,
+            // Many games end themselves when they have waited long for a match.
+            (State::Ready, State::Shutdown) if has_lasted(after, now) => None,
+            (_, State::Shutdown) => failed(),
+            (_, State::Held | State::Reserved | State::Allocated) => Some(Self::Taken),
+            (State::Starting, State::Ready) => Some(Self::TurnedReady),
+            _ => None,
+        }
+    }
+}
+
+pub fn is_crash(cause: &Cause) -> bool {
+    !BLAMELESS.contains(&cause.reason.as_str())
+}
+
+fn has_lasted(server: &GameServer, now: Timestamp) -> bool {
+    let created = server.metadata.creation_timestamp.as_ref();
+    created.is_some_and(|created| created.0.duration_until(now) >= SHORTEST_LIFE)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+    use crate::agent::fixtures::server;
+    use crate::resources::game_server::State::*;
+
+    #[test]
+    fn changes_of_state() {
+        let failed = |reason, was| {
+            let cause = Cause::new(reason, None);
+            Some(Event::Failed { cause, was })
+        };
+        for (was, is, reason, age, expected) in [
+            (Starting, Ready, "", 1, Some(Event::TurnedReady)),
+            (Ready, Ready, "", 1, None),
+            (Ready, Held, "", 1, Some(Event::Taken)),
+            (Held, Allocated, "", 1, None),
+            (Allocated, Shutdown, "Released", 1, Some(Event::MatchEnded)),
+            (
+                Allocated,
+                Unhealthy,
+                "Crashed",
+                99,
+                failed("Crashed", Allocated),
+            ),
+            (
+                Starting,
+                Shutdown,
+                "Completed",
+                99,
+                failed("Completed", Starting),
+            ),
+            (Ready, Shutdown, "Shutdown", 1, failed("Shutdown", Ready)),
+            (Ready, Shutdown, "Shutdown", 99, None),
+            (Ready, Shutdown, RETIRED, 1, None),
+            (Unhealthy, Unhealthy, "Crashed", 1, None),
+        ] {
+            let mut after = server("a", is);
+            after.metadata.creation_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
+            after.explain(reason, None);
+            let now = Timestamp::from_second(age).unwrap();
+            assert_eq!(
+                Event::of(&server("a", was), &after, now),
+                expected,
+                "{was:?} to {is:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,235 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::agent::fixtures::server;
+use crate::agent::fleets::plan::{Plan, plan};
+use crate::agent::fleets::status::status;
+use crate::agent::index::{FleetKey, Index};
+use crate::agent::store::ServerKey;
+use crate::resources::fleet::FleetStatus;
+use crate::resources::game_server::State::{Allocated, Ready, Starting};
+
+/// One fleet under a clock that the test moves.
+struct Bench {
+    fleet: Value,
+    history: History,
+    index: Index,
+    now: Instant,
+}
+
+impl Bench {
+    fn new(spec: Value) -> Self {
+        let spec_base = json!({"buffer": 2, "maxReplicas": 99, "template": {"spec": {}}});
+        let mut bench = Self {
+            fleet: json!({"metadata": {"name": "arena", "generation": 0}, "spec": spec_base}),
+            history: History::default(),
+            index: Index::default(),
+            now: Instant::now(),
+        };
+        bench.edit(spec);
+        bench
+    }
+
+    fn edit(&mut self, fields: Value) {
+        let spec = self.fleet["spec"].as_object_mut().unwrap();
+        spec.extend(fields.as_object().unwrap().clone());
+        self.fleet["metadata"]["generation"] = json!(self.known().generation() + 1);
+        self.survey(0);
+    }
+
+    fn known(&self) -> KnownFleet {
+        let fleet: crate::resources::fleet::Fleet =
+            serde_json::from_value(self.fleet.clone()).unwrap();
+        fleet.into()
+    }
+
+    /// Replaces all servers.
+    fn have(&mut self, servers: &[(&str, State)]) {
+        self.index = Index::default();
+        for (number, (revision, state)) in servers.iter().enumerate() {
+            let mut server = server(&number.to_string(), *state);
+            server.spec.revision = Some((*revision).to_owned());
+            self.index
+                .replace(&ServerKey::of(&server), None, Some(&server));
+        }
+    }
+
+    fn survey(&mut self, waiting: u32) -> Survey {
+        let (known, nobody) = (self.known(), Census::default());
+        let census = self.index.census(&FleetKey::new("default", "arena"));
+        let signals = Signals {
+            waiting,
+            ..Signals::default()
+        };
+        (self.history).survey(&known, census.unwrap_or(&nobody), signals, self.now)
+    }
+
+    fn plan(&mut self) -> Plan {
+        plan(&self.survey(0).situation)
+    }
+
+    fn status(&mut self) -> FleetStatus {
+        let (survey, now) = (self.survey(0), jiff::Timestamp::UNIX_EPOCH);
+        status(&self.known(), &Census::default(), &survey, None, now)
+    }
+
+    /// The statuses and reasons of Ready, Updated and Healthy.
+    fn conditions(&mut self) -> Vec<String> {
+        let conditions = self.status().conditions.into_iter();
+        conditions
+            .map(|it| format!("{} {}", it.status, it.reason))
+            .collect()
+    }
+
+    fn note(&mut self, event: Event) {
+        self.history.note(&self.known().revision, event, self.now);
+    }
+
+    fn fail(&mut self, reason: &str, was: State) {
+        let cause = Cause::new(reason, None);
+        self.note(Event::Failed { cause, was });
+    }
+
+    /// Moves to the fleet's next timer, and says how far that was.
+    fn wake(&mut self) -> Duration {
+        let next = self.survey(0).recheck.unwrap();
+        next - std::mem::replace(&mut self.now, next)
+    }
+
+    fn change_leader(&mut self) {
+        self.fleet["status"] = json!(self.status());
+        self.history = History::default();
+    }
+}
+
+fn new_build() -> Value {
+    json!({"buildID": "85ffe8da-c82f-4035-86c5-9d2b5f42d6f5"})
+}
+
+#[test]
+fn demand_scales_up_at_once_and_down_a_delay_after_it_fell() {
+    let mut bench = Bench::new(json!({"autoscaling": {"demand": {"headroomPercent": 0}}}));
+    let revision = bench.known().revision;
+    bench.history.note_start(&revision, seconds(10));
+    (0..30).for_each(|_| bench.note(Event::Taken));
+    assert_eq!(bench.plan().create, 5);
+
+    bench.have(&[(&*revision, Ready); 5]);
+    assert_eq!((bench.wake(), bench.plan()), (seconds(60), Plan::default()));
+    assert_eq!(
+        (bench.wake(), bench.plan().retire_current),
+        (seconds(30), 3)
+    );
+    assert_eq!(bench.survey(0).recheck, None);
+}
+
+#[test]
+fn a_new_leader_keeps_the_surplus_for_a_delay_and_an_edit_ends_it() {
+    let mut bench = Bench::new(json!({"autoscaling": {"demand": {}}}));
+    let revision = bench.known().revision;
+    bench.history.note_start(&revision, seconds(10));
+    (0..20).for_each(|_| bench.note(Event::Taken));
+    bench.have(&[(&*revision, Ready); 5]);
+    bench.change_leader();
+    assert_eq!(
+        (bench.plan(), bench.survey(0).startup),
+        (Plan::default(), seconds(10))
+    );
+    bench.edit(json!({"buffer": 1}));
+    assert_eq!(bench.plan().retire_current, 4);
+}
+
+#[test]
+fn an_empty_fleet_starts_servers_for_waiting_requests_and_empties_again() {
+    let mut bench = Bench::new(json!({"buffer": 0}));
+    assert_eq!(plan(&bench.survey(3).situation).create, 3);
+    let revision = bench.known().revision;
+    bench.have(&[
+        (&revision, Allocated),
+        (&revision, Allocated),
+        (&revision, Ready),
+    ]);
+    assert_eq!(bench.plan(), Plan::default());
+    assert_eq!((bench.wake(), bench.plan().retire_current), (seconds(5), 1));
+}
+
+#[test]
+fn the_stable_revision_serves_until_a_new_one_works() {
+    let mut bench = Bench::new(json!({"progressDeadlineSeconds": 90}));
+    let old = bench.known().revision;
+    bench.have(&[(&*old, Ready); 2]);
+    bench.survey(0);
+    bench.edit(new_build());
+    let new = bench.known().revision;
+    bench.change_leader();
+    bench.have(&[(&old, Ready), (&old, Allocated), (&new, Starting)]);
+    assert_eq!(
+        bench.plan(),
+        Plan {
+            refill: 1,
+            ..Plan::default()
+        }
+    );
+    assert!(!bench.history.supersedes(&old));
+    assert_eq!(bench.conditions()[1], "False Updating");
+    assert_eq!(bench.wake(), seconds(90));
+    assert_eq!(bench.conditions()[..2], ["False Stalled", "False Stalled"]);
+
+    bench.have(&[(&old, Ready), (&old, Allocated), (&new, Allocated)]);
+    assert_eq!(
+        bench.plan(),
+        Plan {
+            create: 2,
+            ..Plan::default()
+        }
+    );
+    assert!(bench.history.supersedes(&old) && !bench.history.supersedes(&new));
+
+    for _ in 0..3 {
+        bench.fail("Crashed", Starting);
+        bench.wake();
+    }
+    assert_eq!((bench.plan().refill, bench.plan().create), (1, 1));
+
+    bench.note(Event::TurnedReady);
+    bench.have(&[(&old, Allocated), (&new, Ready), (&new, Ready)]);
+    assert_eq!(bench.status().stable_revision, new);
+    assert_eq!(
+        bench.conditions(),
+        ["True BufferFull", "True Updated", "True Healthy"]
+    );
+}
+
+#[test]
+fn crashes_stop_a_fleet_at_its_threshold_until_it_is_edited() {
+    for edit in [new_build(), json!({"crashesToMarkUnhealthy": 4})] {
+        let mut bench = Bench::new(json!({"crashesToMarkUnhealthy": 3}));
+        bench.fail("Crashed", Allocated);
+        assert_eq!(bench.plan().create, 2);
+        bench.fail("NodeLost", Ready);
+        bench.fail("PodRefused", Starting);
+        assert_eq!((bench.status().crashes, bench.plan().create), (2, 0));
+        assert_eq!(bench.conditions()[0], "False PodRefused");
+
+        bench.fail("Crashed", Starting);
+        bench.note(Event::MatchEnded);
+        bench.change_leader();
+        bench.survey(0);
+        bench.now += CRASH_MEMORY * 2;
+        assert_eq!(bench.plan().create, 0);
+        assert_eq!(bench.conditions()[2], "False TooManyCrashes");
+
+        bench.edit(edit);
+        assert_eq!((bench.status().crashes, bench.plan().create), (0, 2));
+    }
+}
+
+#[test]
+fn a_good_match_or_a_quiet_spell_clears_the_crashes() {
+    let mut bench = Bench::new(json!({}));
+    bench.fail("Crashed", Allocated);
+    bench.note(Event::MatchEnded);
+    bench.fail("Crashed", Allocated);
+    assert_eq!(bench.status().crashes, 1);
+    assert_eq!((bench.wake(), bench.status().crashes), (CRASH_MEMORY, 0));
+}

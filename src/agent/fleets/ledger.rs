@@ -1,0 +1,89 @@
+//! What the leader learns about its fleets from each change to a server.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::event::Event;
+use super::history::History;
+use super::retire::{self, RetirementOrder};
+use crate::agent::index::{FleetKey, Stage, fleet_of};
+use crate::agent::store::{Edit, ServerKey};
+use crate::resources::game_server::{GameServer, State};
+
+/// It follows the projection, so a failure slows a fleet before the replacement is planned.
+#[derive(Default)]
+pub struct Ledger {
+    pub(super) histories: HashMap<FleetKey, History>,
+    pub(super) order: RetirementOrder,
+    /// When each server that has never been available was made.
+    starts: HashMap<ServerKey, Timestamp>,
+}
+
+impl Ledger {
+    /// Enters a server that was there before this leader.
+    pub fn inherit(&mut self, key: &ServerKey, server: &GameServer) {
+        self.observe(key, None, Some(server));
+        if let Some(start) = self.starts.get_mut(key)
+            && let Some(created) = &server.metadata.creation_timestamp
+        {
+            *start = created.0;
+        }
+    }
+
+    /// If this change ends the server's start, returns how long that took.
+    pub fn observe(
+        &mut self,
+        key: &ServerKey,
+        before: Option<&GameServer>,
+        after: Option<&GameServer>,
+    ) -> Option<Duration> {
+        let now = Timestamp::now();
+        self.order.replace(&key.name, before, after);
+        let took = self.time_start(key, before, after, now);
+        if let (Some(before), Some(after)) = (before, after)
+            && let Some(history) = fleet_of(after).and_then(|it| self.histories.get_mut(&it))
+            && let Some(revision) = &after.spec.revision
+        {
+            if let Some(event) = Event::of(before, after, now) {
+                history.note(revision, event, Instant::now());
+            }
+            if let Some(took) = took {
+                history.note_start(revision, took);
+            }
+        }
+        took
+    }
+
+    fn time_start(
+        &mut self,
+        key: &ServerKey,
+        before: Option<&GameServer>,
+        after: Option<&GameServer>,
+        now: Timestamp,
+    ) -> Option<Duration> {
+        if before.is_none() && after.is_some_and(|it| it.state() == State::Starting) {
+            self.starts.insert(key.clone(), now);
+        }
+        let stage = after.and_then(Stage::of);
+        if stage.is_some_and(|stage| stage < Stage::Ready) {
+            return None;
+        }
+        let start = self.starts.remove(key)?;
+        stage.and(start.duration_until(now).try_into().ok())
+    }
+
+    /// Retires an old server that turns Ready again. A busy fleet is always a few servers short,
+    /// so the planner would keep it, and games that reuse their process would never be updated.
+    pub fn retire_if_outdated(&self, before: &GameServer, after: &GameServer) -> Option<Edit> {
+        if before.state().is_idle() || !after.state().is_idle() {
+            return None;
+        }
+        let history = self.histories.get(&fleet_of(after)?)?;
+        let outdated = history.supersedes(after.spec.revision.as_ref()?);
+        outdated.then(|| Arc::new(retire::retire) as Edit)
+    }
+}

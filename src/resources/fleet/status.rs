@@ -1,0 +1,69 @@
+//! What the agent reports of a fleet.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The fleet's servers, counted by state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FleetStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// The revision that new servers are made from.
+    pub revision: String,
+    /// The last revision that was rolled out completely. It serves while a new one does not.
+    pub stable_revision: String,
+    /// The idle servers that are asked for: the buffer, raised by autoscaling and waiting requests.
+    #[schemars(with = "i32")]
+    pub desired: u32,
+    /// Servers that have not ended.
+    #[schemars(with = "i32")]
+    pub replicas: u32,
+    /// Servers of the present revision, in any state.
+    #[schemars(with = "i32")]
+    pub updated: u32,
+    /// Idle servers that a request cannot have yet.
+    #[schemars(with = "i32")]
+    pub starting: u32,
+    /// Servers that a request can have now.
+    #[schemars(with = "i32")]
+    pub ready: u32,
+    /// Servers that are held for a caller.
+    #[schemars(with = "i32")]
+    pub held: u32,
+    /// Servers that their game has reserved.
+    #[schemars(with = "i32")]
+    pub reserved: u32,
+    /// Servers that have a match.
+    #[schemars(with = "i32")]
+    pub allocated: u32,
+    /// Recent crashes and failed creations of the present revision.
+    #[schemars(with = "i32")]
+    pub crashes: u32,
+    /// How long recent servers took to turn Ready, rounded up. It is 0 until one has.
+    #[schemars(with = "i32")]
+    pub startup_seconds: u32,
+    /// Each counter's totals.
+    pub counters: BTreeMap<String, SeatTotals>,
+    /// Each list's totals.
+    pub lists: BTreeMap<String, SeatTotals>,
+    /// Ready is True while the buffer is full, Updated while no old server is idle, and Healthy
+    /// until crashesToMarkUnhealthy is reached. Each says why it is not.
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SeatTotals {
+    /// Seats taken, on all servers.
+    pub count: i64,
+    /// Seats in all, on all servers.
+    pub capacity: i64,
+    /// Seats taken on allocated servers.
+    pub allocated_count: i64,
+    /// Seats in all on allocated servers.
+    pub allocated_capacity: i64,
+}
