@@ -3,7 +3,7 @@
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
-use crate::allocation::{Attempt, Request};
+use crate::allocation::{Attempt, Counter, CounterAction, Request, Selector, ServerState};
 use crate::resources::game_server::{GameServer, State};
 
 /// A stored server of the fleet `default/arena`, on `node-1`.
@@ -34,6 +34,32 @@ pub fn request(id: &str) -> Request {
         fleet: Some("arena".into()),
         ..Request::default()
     }
+}
+
+/// A Ready server with the counter `seats`.
+pub fn shared_server(name: &str, capacity: i64) -> GameServer {
+    let mut server = server(name, State::Ready);
+    server.status_mut().counters = [("seats".into(), Counter { count: 0, capacity })].into();
+    server
+}
+
+/// Takes one of `seats` in a match, or else begins one.
+pub fn seat(id: &str) -> Request {
+    let selector = |state| Selector { state, ..Selector::default() };
+    let action = CounterAction { change: 1, capacity: None };
+    Request {
+        selectors: [ServerState::Allocated, ServerState::Ready].map(selector).into(),
+        counters: [("seats".into(), action)].into(),
+        ..request(id)
+    }
+}
+
+/// For 30 s, with a label and an annotation.
+pub fn held(mut request: Request) -> Request {
+    request.hold_for = Some(std::time::Duration::from_secs(30));
+    request.metadata.labels = [("map".into(), "dust".into())].into();
+    request.metadata.annotations = [("rules".into(), "none".into())].into();
+    request
 }
 
 pub fn attempt(id: &str) -> Attempt {

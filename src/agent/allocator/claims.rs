@@ -1,15 +1,18 @@
 //! What a request does to a server. Each function is idempotent, and changes nothing when it refuses.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 
+use super::{room, seats};
 use crate::agent::store::{Edit, Refusal};
-use crate::allocation::{Attempt, Request};
+use crate::allocation::{Attempt, Request, Selector, ServerState};
 use crate::resources::game_server::{
-    Claim, ClaimAttempt, GameServer, LAST_ALLOCATED_ANNOTATION, State, SupersededAttempt,
+    Claim, ClaimAttempt, GameServer, Hold, LAST_ALLOCATED_ANNOTATION, State, SupersededAttempt,
 };
+use crate::resources::server_spec::Sdk;
 
 /// Attempts, and superseded attempts, that one claim lists. They keep the object small.
 const MOST_ATTEMPTS: usize = 32;
@@ -22,42 +25,93 @@ pub struct Stamp {
     pub time: Timestamp,
 }
 
-/// Gives the request an available server.
+/// Whether the request's seats fit, and the server has room to remember it.
+pub fn has_room(server: &GameServer, request: &Request, now: Timestamp) -> bool {
+    let status = server.status();
+    seats::take(request, &status.counters, &status.lists).is_some()
+        && room::to_forget(server.live_claims(), now).is_some()
+}
+
+/// Gives the request a server that one of its selectors matches, or seats on it.
 pub fn take(server: &mut GameServer, request: &Request, stamp: &Stamp) -> Result<(), Refusal> {
     let fingerprint = request.fingerprint();
     if find(server, &request.request_id).is_some() {
         return disclose(server, &request.request_id, Some(&fingerprint), stamp);
     }
-    let fits = request
-        .fleet
-        .as_deref()
-        .is_none_or(|fleet| server.fleet() == Some(fleet))
-        && request
-            .selectors_or_any()
-            .iter()
-            .any(|it| it.matches_labels(server.labels()));
-    if !server.is_available() || !fits {
+    let in_fleet = (request.fleet.as_deref()).is_none_or(|fleet| server.fleet() == Some(fleet));
+    if !in_fleet || !(request.selectors_or_any().iter()).any(|it| matches(server, it)) {
         return Err(Refusal::Unavailable);
     }
-    server.enter(State::Allocated);
-    if !request.metadata.labels.is_empty() {
-        server.labels_mut().extend(request.metadata.labels.clone());
-    }
-    let annotations = server.annotations_mut();
-    annotations.extend(request.metadata.annotations.clone());
-    annotations.insert(LAST_ALLOCATED_ANNOTATION.into(), stamp.time.to_string());
+    let status = server.status();
+    let taken = seats::take(request, &status.counters, &status.lists).ok_or(Refusal::Unavailable)?;
+    let forgotten = room::to_forget(server.live_claims(), stamp.time).ok_or(Refusal::Unavailable)?;
+
+    // Every claim begins as a hold. One that was not asked to wait is committed at once.
+    let held_for = request.hold_for.unwrap_or_default();
     let mut claim = Claim {
         request_id: request.request_id.clone(),
         fingerprint,
         since: Some(stamp.time),
+        hold: Some(Hold {
+            expires: stamp.time.checked_add(held_for).unwrap_or(Timestamp::MAX),
+            labels: request.metadata.labels.clone(),
+            annotations: request.metadata.annotations.clone(),
+        }),
+        seats: taken.seats,
+        session: (request.session.clone()).filter(|_| server.spec.own.sdk() == Sdk::PlayFab),
         ..Claim::default()
     };
     record(&mut claim, stamp);
-    server.status_mut().claims.push(claim);
+    let begun_by_game = server.state() == State::Allocated && server.live_claims().is_empty();
+    if server.state() == State::Ready {
+        // Someone who set the state by hand may have left claims behind.
+        server.enter(State::Ready);
+        server.enter(State::Held);
+    }
+    let status = server.status_mut();
+    status.shared |= begun_by_game || !forgotten.is_empty();
+    for position in forgotten.into_iter().rev() {
+        status.claims.remove(position);
+    }
+    status.counters.extend(taken.counters);
+    status.lists.extend(taken.lists);
+    let position = status.claims.len();
+    status.claims.push(claim);
+    if request.hold_for.is_none() {
+        show_to_game(server, position, stamp.time);
+    }
     Ok(())
 }
 
+fn matches(server: &GameServer, selector: &Selector) -> bool {
+    let in_state = match selector.state {
+        ServerState::Ready => server.is_available(),
+        ServerState::Allocated => server.is_joinable(),
+    };
+    in_state
+        && selector.matches_labels(&server.promised_labels())
+        && selector.matches_seats(&server.status().counters, &server.status().lists)
+}
+
+fn show_to_game(server: &mut GameServer, position: usize, time: Timestamp) {
+    let status = server.status_mut();
+    let Some(hold) = status.claims[position].hold.take() else {
+        return;
+    };
+    // Not `enter`, which would end the other holds.
+    status.state = Some(State::Allocated);
+    if !hold.labels.is_empty() {
+        server.labels_mut().extend(hold.labels);
+    }
+    let annotations = server.annotations_mut();
+    annotations.extend(hold.annotations);
+    annotations.insert(LAST_ALLOCATED_ANNOTATION.into(), time.to_string());
+}
+
 /// Notes that one more reply may carry the address, so that revoking the others keeps the server.
+///
+/// A hold that has expired is ended instead, and not merely refused: that write rules out a former
+/// leader's commit that is still on its way.
 pub fn disclose(
     server: &mut GameServer,
     request_id: &str,
@@ -66,46 +120,74 @@ pub fn disclose(
 ) -> Result<(), Refusal> {
     let position = find(server, request_id).ok_or(Refusal::Unavailable)?;
     let claim = &mut server.status_mut().claims[position];
-    if fingerprint.is_some_and(|fingerprint| fingerprint != claim.fingerprint) {
+    if has_expired(claim, stamp.time) {
+        expire(server, stamp.time);
+    } else if fingerprint.is_some_and(|fingerprint| fingerprint != claim.fingerprint) {
         return Err(Refusal::IdReused);
+    } else {
+        record(claim, stamp);
     }
-    record(claim, stamp);
     Ok(())
+}
+
+pub fn commit(server: &mut GameServer, request_id: &str, stamp: &Stamp) -> Result<(), Refusal> {
+    disclose(server, request_id, None, stamp)?;
+    if let Some(position) = find(server, request_id) {
+        show_to_game(server, position, stamp.time);
+    }
+    Ok(())
+}
+
+pub fn expire(server: &mut GameServer, now: Timestamp) {
+    give_back(server, |claim| has_expired(claim, now), RECLAIMED);
+}
+
+fn has_expired(claim: &Claim, now: Timestamp) -> bool {
+    claim.hold.as_ref().is_some_and(|hold| hold.expires <= now)
 }
 
 /// A release that was held up on its way must spare a later match with the same id.
 pub fn release(server: &mut GameServer, request_id: &str, sent: Timestamp) -> Result<(), Refusal> {
-    if let Some(position) = find(server, request_id) {
-        if server.live_claims()[position].since > Some(sent) {
-            return Err(Refusal::NewerMatch);
-        }
-        server.end(State::Shutdown, RELEASED, None);
-    } else if server.status().reason.as_deref() != Some(RELEASED) {
-        return Err(Refusal::Unavailable);
+    let Some(claim) = of_request(server, request_id) else {
+        return Ok(());
+    };
+    if claim.since > Some(sent) {
+        return Err(Refusal::NewerMatch);
     }
+    let playing = server.live_claims().iter().filter(|it| it.hold.is_none());
+    let played_with_others = claim.hold.is_none() && playing.count() > 1;
+    server.status_mut().shared |= played_with_others;
+    give_back(server, |claim| claim.request_id == request_id, "Released");
     Ok(())
 }
 
-const RELEASED: &str = "Released";
-
-/// Forgets attempts whose replies reached nobody. A server that nobody knows of is shut down: its
-/// game has seen Allocated, and cannot be made Ready again.
+/// Forgets attempts whose replies reached nobody, and gives back the claims that nobody knows of.
 pub fn revoke(server: &mut GameServer, revoked: impl Fn(&ClaimAttempt) -> bool) {
-    if !server
-        .live_claims()
-        .iter()
-        .flat_map(|claim| &claim.attempts)
-        .any(&revoked)
-    {
+    let mut attempts = server.live_claims().iter().flat_map(|it| &it.attempts);
+    if !attempts.any(&revoked) {
         return;
     }
-    let claims = &mut server.status_mut().claims;
-    claims.retain_mut(|claim| {
+    for claim in &mut server.status_mut().claims {
         claim.attempts.retain(|attempt| !revoked(attempt));
-        claim.kept || !claim.attempts.is_empty()
-    });
-    if claims.is_empty() {
-        server.end(State::Shutdown, "Reclaimed", None);
+    }
+    give_back(server, |it| !it.kept && it.attempts.is_empty(), RECLAIMED);
+}
+
+const RECLAIMED: &str = "Reclaimed";
+
+/// Where others have a part in the match, only the seats are undone. Otherwise the server is Ready
+/// again if its game has seen nothing, and is shut down if it has seen Allocated.
+fn give_back(server: &mut GameServer, ended: impl Fn(&Claim) -> bool, reason: &str) {
+    let claims = server.live_claims();
+    if !claims.iter().any(&ended) {
+        return;
+    }
+    if server.status().shared || !claims.iter().all(&ended) {
+        server.status_mut().drop_claims(ended);
+    } else if server.state() == State::Held {
+        server.enter(State::Ready);
+    } else {
+        server.end(State::Shutdown, reason, None);
     }
 }
 
@@ -118,7 +200,7 @@ pub fn undo(attempts: Vec<ClaimAttempt>) -> Edit {
 }
 
 pub fn attempts(server: &GameServer, request_id: &str) -> Vec<ClaimAttempt> {
-    find(server, request_id).map_or(Vec::new(), |it| server.live_claims()[it].attempts.clone())
+    of_request(server, request_id).map_or(Vec::new(), |claim| claim.attempts.clone())
 }
 
 /// Attempts of an earlier epoch that are new to the leader of `epoch`. It began with a consistent
@@ -128,16 +210,13 @@ pub fn late_attempts(
     after: &GameServer,
     epoch: u64,
 ) -> Vec<ClaimAttempt> {
-    let known = || {
-        before
-            .into_iter()
-            .flat_map(|it| it.live_claims())
-            .flat_map(|it| &it.attempts)
-    };
-    (after.live_claims().iter().flat_map(|claim| &claim.attempts))
-        .filter(|attempt| attempt.epoch < epoch && !known().any(|it| it == *attempt))
-        .cloned()
-        .collect()
+    fn earlier(server: &GameServer, epoch: u64) -> impl Iterator<Item = &ClaimAttempt> {
+        let attempts = server.live_claims().iter().flat_map(|it| &it.attempts);
+        attempts.filter(move |attempt| attempt.epoch < epoch)
+    }
+    let known: HashSet<_> = before.iter().flat_map(|it| earlier(it, epoch)).collect();
+    let late = earlier(after, epoch).filter(|attempt| !known.contains(attempt));
+    late.cloned().collect()
 }
 
 /// Whether the request has this server, and the attempt may say so.
@@ -146,6 +225,10 @@ pub fn covers(server: &GameServer, request_id: &str, attempt_id: &str) -> bool {
         claim.request_id == request_id
             && (claim.kept || claim.attempts.iter().any(|it| it.id == attempt_id))
     })
+}
+
+pub fn of_request<'a>(server: &'a GameServer, request_id: &str) -> Option<&'a Claim> {
+    (server.live_claims().iter()).find(|claim| claim.request_id == request_id)
 }
 
 fn find(server: &GameServer, request_id: &str) -> Option<usize> {

@@ -44,16 +44,9 @@ impl Direct {
             Error::new(Reason::Overloaded, "too many calls are under way")
                 .with_retry_after(REVOCATION_PAUSE)
         })?;
-        let id = uuid::Uuid::new_v4().simple().to_string();
-        let expires = jiff::Timestamp::now() + deadline.saturating_duration_since(Instant::now());
-        let call = call(
-            self.member.clone(),
-            Attempt {
-                id: id.clone(),
-                expires,
-                supersedes: Vec::new(),
-            },
-        );
+        let attempt = new_attempt(deadline);
+        let id = attempt.id.clone();
+        let call = call(self.member.clone(), attempt);
         let (mut reply, answer) = tokio::sync::oneshot::channel();
         let member = self.member.clone();
         tokio::spawn(async move {
@@ -80,6 +73,14 @@ impl Direct {
     }
 }
 
+fn new_attempt(deadline: Instant) -> Attempt {
+    Attempt {
+        id: uuid::Uuid::new_v4().simple().to_string(),
+        expires: jiff::Timestamp::now() + deadline.saturating_duration_since(Instant::now()),
+        supersedes: Vec::new(),
+    }
+}
+
 fn to_caller(outcome: Option<Result<Allocation, member::Error>>) -> Result<Allocation, Error> {
     match outcome {
         Some(Ok(allocation)) => Ok(allocation),
@@ -103,6 +104,12 @@ impl Allocator for Direct {
             member.get(key, attempt).await
         })
         .await
+    }
+
+    /// There is one cluster here, and nothing to revoke: the caller knows its server already.
+    async fn commit(&self, key: Key, _cluster: String, game_server: String, deadline: Instant) -> Result<Allocation, Error> {
+        let commit = self.member.commit(key, game_server, new_attempt(deadline));
+        to_caller(timeout_at(deadline, commit).await.ok())
     }
 
     async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {

@@ -2,15 +2,20 @@
 //!
 //! ```text
 //! caller ─► direct ─┐
-//! hub ──────────────┴► desk ─► leader ─► claims ─► store
+//! hub ──────────────┴► desk ─► leader ─► ledger ─► claims ─► store
 //!                       └────► the leading replica's desk
 //! ```
 
 pub mod claims;
+mod demand;
 mod desk;
 mod direct;
 mod leader;
+mod ledger;
+mod room;
+mod seats;
 
 pub use desk::{Desk, Route};
 pub use direct::Direct;
-pub use leader::{Memory, undo_unanswered};
+pub use leader::expire_holds;
+pub use ledger::{Memory, undo_unanswered};

@@ -3,20 +3,28 @@
 mod census;
 mod ports;
 mod ready;
+mod search;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use jiff::Timestamp;
 
 pub use census::*;
 pub use ports::*;
 use ready::ReadyServers;
+pub use search::Search;
 
 use super::store::ServerKey;
-use crate::allocation::{Key, Request};
-use crate::resources::game_server::GameServer;
+use crate::allocation::Key;
+use crate::resources::game_server::{Claim, GameServer};
 
 #[derive(Default, Debug, PartialEq)]
 pub struct Index {
     ready: ReadyServers,
+    /// By namespace and fleet. Their labels and seats change all the time, so they have no order.
+    joinable: BTreeMap<FleetKey, BTreeSet<ServerKey>>,
+    /// When each server's first hold expires.
+    holds: BTreeSet<(Timestamp, ServerKey)>,
     /// An id has one server. It has two only while a former leader's late write is being undone.
     claims: HashMap<(String, String), Vec<String>>,
     fleets: HashMap<FleetKey, Census>,
@@ -24,18 +32,9 @@ pub struct Index {
 }
 
 impl Index {
-    /// The best available server whose name is `usable`. The first selector that matches any decides.
-    pub fn choose(&self, request: &Request, usable: impl Fn(&str) -> bool) -> Option<ServerKey> {
-        let fleet = request.fleet.as_deref();
-        let selectors = request.selectors_or_any();
-        let name = selectors.iter().find_map(|selector| {
-            let matches = |labels: &_| selector.matches_labels(labels);
-            (self.ready).best(&request.namespace, fleet, matches, &usable)
-        })?;
-        Some(ServerKey {
-            namespace: request.namespace.clone(),
-            name: name.to_owned(),
-        })
+    /// The servers that have holds, the first to expire first.
+    pub fn holds(&self) -> impl Iterator<Item = &(Timestamp, ServerKey)> {
+        self.holds.iter()
     }
 
     pub fn claimed_by(&self, key: &Key) -> Vec<ServerKey> {
@@ -86,6 +85,28 @@ impl Index {
         if let Some(server) = after {
             self.add(key, server);
         }
+        let [before, after] = [before, after].map(|it| it.map_or(&[][..], GameServer::live_claims));
+        self.replace_claims(key, before, after);
+    }
+
+    /// A shared server has many claims, of which a change touches few.
+    fn replace_claims(&mut self, key: &ServerKey, before: &[Claim], after: &[Claim]) {
+        let same = |(one, other): &(&Claim, &Claim)| one.request_id == other.request_id;
+        let head = before.iter().zip(after).take_while(same).count();
+        let (before, after) = (&before[head..], &after[head..]);
+        let tail = (before.iter().rev().zip(after.iter().rev())).take_while(same).count();
+        let id = |claim: &Claim| (key.namespace.clone(), claim.request_id.clone());
+        for id in before[..before.len() - tail].iter().map(id) {
+            if let Some(names) = self.claims.get_mut(&id) {
+                names.retain(|name| *name != key.name);
+                if names.is_empty() {
+                    self.claims.remove(&id);
+                }
+            }
+        }
+        for id in after[..after.len() - tail].iter().map(id) {
+            self.claims.entry(id).or_default().push(key.name.clone());
+        }
     }
 
     fn add(&mut self, key: &ServerKey, server: &GameServer) {
@@ -94,10 +115,11 @@ impl Index {
         }
         self.ready.add(key, server);
         self.ports.add(server);
-        for claim in server.live_claims() {
-            let id = (key.namespace.clone(), claim.request_id.clone());
-            self.claims.entry(id).or_default().push(key.name.clone());
+        if server.is_joinable() {
+            let servers = self.joinable.entry(labelled_fleet(key, server));
+            servers.or_default().insert(key.clone());
         }
+        self.holds.extend(first_expiry(key, server));
         if let Some(fleet) = fleet_of(server) {
             self.fleets.entry(fleet).or_default().add(server);
         }
@@ -109,14 +131,17 @@ impl Index {
         }
         self.ready.remove(key, server);
         self.ports.remove(server);
-        for claim in server.live_claims() {
-            let id = (key.namespace.clone(), claim.request_id.clone());
-            if let Some(names) = self.claims.get_mut(&id) {
-                names.retain(|name| *name != key.name);
-                if names.is_empty() {
-                    self.claims.remove(&id);
+        if server.is_joinable() {
+            let fleet = labelled_fleet(key, server);
+            if let Some(servers) = self.joinable.get_mut(&fleet) {
+                servers.remove(key);
+                if servers.is_empty() {
+                    self.joinable.remove(&fleet);
                 }
             }
+        }
+        if let Some(expiry) = first_expiry(key, server) {
+            self.holds.remove(&expiry);
         }
         if let Some(fleet) = fleet_of(server)
             && let Some(census) = self.fleets.get_mut(&fleet)
@@ -127,6 +152,15 @@ impl Index {
             }
         }
     }
+}
+
+/// A request's `fleet` goes by the label, which a standalone server may carry too.
+fn labelled_fleet(key: &ServerKey, server: &GameServer) -> FleetKey {
+    FleetKey::new(&key.namespace, server.fleet().unwrap_or_default())
+}
+
+fn first_expiry(key: &ServerKey, server: &GameServer) -> Option<(Timestamp, ServerKey)> {
+    Some((server.holds().map(|hold| hold.expires).min()?, key.clone()))
 }
 
 #[cfg(test)]

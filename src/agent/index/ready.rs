@@ -1,32 +1,33 @@
-//! Available servers, in the order in which they are given out.
+//! Available servers, in the orders in which they are given out.
 //!
 //! Servers with the same fleet and labels form a pool, so a selector is tested once for each pool.
-//! A pool keeps its nodes sorted, so its best server is its first.
+//! A pool keeps its nodes sorted for each scheduling, so its best server is its first.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use kube::ResourceExt;
 
 use crate::agent::store::ServerKey;
+use crate::allocation::Scheduling;
 use crate::resources::game_server::GameServer;
 
-type Labels = BTreeMap<String, String>;
-
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Pool {
+pub struct Pool {
     namespace: String,
-    fleet: String,
-    labels: Labels,
+    pub fleet: String,
+    pub labels: BTreeMap<String, String>,
 }
 
-/// The fullest node first, so that the others can empty and be removed.
-type Rank = (Reverse<u32>, Reverse<u32>, Arc<str>);
+/// A node's place in one scheduling. The lowest is taken first.
+pub type Rank = [i64; 3];
+
+/// By the number of the scheduling.
+type Orders = [BTreeSet<(Rank, Arc<str>)>; Scheduling::ALL.len()];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct ReadyServers {
-    pools: BTreeMap<Arc<Pool>, BTreeSet<Rank>>,
+    pools: BTreeMap<Arc<Pool>, Orders>,
     nodes: HashMap<Arc<str>, Node>,
 }
 
@@ -34,36 +35,51 @@ pub struct ReadyServers {
 struct Node {
     busy: u32,
     available: u32,
-    servers: BTreeMap<Arc<Pool>, BTreeSet<String>>,
+    /// How many of its servers give each time of creation. They differ after an upgrade.
+    created: BTreeMap<i64, u32>,
+    servers: BTreeMap<Arc<Pool>, BTreeSet<ServerKey>>,
+}
+
+impl Node {
+    fn rank(&self, scheduling: Scheduling) -> Rank {
+        let (busy, available) = (i64::from(self.busy), i64::from(self.available));
+        let created = self.created.last_key_value().map_or(0, |(time, _)| *time);
+        match scheduling {
+            Scheduling::Packed => [-busy, -available, 0],
+            Scheduling::Distributed => [busy, -available, 0],
+            Scheduling::NewestNode => [-created, -busy, -available],
+        }
+    }
 }
 
 impl ReadyServers {
-    pub fn best(
-        &self,
-        namespace: &str,
-        fleet: Option<&str>,
-        matches: impl Fn(&Labels) -> bool,
-        usable: impl Fn(&str) -> bool,
-    ) -> Option<&str> {
+    pub fn pools(&self, namespace: &str, fleet: Option<&str>) -> impl Iterator<Item = &Pool> {
         let first = Pool {
             namespace: namespace.to_owned(),
             fleet: fleet.unwrap_or_default().to_owned(),
-            labels: Labels::new(),
+            labels: BTreeMap::new(),
         };
-        let best_of = |pool: &Pool, rank: &Rank| {
-            let names = self.nodes.get(&rank.2)?.servers.get(pool)?;
-            names.iter().find(|name| usable(name))
-        };
-        let (_, _, name) = (self.pools.range::<Pool, _>(&first..))
-            .take_while(|(pool, _)| {
+        (self.pools.range::<Pool, _>(first..))
+            .map(|(pool, _)| &**pool)
+            .take_while(move |pool| {
                 pool.namespace == namespace && fleet.is_none_or(|fleet| pool.fleet == fleet)
             })
-            .filter(|(pool, _)| matches(&pool.labels))
-            .filter_map(|(pool, ranks)| {
-                (ranks.iter()).find_map(|rank| Some((rank, pool, best_of(pool, rank)?)))
-            })
-            .min()?;
-        Some(name)
+    }
+
+    /// By the node's rank, the node's name and the server's name.
+    pub fn in_order<'a>(
+        &'a self,
+        pool: &'a Pool,
+        scheduling: Scheduling,
+    ) -> impl Iterator<Item = &'a ServerKey> {
+        (self.pools.get(pool).into_iter())
+            .flat_map(move |orders| &orders[scheduling as usize])
+            .filter_map(move |(_, node)| self.nodes.get(node)?.servers.get(pool))
+            .flatten()
+    }
+
+    pub fn rank(&self, node: &str, scheduling: Scheduling) -> Rank {
+        (self.nodes.get(node)).map_or([0; 3], |node| node.rank(scheduling))
     }
 
     pub fn load(&self, node: &str) -> (u32, u32) {
@@ -73,36 +89,44 @@ impl ReadyServers {
     }
 
     pub fn add(&mut self, key: &ServerKey, server: &GameServer) {
-        if server.is_available() {
-            let pool = self.pool_of(key, server);
-            self.update_node(server, |node| {
-                node.available += 1;
-                node.servers
-                    .entry(pool)
-                    .or_default()
-                    .insert(key.name.clone());
-            });
-        } else if !server.state().is_idle() {
-            self.update_node(server, |node| node.busy += 1);
+        let pool = server.is_available().then(|| self.pool_of(key, server));
+        if pool.is_none() && server.state().is_idle() {
+            return;
         }
+        self.update_node(server, |node| {
+            *node.created.entry(node_created(server)).or_default() += 1;
+            let Some(pool) = pool else {
+                node.busy += 1;
+                return;
+            };
+            node.available += 1;
+            node.servers.entry(pool).or_default().insert(key.clone());
+        });
     }
 
     pub fn remove(&mut self, key: &ServerKey, server: &GameServer) {
-        if server.is_available() {
-            let pool = self.pool_of(key, server);
-            self.update_node(server, |node| {
-                node.available = node.available.saturating_sub(1);
-                let emptied = node.servers.get_mut(&pool).is_some_and(|names| {
-                    names.remove(&key.name);
-                    names.is_empty()
-                });
-                if emptied {
-                    node.servers.remove(&pool);
-                }
-            });
-        } else if !server.state().is_idle() {
-            self.update_node(server, |node| node.busy = node.busy.saturating_sub(1));
+        let pool = server.is_available().then(|| self.pool_of(key, server));
+        if pool.is_none() && server.state().is_idle() {
+            return;
         }
+        self.update_node(server, |node| {
+            node.created.retain(|time, servers| {
+                *servers -= u32::from(*time == node_created(server));
+                *servers > 0
+            });
+            let Some(pool) = pool else {
+                node.busy = node.busy.saturating_sub(1);
+                return;
+            };
+            node.available = node.available.saturating_sub(1);
+            let emptied = node.servers.get_mut(&pool).is_some_and(|keys| {
+                keys.remove(key);
+                keys.is_empty()
+            });
+            if emptied {
+                node.servers.remove(&pool);
+            }
+        });
     }
 
     fn pool_of(&self, key: &ServerKey, server: &GameServer) -> Arc<Pool> {
@@ -117,18 +141,19 @@ impl ReadyServers {
         }
     }
 
-    /// Changes a node, and moves it to its new place in each of its pools.
+    /// Changes a node, and moves it to its new places in each of its pools.
     fn update_node(&mut self, server: &GameServer, change: impl FnOnce(&mut Node)) {
         let name = server.status().node_name.as_str();
         let (name, mut node) = self
             .nodes
             .remove_entry(name)
             .unwrap_or_else(|| (name.into(), Node::default()));
-        let rank = |node: &Node| (Reverse(node.busy), Reverse(node.available), name.clone());
         for pool in node.servers.keys() {
-            let emptied = self.pools.get_mut(pool).is_some_and(|ranks| {
-                ranks.remove(&rank(&node));
-                ranks.is_empty()
+            let emptied = self.pools.get_mut(pool).is_some_and(|orders| {
+                for scheduling in Scheduling::ALL {
+                    orders[scheduling as usize].remove(&(node.rank(scheduling), name.clone()));
+                }
+                orders.iter().all(BTreeSet::is_empty)
             });
             if emptied {
                 self.pools.remove(pool);
@@ -136,13 +161,17 @@ impl ReadyServers {
         }
         change(&mut node);
         for pool in node.servers.keys() {
-            self.pools
-                .entry(pool.clone())
-                .or_default()
-                .insert(rank(&node));
+            let orders = self.pools.entry(pool.clone()).or_default();
+            for scheduling in Scheduling::ALL {
+                orders[scheduling as usize].insert((node.rank(scheduling), name.clone()));
+            }
         }
         if node.busy + node.available > 0 {
             self.nodes.insert(name, node);
         }
     }
+}
+
+fn node_created(server: &GameServer) -> i64 {
+    (server.status().node_created).map_or(0, |time| time.as_second())
 }

@@ -7,7 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::sync::{oneshot, watch};
 
 use super::{ChangeError, Edit, Outcome, Receipt, ServerKey};
-use crate::agent::index::Index;
+use crate::agent::index::{Index, Search};
+use crate::allocation::{Request, Scheduling};
 use crate::resources::game_server::GameServer;
 
 /// Changes that may wait for one server. They all share its next write.
@@ -27,6 +28,7 @@ pub struct Table {
     entries: HashMap<ServerKey, Entry>,
     index: Index,
     observer: Option<Arc<dyn Observer>>,
+    capacity: watch::Sender<()>,
     /// Kept apart from the entries, so that a name has one writer even if its server is replaced.
     attended: HashSet<ServerKey>,
     /// Servers that have work and no writer yet.
@@ -58,6 +60,27 @@ pub(super) struct Batch {
 impl Table {
     pub fn index(&self) -> &Index {
         &self.index
+    }
+
+    /// The best server that is `usable`. `fleet_scheduling` takes a fleet's name.
+    pub fn choose(
+        &self,
+        request: &Request,
+        fleet_scheduling: impl Fn(&str) -> Option<Scheduling>,
+        usable: impl Fn(&ServerKey, &GameServer) -> bool,
+    ) -> Option<ServerKey> {
+        let search = Search {
+            request,
+            fleet_scheduling: &fleet_scheduling,
+            server: &|key| self.projected(key).map(|it| &**it),
+            usable: &usable,
+        };
+        search.best(&self.index).cloned()
+    }
+
+    /// Changes when a request that found no server might find one.
+    pub fn capacity(&self) -> watch::Receiver<()> {
+        self.capacity.subscribe()
     }
 
     pub fn projected(&self, key: &ServerKey) -> Option<&Arc<GameServer>> {
@@ -131,7 +154,7 @@ impl Table {
     }
 
     /// A version from the watch.
-    pub(super) fn observe(&mut self, server: GameServer) {
+    pub(in crate::agent) fn observe(&mut self, server: GameServer) {
         let key = ServerKey::of(&server);
         self.learn(&key, server, false);
         if let Some(entry) = self.entries.get_mut(&key) {
@@ -316,6 +339,9 @@ impl Table {
         after: Option<&GameServer>,
     ) {
         self.index.replace(key, before, after);
+        if after.is_some_and(|server| server.is_available() || server.is_joinable()) {
+            self.capacity.send_replace(());
+        }
         if let Some(observer) = &self.observer {
             observer.projected(key, before, after);
         }

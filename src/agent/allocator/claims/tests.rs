@@ -1,5 +1,8 @@
+use proptest::prelude::*;
+
 use super::*;
-use crate::agent::fixtures::{attempt, request, server};
+use crate::agent::fixtures::{attempt, held, request, seat, seeded, server, shared_server};
+use crate::allocation::Session;
 
 fn stamp(id: &str, epoch: u64) -> Stamp {
     Stamp {
@@ -92,10 +95,7 @@ fn only_an_unseen_attempt_of_an_earlier_epoch_is_late() {
 fn release_ends_only_the_request_s_own_server() {
     let mut server = taken();
     let (before, after) = (Timestamp::MIN, Timestamp::MAX);
-    assert_eq!(
-        release(&mut server, "other", after),
-        Err(Refusal::Unavailable)
-    );
+    assert_eq!(release(&mut server, "other", after), Ok(()));
     assert_eq!(
         release(&mut server, "match", before),
         Err(Refusal::NewerMatch)
@@ -104,5 +104,170 @@ fn release_ends_only_the_request_s_own_server() {
     for _ in 0..2 {
         assert_eq!(release(&mut server, "match", after), Ok(()));
         assert_eq!(server.state(), State::Shutdown);
+    }
+}
+
+fn at(second: i64, id: &str) -> Stamp {
+    Stamp { time: Timestamp::from_second(second).unwrap(), ..stamp(id, 1) }
+}
+
+/// Each request's attempt has its id.
+fn with(mut server: GameServer, requests: &[Request]) -> GameServer {
+    for request in requests {
+        take(&mut server, request, &stamp(&request.request_id, 1)).unwrap();
+    }
+    server
+}
+
+fn seats(server: &GameServer) -> (State, i64) {
+    (server.state(), server.status().counters["seats"].count)
+}
+
+#[test]
+fn a_seat_counts_once_and_is_never_oversold() {
+    let mut server = with(shared_server("a", 2), &[seat("x"), seat("y"), seat("x")]);
+    let before = server.clone();
+    assert_eq!(seats(&server), (State::Allocated, 2));
+    assert_eq!(take(&mut server, &seat("z"), &stamp("z", 1)), Err(Refusal::Unavailable));
+    assert_eq!(server, before);
+}
+
+#[test]
+fn release_undoes_a_seat_and_shuts_down_only_a_server_that_was_not_shared() {
+    let mut own = with(shared_server("a", 4), &[seat("x")]);
+    release(&mut own, "x", Timestamp::MAX).unwrap();
+    assert_eq!(own.state(), State::Shutdown);
+
+    let mut shared = with(shared_server("a", 4), &[seat("x"), seat("y")]);
+    for (id, left) in [("x", 1), ("x", 1), ("y", 0)] {
+        release(&mut shared, id, Timestamp::MAX).unwrap();
+        assert_eq!(seats(&shared), (State::Allocated, left));
+    }
+}
+
+#[test]
+fn a_seat_in_a_match_that_the_game_began_never_ends_it() {
+    let mut own = shared_server("a", 4);
+    own.enter(State::Allocated);
+    let mut server = with(own, &[seat("x"), held(seat("y"))]);
+    revoke(&mut server, |it| it.id == "x");
+    expire(&mut server, Timestamp::MAX);
+    assert_eq!(seats(&server), (State::Allocated, 0));
+}
+
+#[test]
+fn a_hold_that_ends_in_any_way_leaves_no_trace() {
+    let endings: [fn(&mut GameServer); 4] = [
+        |server| expire(server, at(30, "").time),
+        |server| revoke(server, |it| it.id == "x"),
+        |server| release(server, "x", Timestamp::MAX).unwrap(),
+        |server| commit(server, "x", &at(30, "late")).unwrap(),
+    ];
+    let ready = shared_server("a", 4);
+    for before in [ready.clone(), with(ready, &[seat("first")])] {
+        for end in endings {
+            let mut server = with(before.clone(), &[held(seat("x"))]);
+            assert_eq!(seats(&server).1, seats(&before).1 + 1);
+            assert_eq!(server.as_game_sees_it(), before);
+            expire(&mut server, at(29, "").time);
+            assert!(covers(&server, "x", "x"));
+            end(&mut server);
+            assert_eq!(server, before);
+        }
+    }
+}
+
+#[test]
+fn a_commit_shows_its_own_hold_for_good() {
+    let mut server = with(shared_server("a", 4), &[held(seat("x")), held(seat("y"))]);
+    assert_eq!(seats(&server), (State::Held, 2));
+    commit(&mut server, "y", &at(29, "commit")).unwrap();
+    let seen = server.as_game_sees_it();
+    assert_eq!(seats(&seen), (State::Allocated, 1));
+    assert_eq!((&*seen.labels()["map"], &*seen.annotations()["rules"]), ("dust", "none"));
+
+    commit(&mut server, "y", &at(99, "commit")).unwrap();
+    expire(&mut server, Timestamp::MAX);
+    assert_eq!(server, seen);
+    assert_eq!(commit(&mut server, "x", &at(1, "c")), Err(Refusal::Unavailable));
+}
+
+#[test]
+fn nobody_joins_a_withheld_server_or_one_that_is_held_whole() {
+    let mut withheld = with(shared_server("a", 4), &[seat("x")]);
+    withheld.status_mut().withheld = Some("NodeCordoned".into());
+    for mut server in [withheld, with(shared_server("a", 4), &[held(request("x"))])] {
+        assert_eq!(take(&mut server, &seat("y"), &stamp("y", 1)), Err(Refusal::Unavailable));
+    }
+}
+
+#[test]
+fn only_a_playfab_game_stores_the_session() {
+    let session = Some(Session { cookie: "c".into(), initial_players: vec!["a".into()] });
+    let request = Request { session: session.clone(), ..request("x") };
+    for (sdk, stored) in [(Sdk::PlayFab, session), (Sdk::Agones, None)] {
+        let mut server = server("a", State::Ready);
+        server.spec.own.sdk = Some(sdk);
+        let server = with(server, std::slice::from_ref(&request));
+        assert_eq!(server.live_claims()[0].session, stored);
+    }
+}
+
+#[test]
+fn the_oldest_seat_is_forgotten_once_it_is_a_minute_old() {
+    let requests: Vec<_> = (0..room::MOST_CLAIMS).map(|n| seat(&n.to_string())).collect();
+    let mut server = with(shared_server("a", 5000), &requests);
+    assert_eq!(take(&mut server, &seat("x"), &at(59, "x")), Err(Refusal::Unavailable));
+    take(&mut server, &seat("x"), &at(60, "x")).unwrap();
+    assert_eq!((server.live_claims().len(), seats(&server).1), (1024, 1025));
+    assert!(!covers(&server, "0", "0") && covers(&server, "1", "1") && server.status().shared);
+}
+
+#[test]
+fn large_holds_cannot_outgrow_the_object() {
+    let mut server = shared_server("a", 100);
+    let taken = (0..100).take_while(|n| {
+        let mut request = held(seat(&n.to_string()));
+        request.metadata.annotations = [("a".into(), "x".repeat(100_000))].into();
+        take(&mut server, &request, &stamp("x", 1)).is_ok()
+    });
+    assert_eq!(taken.count(), 6);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    /// Each step runs twice, as after a write whose reply was lost.
+    #[test]
+    fn the_count_is_the_number_of_claims(steps in prop::collection::vec((0..6u8, "[a-e]"), 1..40)) {
+        let mut server = shared_server("a", 3);
+        for (second, (kind, id)) in (0..).step_by(7).zip(steps) {
+            let stamp = at(second, &id);
+            for _ in 0..2 {
+                let before = server.clone();
+                let verdict = match kind {
+                    0 => take(&mut server, &seat(&id), &stamp),
+                    1 | 2 => take(&mut server, &held(seat(&id)), &stamp),
+                    3 => commit(&mut server, &id, &stamp),
+                    4 => release(&mut server, &id, stamp.time),
+                    _ => {
+                        revoke(&mut server, |it| it.id == id);
+                        Ok(())
+                    }
+                };
+                prop_assert!(verdict.is_ok() || server == before);
+                let playing = before.live_claims().iter().filter(|it| it.hold.is_none());
+                if playing.into_iter().any(|it| it.request_id != id) {
+                    prop_assert_eq!(server.state(), State::Allocated);
+                }
+            }
+            if server.state().is_final() {
+                break;
+            }
+            for it in [&server, &server.as_game_sees_it()] {
+                prop_assert_eq!(seats(it).1, it.live_claims().len() as i64);
+                prop_assert!(seats(it).1 <= 3);
+            }
+        }
     }
 }

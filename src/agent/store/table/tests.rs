@@ -26,7 +26,7 @@ fn allocate() -> Edit {
 }
 
 fn offers(table: &Table) -> bool {
-    table.index().choose(&request("match"), |_| true).is_some()
+    table.choose(&request("match"), |_| None, |_, _| true).is_some()
 }
 
 #[test]

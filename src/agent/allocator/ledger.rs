@@ -1,0 +1,292 @@
+//! How a leader stores a decision: claim in memory, write once and conditionally, check the lease.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use moka::sync::Cache;
+use tokio::sync::Notify;
+
+use super::claims::{self, Stamp};
+use crate::agent::store::{ChangeError, Edit, Outcome, Refusal, ServerKey, Store, Table};
+use crate::allocation::{self, Attempt, Key, Reason, Request, Scheduling};
+use crate::api::member::Error;
+use crate::resources::game_server::GameServer;
+
+/// Servers that one call may lose to other writers before it gives up.
+const MOST_TRIES: usize = 64;
+/// Refused writes after which the fault is taken to lie with the request, not with its servers.
+const MOST_DENIALS: usize = 4;
+/// A server whose write was refused is the last choice for this long.
+const DENIAL_MEMORY: Duration = Duration::from_secs(30);
+/// The hub repeats a revocation until its attempt has expired, so this memory only spares a server.
+const REVOCATION_MEMORY: Duration = Duration::from_secs(120);
+const MOST_REMEMBERED: u64 = 100_000;
+/// Holds are looked at this often at least, since the clock can jump and a write can be refused.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// Holds that expire this close together share a write.
+const SHORTEST_SLEEP: Duration = Duration::from_millis(10);
+
+/// What a leader knows that no server records.
+pub struct Memory {
+    /// Attempts whose revocation may have overtaken them.
+    revoked: Cache<String, ()>,
+    denied: Cache<ServerKey, ()>,
+    hold_made: Notify,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        fn cache<K: Hash + Eq + Send + Sync + 'static>(life: Duration) -> Cache<K, ()> {
+            let bounded = Cache::builder().max_capacity(MOST_REMEMBERED);
+            bounded.time_to_live(life).build()
+        }
+        Self {
+            revoked: cache(REVOCATION_MEMORY),
+            denied: cache(DENIAL_MEMORY),
+            hold_made: Notify::new(),
+        }
+    }
+}
+
+pub struct Ledger<'a> {
+    pub store: &'a Store,
+    pub memory: &'a Memory,
+    pub epoch: u64,
+    /// Whether the lease of that epoch still holds.
+    pub leads: Arc<dyn Fn() -> bool + Send + Sync>,
+}
+
+/// The server as it was stored with the call's change.
+pub type Stored = Result<Arc<GameServer>, Error>;
+type Choice = Result<(ServerKey, Edit), allocation::Error>;
+
+impl Ledger<'_> {
+    /// Also says how many servers were lost to other writers on the way.
+    pub async fn allocate(
+        &self,
+        request: &Arc<Request>,
+        attempt: &Attempt,
+        fleet_scheduling: impl Fn(&str) -> Option<Scheduling>,
+    ) -> (Stored, u32) {
+        let key = request.key();
+        let choose = |table: &Table, stamp: Stamp| -> Choice {
+            let request = request.clone();
+            if let Some(server) = table.index().claimed_by(&key).into_iter().next() {
+                let fingerprint = request.fingerprint();
+                let edit = move |it: &mut _| {
+                    claims::disclose(it, &request.request_id, Some(&fingerprint), &stamp)
+                };
+                return Ok((server, Arc::new(edit)));
+            }
+            let full = |why| allocation::Error::new(Reason::NoCapacity, why);
+            if request.behind_others {
+                return Err(full("other requests wait in front of this one"));
+            }
+            let has_room = |it: &GameServer| claims::has_room(it, &request, stamp.time);
+            let is_writable = |server: &ServerKey| !self.memory.denied.contains_key(server);
+            let server = table
+                .choose(&request, &fleet_scheduling, |key, it| is_writable(key) && has_room(it))
+                .or_else(|| table.choose(&request, &fleet_scheduling, |_, it| has_room(it)))
+                .ok_or_else(|| full("no server that matches is free, or has room"))?;
+            if request.hold_for.is_some() {
+                self.memory.hold_made.notify_one();
+            }
+            Ok((server, Arc::new(move |it| claims::take(it, &request, &stamp))))
+        };
+        let mut retries = 0;
+        let stored = self.claim(&key, attempt, choose, &mut retries).await;
+        (stored, retries)
+    }
+
+    pub async fn get(&self, key: &Key, attempt: &Attempt) -> Stored {
+        let choose = |table: &Table, stamp: Stamp| -> Choice {
+            let server = table.index().claimed_by(key).into_iter().next();
+            let id = key.request_id.clone();
+            let edit = move |it: &mut _| claims::disclose(it, &id, None, &stamp);
+            Ok((server.ok_or_else(|| unknown_id(key))?, Arc::new(edit)))
+        };
+        self.claim(key, attempt, choose, &mut 0).await
+    }
+
+    /// Asks the server and not the index, so the answer waits for an expiry that is on its way.
+    pub async fn commit(&self, key: &Key, game_server: &str, attempt: &Attempt) -> Stored {
+        let choose = |_: &Table, stamp: Stamp| -> Choice {
+            let id = key.request_id.clone();
+            let edit = move |it: &mut _| claims::commit(it, &id, &stamp);
+            Ok((ServerKey::new(&key.namespace, game_server), Arc::new(edit)))
+        };
+        match self.store_attempt(attempt, choose).await?.0 {
+            Ok(server) if claims::covers(&server, &key.request_id, &attempt.id) => Ok(server),
+            Ok(_) | Err(ChangeError::Refused(Refusal::Unavailable) | ChangeError::Gone) => {
+                let message = format!(
+                    "{game_server} is not held for {}: the hold has expired or ended, or was never made",
+                    key.request_id
+                );
+                Err(allocation::Error::new(Reason::NotFound, message).into())
+            }
+            Err(error) => Err(failure(&error).into()),
+        }
+    }
+
+    pub async fn release(&self, key: &Key, sent: Timestamp) -> Stored {
+        let id = key.request_id.clone();
+        let edit = Arc::new(move |it: &mut _| claims::release(it, &id, sent));
+        let released = self.change_claimed(key, edit).await?;
+        Ok(released.ok_or_else(|| unknown_id(key))?)
+    }
+
+    pub async fn revoke(&self, key: &Key, attempt_id: String) -> Result<(), Error> {
+        self.memory.revoked.insert(attempt_id.clone(), ());
+        let edit = move |server: &mut GameServer| {
+            claims::revoke(server, |attempt| attempt.id == attempt_id);
+            Ok(())
+        };
+        self.change_claimed(key, Arc::new(edit)).await.map(drop)
+    }
+
+    /// Runs until dropped. The times are on the servers, so a new leader needs nothing else.
+    pub async fn expire_holds(&self) {
+        loop {
+            let now = Timestamp::now();
+            let edit: Edit = Arc::new(move |server| {
+                claims::expire(server, now);
+                Ok(())
+            });
+            let next = self.store.transact(|table| {
+                let due = table.index().holds().take_while(|(at, _)| *at <= now);
+                for server in due.map(|(_, server)| server.clone()).collect::<Vec<_>>() {
+                    table.change(&server, edit.clone());
+                }
+                table.index().holds().next().map(|(at, _)| *at)
+            });
+            let pause = next.map_or(LONGEST_SLEEP, |at| at.duration_since(now).unsigned_abs());
+            let pause = pause.clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
+            let _ = tokio::time::timeout(pause, self.memory.hold_made.notified()).await;
+        }
+    }
+
+    /// Changes every server that has the id, and gives the first.
+    async fn change_claimed(&self, key: &Key, edit: Edit) -> Result<Option<Arc<GameServer>>, Error> {
+        let receipts: Vec<_> = self.store.transact(|table| {
+            (table.index().claimed_by(key).iter())
+                .map(|server| table.change(server, edit.clone()).outcome())
+                .collect()
+        });
+        let outcomes = join_all(receipts).await;
+        self.still_leading()?;
+        let mut first = None;
+        for outcome in outcomes {
+            match outcome {
+                Ok(server) => first = first.or(Some(server)),
+                Err(ChangeError::Gone) => {}
+                Err(error) => return Err(failure(&error).into()),
+            }
+        }
+        Ok(first)
+    }
+
+    /// Stores the attempt on the server that `choose` names, and chooses again if that one is lost.
+    async fn claim(
+        &self,
+        key: &Key,
+        attempt: &Attempt,
+        choose: impl Fn(&Table, Stamp) -> Choice,
+        retries: &mut u32,
+    ) -> Stored {
+        let mut denials = 0;
+        for _ in 0..MOST_TRIES {
+            let (outcome, chosen) = self.store_attempt(attempt, &choose).await?;
+            if let Err(ChangeError::Denied(_)) = outcome {
+                self.memory.denied.insert(chosen, ());
+                denials += 1;
+            }
+            match outcome {
+                Ok(server) if claims::covers(&server, &key.request_id, &attempt.id) => {
+                    return Ok(server);
+                }
+                Ok(_) | Err(ChangeError::Refused(Refusal::Unavailable) | ChangeError::Gone) => {}
+                Err(ChangeError::Denied(_)) if denials < MOST_DENIALS => {}
+                Err(error) => return Err(failure(&error).into()),
+            }
+            *retries += 1;
+        }
+        Err(failure(&ChangeError::Crowded).into())
+    }
+
+    async fn store_attempt(
+        &self,
+        attempt: &Attempt,
+        choose: impl Fn(&Table, Stamp) -> Choice,
+    ) -> Result<(Outcome, ServerKey), Error> {
+        let queued = self.store.transact(|table| {
+            // Checked under the lock: a revocation either finds the claim or is seen here.
+            let time = Timestamp::now();
+            if time >= attempt.expires || self.memory.revoked.contains_key(&attempt.id) {
+                let message = "the attempt came too late";
+                return Err(allocation::Error::new(Reason::Deadline, message));
+            }
+            let stamp = Stamp { attempt: attempt.clone(), epoch: self.epoch, time };
+            let (server, edit) = choose(table, stamp)?;
+            // After a conflict the edit is applied again, perhaps long after this term.
+            let leads = self.leads.clone();
+            let edit = move |server: &mut GameServer| match leads() {
+                true => edit(server),
+                false => Err(Refusal::Unavailable),
+            };
+            Ok((table.change(&server, Arc::new(edit)), server))
+        });
+        let outcome = match queued {
+            Ok((receipt, server)) => Ok((receipt.outcome().await, server)),
+            Err(refusal) => Err(refusal),
+        };
+        self.still_leading()?;
+        Ok(outcome?)
+    }
+
+    /// A successor may have given the id another server, and will reclaim what this term wrote late.
+    fn still_leading(&self) -> Result<(), Error> {
+        match (self.leads)() {
+            true => Ok(()),
+            false => Err(Error::Unknown("the agent's leader changed".into())),
+        }
+    }
+}
+
+/// For a leader's first list. Where an id has two servers, the later leader had not seen the
+/// earlier one's write, so that write was late and was never answered.
+pub fn undo_unanswered(table: &mut Table) {
+    for key in table.index().contested_ids() {
+        let mut holders = table.index().claimed_by(&key);
+        let attempts_on = |table: &Table, server: &ServerKey| {
+            (table.projected(server)).map_or(Vec::new(), |it| claims::attempts(it, &key.request_id))
+        };
+        holders.sort_by_key(|it| attempts_on(table, it).iter().map(|it| it.epoch).max());
+        holders.pop();
+        for server in holders {
+            let late = attempts_on(table, &server);
+            table.change(&server, claims::undo(late));
+        }
+    }
+}
+
+fn unknown_id(key: &Key) -> allocation::Error {
+    allocation::Error::new(
+        Reason::NotFound,
+        format!("no live match has the request id {}", key.request_id),
+    )
+}
+
+fn failure(error: &ChangeError) -> allocation::Error {
+    let reason = match error {
+        ChangeError::Refused(Refusal::IdReused) => Reason::RequestIdReused,
+        ChangeError::Crowded => Reason::Overloaded,
+        _ => Reason::Unreachable,
+    };
+    allocation::Error::new(reason, error.to_string())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,217 @@
+//! The hard cases of lost replies, each in the one order of events that makes it hard.
+
+mod cluster;
+
+use futures::FutureExt;
+use kube::ResourceExt;
+
+use self::cluster::{Cluster, Fault};
+use super::*;
+use crate::agent::fixtures::{attempt, held, request, seat, server, shared_server};
+use crate::resources::game_server::State::{Allocated, Held, Ready, Shutdown};
+
+fn two_servers() -> Cluster {
+    Cluster::new([shared_server("a", 300), shared_server("b", 300)])
+}
+
+async fn allocate(ledger: &Ledger<'_>, request: Request, id: &str) -> Result<String, Error> {
+    let (request, attempt) = (Arc::new(request), attempt(id));
+    let (stored, _) = ledger.allocate(&request, &attempt, |_| None).await;
+    stored.map(|server| server.name_any())
+}
+
+fn key() -> Key {
+    request("match").key()
+}
+
+fn reason<T>(outcome: Result<T, Error>) -> Option<Reason> {
+    match outcome {
+        Err(Error::Refused(refusal)) => Some(refusal.reason),
+        _ => None,
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_revocation_that_overtakes_its_attempt_stops_it() {
+    let cluster = two_servers();
+    let leader = cluster.elect();
+    leader.ledger().revoke(&key(), "slow".into()).await.unwrap();
+    let slow = allocate(&leader.ledger(), request("match"), "slow").await;
+    assert_eq!((reason(slow), cluster.writes()), (Some(Reason::Deadline), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_that_has_expired_takes_nothing() {
+    let cluster = two_servers();
+    let stale = Attempt { expires: Timestamp::UNIX_EPOCH, ..attempt("stale") };
+    let request = Arc::new(request("match"));
+    let (stored, _) = cluster.elect().ledger().allocate(&request, &stale, |_| None).await;
+    assert_eq!((reason(stored), cluster.writes()), (Some(Reason::Deadline), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_a_retry_was_given_outlives_the_revocation() {
+    let cluster = two_servers();
+    let leader = cluster.elect();
+    let ledger = leader.ledger();
+    for id in ["lost", "retry"] {
+        assert_eq!(allocate(&ledger, request("match"), id).await.unwrap(), "a");
+    }
+    ledger.revoke(&key(), "lost".into()).await.unwrap();
+    assert_eq!(cluster.states(), [(Allocated, 0), (Ready, 0)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn revocation_undoes_a_seat_frees_a_hold_and_shuts_down_a_match() {
+    for (lost, expected) in [
+        (seat("match"), [(Allocated, 1), (Ready, 0)]),
+        (held(request("match")), [(Allocated, 1), (Ready, 0)]),
+        (request("match"), [(Allocated, 1), (Shutdown, 0)]),
+    ] {
+        let cluster = two_servers();
+        let leader = cluster.elect();
+        let ledger = leader.ledger();
+        allocate(&ledger, seat("other"), "heard").await.unwrap();
+        allocate(&ledger, lost, "lost").await.unwrap();
+        assert_ne!(cluster.states(), expected);
+        ledger.revoke(&key(), "lost".into()).await.unwrap();
+        assert_eq!(cluster.states(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_id_stays_on_its_server_while_the_write_is_in_doubt() {
+    for fault in [Fault::LoseRequest, Fault::LoseReply] {
+        let cluster = two_servers();
+        let leader = cluster.elect();
+        let ledger = leader.ledger();
+        cluster.fail_next([fault; 3]);
+        let retry = async {
+            cluster.failed().await;
+            allocate(&ledger, seat("match"), "retry").await
+        };
+        let (first, retry) = tokio::join!(allocate(&ledger, seat("match"), "first"), retry);
+        assert_eq!([first.unwrap(), retry.unwrap()], ["a", "a"]);
+        assert_eq!(cluster.states(), [(Allocated, 1), (Ready, 0)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_former_leaders_late_write_is_never_answered_and_is_undone() {
+    for (request, left) in [(request("match"), Shutdown), (held(request("match")), Ready)] {
+        let cluster = two_servers();
+        let former = cluster.elect();
+        let ledger = former.ledger();
+        cluster.fail_next([Fault::Delay]);
+        let succession = async {
+            cluster.failed().await;
+            let successor = cluster.elect();
+            cluster.deliver();
+            successor
+        };
+        let (late, successor) = tokio::join!(allocate(&ledger, request, "late"), succession);
+        assert!(matches!(late, Err(Error::Unknown(_))), "{late:?}");
+        assert_ne!(cluster.states()[0].0, Ready);
+        cluster.catch_up(&successor).await;
+        assert_eq!(cluster.states(), [(left, 0), (Ready, 0)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_races_expiry_has_one_outcome() {
+    for commit_lands_first in [true, false] {
+        let cluster = two_servers();
+        let former = cluster.elect();
+        let ledger = former.ledger();
+        allocate(&ledger, held(request("match")), "hold").await.unwrap();
+        cluster.fail_next([Fault::Delay]);
+        let (key, first) = (key(), attempt("first"));
+        let succession = async {
+            cluster.failed().await;
+            let successor = cluster.elect();
+            if commit_lands_first {
+                cluster.deliver();
+                cluster.rest().await;
+            }
+            let expiry: Edit = Arc::new(|server| {
+                claims::expire(server, Timestamp::MAX);
+                Ok(())
+            });
+            let (ledger, server) = (successor.ledger(), ServerKey::new("default", "a"));
+            ledger.store.transact(|table| table.change(&server, expiry));
+            let retry = ledger.commit(&key, "a", &attempt("retry")).await;
+            cluster.deliver();
+            retry
+        };
+        let (first, retry) = tokio::join!(ledger.commit(&key, "a", &first), succession);
+        assert!(matches!(first, Err(Error::Unknown(_))));
+        let expected = match commit_lands_first {
+            true => (true, None, Allocated),
+            false => (false, Some(Reason::NotFound), Ready),
+        };
+        assert_eq!((retry.is_ok(), reason(retry), cluster.states()[0].0), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_leader_expires_the_holds_that_are_due() {
+    let hold = |name: &str, time| {
+        let mut server = shared_server(name, 4);
+        let stamp = Stamp { attempt: attempt(name), epoch: 0, time };
+        claims::take(&mut server, &held(seat(name)), &stamp).unwrap();
+        server
+    };
+    let cluster = Cluster::new([hold("a", Timestamp::UNIX_EPOCH), hold("b", Timestamp::MAX)]);
+    let leader = cluster.elect();
+    assert!(leader.ledger().expire_holds().now_or_never().is_none());
+    cluster.rest().await;
+    assert_eq!(cluster.states(), [(Ready, 0), (Held, 1)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn seats_share_a_write_and_yield_to_what_the_game_stored_first() {
+    let cluster = two_servers();
+    let leader = cluster.elect();
+    let ledger = leader.ledger();
+    cluster.edit("a", |it| it.status_mut().counters.get_mut("seats").unwrap().count = 5);
+    let ids: Vec<String> = (0..301).map(|n| n.to_string()).collect();
+    let seats = join_all(ids.iter().map(|id| allocate(&ledger, seat(id), id)));
+    let servers = tokio::task::unconstrained(seats).await;
+    let on_a = servers.iter().filter(|it| it.as_deref() == Ok("a")).count();
+    assert_eq!((on_a, cluster.states()), (295, vec![(Allocated, 300), (Allocated, 6)]));
+    assert!(cluster.writes() < 20, "{}", cluster.writes());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_behind_others_finds_its_server_and_takes_none() {
+    let cluster = two_servers();
+    let leader = cluster.elect();
+    let ledger = leader.ledger();
+    let behind = || Request { behind_others: true, ..request("match") };
+    assert_eq!(reason(allocate(&ledger, behind(), "1").await), Some(Reason::NoCapacity));
+    allocate(&ledger, request("match"), "2").await.unwrap();
+    assert_eq!(allocate(&ledger, behind(), "3").await.unwrap(), "a");
+}
+
+    #[test]
+    fn of_two_servers_with_one_id_the_later_leaders_stays() {
+        let mut table = Table::default();
+        for (name, epoch) in [("a", 1), ("b", 2), ("c", 1)] {
+            let stamp = Stamp {
+                attempt: attempt(name),
+                epoch,
+                time: Timestamp::UNIX_EPOCH,
+            };
+            let mut server = server(name, Ready);
+            claims::take(&mut server, &request("match"), &stamp).unwrap();
+            table.create(server);
+        }
+        undo_unanswered(&mut table);
+        let state = |name| {
+            table
+                .projected(&ServerKey::new("default", name))
+                .unwrap()
+                .state()
+        };
+        assert_eq!(["a", "b", "c"].map(state), [Shutdown, Allocated, Shutdown]);
+    }

@@ -1,0 +1,125 @@
+//! Works out what a request's counter and list actions do. They apply whole or not at all.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::allocation::{Counter, CounterAction, List, ListAction, Request};
+use crate::resources::game_server::{CapacityChange, CounterChange, ListChange, Seats};
+
+/// The new values of the counters and lists that the request names, and how to undo them.
+#[derive(Default)]
+pub struct Taken {
+    pub counters: BTreeMap<String, Counter>,
+    pub lists: BTreeMap<String, List>,
+    pub seats: Seats,
+}
+
+/// `None` if a counter or list is missing, or would leave its bounds.
+pub fn take(
+    request: &Request,
+    counters: &BTreeMap<String, Counter>,
+    lists: &BTreeMap<String, List>,
+) -> Option<Taken> {
+    let mut taken = Taken::default();
+    for (name, action) in &request.counters {
+        let (counter, change) = count(counters.get(name)?, action)?;
+        taken.counters.insert(name.clone(), counter);
+        taken.seats.counters.insert(name.clone(), change);
+    }
+    for (name, action) in &request.lists {
+        let (list, change) = enlist(lists.get(name)?, action)?;
+        taken.lists.insert(name.clone(), list);
+        taken.seats.lists.insert(name.clone(), change);
+    }
+    Some(taken)
+}
+
+fn count(before: &Counter, action: &CounterAction) -> Option<(Counter, CounterChange)> {
+    let after = Counter {
+        count: before.count.checked_add(action.change)?,
+        capacity: action.capacity.unwrap_or(before.capacity),
+    };
+    let change = CounterChange {
+        added: action.change,
+        capacity: resized(before.capacity, after.capacity),
+    };
+    ((0..=after.capacity).contains(&after.count)).then_some((after, change))
+}
+
+fn enlist(before: &List, action: &ListAction) -> Option<(List, ListChange)> {
+    let unwanted: HashSet<&String> = action.delete_values.iter().collect();
+    let (deleted, mut values): (Vec<_>, Vec<_>) =
+        (before.values.iter().cloned()).partition(|value| unwanted.contains(value));
+    let mut present: HashSet<&String> = before.values.iter().collect();
+    let added: Vec<String> = (action.add_values.iter())
+        .filter(|value| !unwanted.contains(value) && present.insert(value))
+        .cloned()
+        .collect();
+    values.extend(added.iter().cloned());
+    let capacity = action.capacity.unwrap_or(before.capacity);
+    let after = List { capacity, values };
+    let change = ListChange {
+        added,
+        deleted,
+        capacity: resized(before.capacity, capacity),
+    };
+    (after.available() >= 0).then_some((after, change))
+}
+
+fn resized(from: i64, to: i64) -> Option<CapacityChange> {
+    (from != to).then_some(CapacityChange { from, to })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(text: &str) -> Vec<String> {
+        text.split_whitespace().map(Into::into).collect()
+    }
+
+    #[test]
+    fn a_counter_changes_whole_or_not_at_all() {
+        let counter = |count, capacity| Counter { count, capacity };
+        for (change, capacity, expected) in [
+            (2, None, Some(counter(4, 4))),
+            (3, None, None),
+            (-2, None, Some(counter(0, 4))),
+            (-3, None, None),
+            (3, Some(5), Some(counter(5, 5))),
+            (0, Some(1), None),
+            (-1, Some(1), Some(counter(1, 1))),
+            (i64::MAX, Some(i64::MAX), None),
+        ] {
+            let after = count(&counter(2, 4), &CounterAction { change, capacity });
+            assert_eq!(after.map(|it| it.0), expected, "{change} {capacity:?}");
+        }
+    }
+
+    #[test]
+    fn a_list_changes_whole_or_not_at_all_and_can_be_put_back() {
+        let before = List { capacity: 3, values: words("a b") };
+        for (add, delete, capacity, expected) in [
+            ("c", "", None, Some("a b c")),
+            ("a c c", "", None, Some("a b c")),
+            ("c d", "", None, None),
+            ("c d", "a", None, Some("b c d")),
+            ("c", "c x", None, Some("a b")),
+            ("c d", "", Some(4), Some("a b c d")),
+            ("", "", Some(1), None),
+            ("", "a", Some(1), Some("b")),
+        ] {
+            let action = ListAction { add_values: words(add), delete_values: words(delete), capacity };
+            let request = Request { lists: [("players".into(), action)].into(), ..Request::default() };
+            let lists = [("players".into(), before.clone())].into();
+            let taken = take(&request, &BTreeMap::new(), &lists);
+            let values = taken.as_ref().map(|it| it.lists["players"].values.join(" "));
+            assert_eq!(values.as_deref(), expected, "+{add} -{delete}");
+            if let Some(mut taken) = taken {
+                taken.seats.undo(&mut taken.counters, &mut taken.lists);
+                taken.lists.values_mut().for_each(|list| list.values.sort());
+                assert_eq!(taken.lists, lists, "+{add} -{delete}");
+            }
+            assert!(take(&request, &BTreeMap::new(), &BTreeMap::new()).is_none());
+        }
+    }
+}
