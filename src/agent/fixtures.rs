@@ -45,10 +45,18 @@ pub fn shared_server(name: &str, capacity: i64) -> GameServer {
 
 /// Takes one of `seats` in a match, or else begins one.
 pub fn seat(id: &str) -> Request {
-    let selector = |state| Selector { state, ..Selector::default() };
-    let action = CounterAction { change: 1, capacity: None };
+    let selector = |state| Selector {
+        state,
+        ..Selector::default()
+    };
+    let action = CounterAction {
+        change: 1,
+        capacity: None,
+    };
     Request {
-        selectors: [ServerState::Allocated, ServerState::Ready].map(selector).into(),
+        selectors: [ServerState::Allocated, ServerState::Ready]
+            .map(selector)
+            .into(),
         counters: [("seats".into(), action)].into(),
         ..request(id)
     }

@@ -121,6 +121,152 @@ fn a_bad_request_names_its_field() {
 }
 
 #[test]
+fn bad_seats_holds_and_players_name_their_field() {
+    let counter = |action| json!({"counters": {"c": action}});
+    let list = |action| json!({"lists": {"l": action}});
+    let selector = |selector| json!({"selectors": [selector]});
+    for (changes, field) in [
+        (json!({"holdFor": "0s"}), "holdFor"),
+        (json!({"holdFor": "-1s"}), "holdFor"),
+        (json!({"holdFor": "3601s"}), "holdFor"),
+        (json!({"scheduling": "Random"}), "scheduling"),
+        (json!({"priorities": [{}]}), "priorities[0].key"),
+        (
+            json!({"priorities": [{"key": "a", "type": "Set"}]}),
+            "priorities[0].type",
+        ),
+        (
+            json!({"priorities": [{"key": "a", "order": "Up"}]}),
+            "priorities[0].order",
+        ),
+        (json!({"players": vec![json!({}); 1025]}), "players"),
+        (
+            json!({"players": [{"latencyMs": {"": 1}}]}),
+            "players[0].latencyMs",
+        ),
+        (json!({"preferredRegions": [""]}), "preferredRegions"),
+        (
+            json!({"session": {"cookie": "x".repeat(8193)}}),
+            "session.cookie",
+        ),
+        (
+            json!({"session": {"initialPlayers": ["x".repeat(40_000)]}}),
+            "session.initialPlayers",
+        ),
+        (counter(json!({"amount": 1})), "counters[c].action"),
+        (
+            counter(json!({"action": "Add", "amount": 1})),
+            "counters[c].action",
+        ),
+        (
+            counter(json!({"action": "Increment"})),
+            "counters[c].amount",
+        ),
+        (
+            counter(json!({"action": "Decrement", "amount": -1})),
+            "counters[c].amount",
+        ),
+        (counter(json!({"capacity": -1})), "counters[c].capacity"),
+        (json!({"counters": {"x".repeat(100_000): {}}}), "counters"),
+        (list(json!({"capacity": 1001})), "lists[l].capacity"),
+        (list(json!({"addValues": [""]})), "lists[l].addValues"),
+        (list(json!({"deleteValues": ["x".repeat(70_000)]})), "lists"),
+        (
+            selector(json!({"gameServerState": "Held"})),
+            "selectors[0].gameServerState",
+        ),
+        (
+            selector(json!({"counters": {"c": {"minCount": 2, "maxCount": 1}}})),
+            "selectors[0].counters[c].maxCount",
+        ),
+        (
+            selector(json!({"lists": {"l": {"minAvailable": -1}}})),
+            "selectors[0].lists[l].minAvailable",
+        ),
+    ] {
+        let error = request(changes).unwrap_err();
+        assert_eq!(error.field.as_deref(), Some(field));
+        assert!(error.message.len() < 400, "{}", error.message);
+    }
+}
+
+#[test]
+fn every_field_reaches_a_member_as_it_came() {
+    let request = request(json!({
+        "selectors": [{
+            "gameServerState": "ALLOCATED",
+            "counters": {"c": {"minCount": 1, "maxCount": 2, "minAvailable": 3, "maxAvailable": 4}},
+            "lists": {"l": {"containsValue": "v", "minAvailable": 5, "maxAvailable": 6}},
+        }],
+        "players": [{"id": "a", "latencyMs": {"eu-west": 20}}],
+        "preferredRegions": ["eu-west"],
+        "waitForCapacity": true,
+        "holdFor": "1.5s",
+        "session": {"cookie": "c", "initialPlayers": ["a"]},
+        "scheduling": "NewestNode",
+        "priorities": [{"type": "List", "key": "l", "order": "Descending"}],
+        "counters": {"c": {"action": "Decrement", "amount": 2, "capacity": 0}, "d": {}},
+        "lists": {"l": {"addValues": ["a"], "deleteValues": ["b"], "capacity": 7}},
+    }))
+    .unwrap();
+    assert!(request.may_share());
+    assert_eq!(
+        (
+            request.counters["c"].change,
+            request.hold_for.unwrap().as_millis()
+        ),
+        (-2, 1500)
+    );
+    assert_eq!(
+        v1::AllocateRequest::from(request.clone()).try_into(),
+        Ok(request)
+    );
+}
+
+#[test]
+fn selectors_bound_counters_and_lists_inclusively() {
+    let counters = [(
+        "c".into(),
+        Counter {
+            count: 2,
+            capacity: 5,
+        },
+    )]
+    .into();
+    let lists = [(
+        "l".into(),
+        List {
+            capacity: 4,
+            values: vec!["a".into()],
+        },
+    )]
+    .into();
+    for (selector, expected) in [
+        (
+            json!({"counters": {"c": {"minCount": 2, "maxCount": 2, "maxAvailable": 3}}}),
+            true,
+        ),
+        (json!({"counters": {"c": {"minAvailable": 3}}}), true),
+        (json!({"counters": {"c": {"minAvailable": 4}}}), false),
+        (json!({"counters": {"c": {"maxCount": 1}}}), false),
+        (json!({"counters": {"l": {}}}), false),
+        (
+            json!({"lists": {"l": {"containsValue": "a", "minAvailable": 3}}}),
+            true,
+        ),
+        (json!({"lists": {"l": {"containsValue": "b"}}}), false),
+        (json!({"lists": {"l": {"maxAvailable": 2}}}), false),
+    ] {
+        let request = request(json!({"selectors": [selector]})).unwrap();
+        assert_eq!(
+            request.selectors[0].matches_seats(&counters, &lists),
+            expected,
+            "{selector}"
+        );
+    }
+}
+
+#[test]
 fn a_request_may_reach_every_limit() {
     let request = request(json!({
         "requestId": "A_.-".repeat(32),
@@ -139,7 +285,12 @@ fn a_request_may_reach_every_limit() {
 #[test]
 fn a_fingerprint_ignores_what_a_retry_may_change() {
     let fingerprint = |changes| request(changes).unwrap().fingerprint();
-    let retry = json!({"namespace": "b", "policy": "c", "timeout": "1s", "selectors": [{}]});
+    let retry = json!({
+        "namespace": "b", "policy": "c", "timeout": "1s",
+        "selectors": [{"gameServerState": "Ready"}], "holdFor": "5s", "waitForCapacity": true,
+        "players": [{"id": "a"}], "preferredRegions": ["a"], "session": {},
+        "scheduling": "Distributed", "priorities": [{"key": "a"}],
+    });
     assert_eq!(fingerprint(json!({})), fingerprint(retry));
     assert_eq!(
         fingerprint(terms(&[
@@ -172,6 +323,17 @@ fn a_fingerprint_tells_requests_apart() {
         json!({"metadata": {"labels": {"a": "bc"}}}),
         json!({"metadata": {"labels": {"ab": "c"}}}),
         json!({"metadata": {"annotations": {"ab": "c"}}}),
+        json!({"selectors": [{"gameServerState": "Allocated"}]}),
+        json!({"selectors": [{"counters": {"a": {"minCount": 1}}}]}),
+        json!({"selectors": [{"counters": {"a": {"minAvailable": 1}}}]}),
+        json!({"selectors": [{"lists": {"a": {"minAvailable": 1}}}]}),
+        json!({"counters": {"a": {"action": "Increment", "amount": 1}}}),
+        json!({"counters": {"a": {"action": "Decrement", "amount": 1}}}),
+        json!({"counters": {"a": {"capacity": 1}}}),
+        json!({"lists": {"a": {"addValues": ["b"]}}}),
+        json!({"lists": {"a": {"deleteValues": ["b"]}}}),
+        json!({"session": {"cookie": "a"}}),
+        json!({"session": {"initialPlayers": ["a"]}}),
     ] {
         let fingerprint = request(changes.clone()).unwrap().fingerprint();
         assert_eq!(seen.insert(fingerprint, changes.clone()), None, "{changes}");

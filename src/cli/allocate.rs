@@ -1,5 +1,6 @@
 //! `roadstead allocate`: asks for a game server, as a matchmaker would.
 
+mod seats;
 mod selector;
 
 use std::time::Duration;
@@ -9,7 +10,10 @@ use uuid::Uuid;
 
 use super::Globals;
 use super::caller::{self, Caller};
-use crate::allocation::{DEFAULT_POLICY, MetadataPatch, Reason, Request, Selector};
+use crate::allocation::{
+    DEFAULT_POLICY, MAX_HOLD, MetadataPatch, Player, Reason, Request, Scheduling, Selector,
+    Session, one_of,
+};
 use crate::api::MAX_TIMEOUT;
 use crate::proto::v1;
 
@@ -41,15 +45,42 @@ pub struct Args {
     #[arg(long = "annotation", value_name = "KEY=VALUE", value_parser = parse_pair)]
     annotations: Vec<(String, String)>,
     /// The time for all members and retries together, such as 500ms or 1m
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = |text: &str| parse_time(text, MAX_TIMEOUT))]
     timeout: Duration,
+    /// When every member is full, wait in line until the timeout
+    #[arg(long, visible_alias = "wait")]
+    wait_for_capacity: bool,
+    /// Only hold the server or the seats for this long, until `roadstead commit`
+    #[arg(long, value_name = "DURATION", value_parser = |text: &str| parse_time(text, MAX_HOLD))]
+    hold_for: Option<Duration>,
+    /// A player's latencies in milliseconds: ana:eu-west=20,us-east=110; may be repeated
+    #[arg(long = "player", value_name = "ID:REGION=MS,...", value_parser = parse_player)]
+    players: Vec<Player>,
+    /// Regions to try before the others, best first
+    #[arg(
+        long = "preferred-region",
+        value_name = "REGION",
+        value_delimiter = ','
+    )]
+    preferred_regions: Vec<String>,
+    /// Packed, Distributed or NewestNode [default: the fleet's]
+    #[arg(long, value_name = "ORDER", value_parser = parse_scheduling)]
+    scheduling: Option<Scheduling>,
+    /// Text for a PlayFab game
+    #[arg(long, value_name = "TEXT")]
+    session_cookie: Option<String>,
+    /// A player that a PlayFab game should expect; may be repeated
+    #[arg(long = "initial-player", value_name = "ID")]
+    initial_players: Vec<String>,
+    #[command(flatten)]
+    seats: seats::Args,
     #[command(flatten)]
     caller: caller::Args,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let caller = Caller::new(&args.caller, globals).await?;
-    let request = Request {
+    let mut request = Request {
         namespace: caller.namespace().into(),
         // Made up here and not by the hub, so that asking at a second address is safe.
         request_id: (args.request_id.filter(|id| !id.is_empty()))
@@ -61,8 +92,19 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
             labels: args.labels.into_iter().collect(),
             annotations: args.annotations.into_iter().collect(),
         },
+        players: args.players,
+        preferred_regions: args.preferred_regions,
+        wait_for_capacity: args.wait_for_capacity,
+        hold_for: args.hold_for,
+        // The API reads an empty one as none.
+        session: Some(Session {
+            cookie: args.session_cookie.unwrap_or_default(),
+            initial_players: args.initial_players,
+        }),
+        scheduling: args.scheduling,
         ..Request::default()
     };
+    args.seats.add_to(&mut request);
     let retry = format!(
         "to ask again for the same match, add --request-id {}",
         request.request_id
@@ -90,12 +132,30 @@ fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.into(), value.into()))
 }
 
-fn parse_timeout(text: &str) -> Result<Duration, String> {
+fn parse_player(text: &str) -> Result<Player, &'static str> {
+    let latency = |pair: &str| {
+        let (region, milliseconds) = pair.split_once('=')?;
+        Some((region.to_owned(), milliseconds.parse().ok()?))
+    };
+    let player = text.rsplit_once(':').and_then(|(id, latencies)| {
+        Some(Player {
+            id: id.into(),
+            latency_ms: latencies.split(',').map(latency).collect::<Option<_>>()?,
+        })
+    });
+    player.ok_or("expected ID:REGION=MS,..., such as ana:eu-west=20,us-east=110")
+}
+
+fn parse_scheduling(text: &str) -> Result<Scheduling, String> {
+    one_of("scheduling", text, &Scheduling::ALL, Scheduling::as_str).map_err(|error| error.message)
+}
+
+fn parse_time(text: &str, most: Duration) -> Result<Duration, String> {
     let timeout = text
         .parse::<SignedDuration>()
         .ok()
         .and_then(|span| span.try_into().ok());
     timeout
-        .filter(|timeout: &Duration| !timeout.is_zero() && *timeout <= MAX_TIMEOUT)
-        .ok_or_else(|| format!("expected a time such as 10s, above zero and up to {MAX_TIMEOUT:?}"))
+        .filter(|timeout: &Duration| !timeout.is_zero() && *timeout <= most)
+        .ok_or_else(|| format!("expected a time such as 10s, above zero and up to {most:?}"))
 }

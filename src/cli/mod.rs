@@ -2,6 +2,7 @@
 
 pub mod allocate;
 mod caller;
+pub mod commit;
 pub mod crds;
 mod globals;
 pub mod join;

@@ -7,7 +7,7 @@ use crate::proto::v1;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The id that the allocation was made under. Its server is shut down, even during a match
+    /// The id that the allocation was made under. A server that it had to itself is shut down, even during a match
     request_id: String,
     #[command(flatten)]
     caller: caller::Args,

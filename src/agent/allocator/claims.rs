@@ -43,8 +43,10 @@ pub fn take(server: &mut GameServer, request: &Request, stamp: &Stamp) -> Result
         return Err(Refusal::Unavailable);
     }
     let status = server.status();
-    let taken = seats::take(request, &status.counters, &status.lists).ok_or(Refusal::Unavailable)?;
-    let forgotten = room::to_forget(server.live_claims(), stamp.time).ok_or(Refusal::Unavailable)?;
+    let taken =
+        seats::take(request, &status.counters, &status.lists).ok_or(Refusal::Unavailable)?;
+    let forgotten =
+        room::to_forget(server.live_claims(), stamp.time).ok_or(Refusal::Unavailable)?;
 
     // Every claim begins as a hold. One that was not asked to wait is committed at once.
     let held_for = request.hold_for.unwrap_or_default();

@@ -53,7 +53,8 @@ fn counted_as<'a>(request: &'a Request, spec: &ServerSpec) -> &'a str {
             ..0 => counter.count,
             _ => action.capacity.unwrap_or(counter.capacity) - counter.count,
         };
-        room.unsigned_abs().checked_div(action.change.unsigned_abs())
+        room.unsigned_abs()
+            .checked_div(action.change.unsigned_abs())
     });
     let lists = request.lists.iter().filter_map(|(name, action)| {
         let list = spec.lists.get(name)?;

@@ -133,11 +133,20 @@ impl Member for Desk {
         .await
     }
 
-    async fn commit(&self, key: Key, game_server: String, attempt: Attempt) -> Result<Allocation, Error> {
+    async fn commit(
+        &self,
+        key: Key,
+        game_server: String,
+        attempt: Attempt,
+    ) -> Result<Allocation, Error> {
         let (key, server, attempt) = (&key, &game_server, &attempt);
         self.dispatch(
             |term| async move { leader::commit(&term, key.clone(), server, attempt.clone()).await },
-            |leader| async move { leader.commit(key.clone(), server.clone(), attempt.clone()).await },
+            |leader| async move {
+                leader
+                    .commit(key.clone(), server.clone(), attempt.clone())
+                    .await
+            },
         )
         .await
     }

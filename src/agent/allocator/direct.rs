@@ -107,7 +107,13 @@ impl Allocator for Direct {
     }
 
     /// There is one cluster here, and nothing to revoke: the caller knows its server already.
-    async fn commit(&self, key: Key, _cluster: String, game_server: String, deadline: Instant) -> Result<Allocation, Error> {
+    async fn commit(
+        &self,
+        key: Key,
+        _cluster: String,
+        game_server: String,
+        deadline: Instant,
+    ) -> Result<Allocation, Error> {
         let commit = self.member.commit(key, game_server, new_attempt(deadline));
         to_caller(timeout_at(deadline, commit).await.ok())
     }

@@ -10,9 +10,7 @@ use super::ledger::Ledger;
 use super::{claims, demand};
 use crate::agent::index::FleetKey;
 use crate::agent::term::Term;
-use crate::allocation::{
-    self, Allocation, Attempt, Key, Port, Reason, Request, Scheduling, State,
-};
+use crate::allocation::{self, Allocation, Attempt, Key, Port, Reason, Request, Scheduling, State};
 use crate::api::member::Error;
 use crate::resources::game_server::{self, GameServer};
 use crate::resources::server_spec;
@@ -20,7 +18,11 @@ use crate::resources::server_spec;
 /// It repeats a standalone server's whole spec, the game's environment included.
 const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-pub async fn allocate(term: &Term, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
+pub async fn allocate(
+    term: &Term,
+    request: Request,
+    attempt: Attempt,
+) -> Result<Allocation, Error> {
     let (began, request) = (Instant::now(), Arc::new(request));
     let fleet = |name: &str| term.fleet(&FleetKey::new(&request.namespace, name));
     let scheduling = |name: &str| Some(order(fleet(name)?.server_spec().scheduling()));
@@ -53,7 +55,12 @@ pub async fn get(term: &Term, key: Key, attempt: Attempt) -> Result<Allocation, 
     Ok(describe(term, &key.request_id, &server))
 }
 
-pub async fn commit(term: &Term, key: Key, game_server: &str, attempt: Attempt) -> Result<Allocation, Error> {
+pub async fn commit(
+    term: &Term,
+    key: Key,
+    game_server: &str,
+    attempt: Attempt,
+) -> Result<Allocation, Error> {
     let server = ledger(term).commit(&key, game_server, &attempt).await?;
     Ok(describe(term, &key.request_id, &server))
 }

@@ -88,13 +88,18 @@ impl Ledger<'_> {
             let has_room = |it: &GameServer| claims::has_room(it, &request, stamp.time);
             let is_writable = |server: &ServerKey| !self.memory.denied.contains_key(server);
             let server = table
-                .choose(&request, &fleet_scheduling, |key, it| is_writable(key) && has_room(it))
+                .choose(&request, &fleet_scheduling, |key, it| {
+                    is_writable(key) && has_room(it)
+                })
                 .or_else(|| table.choose(&request, &fleet_scheduling, |_, it| has_room(it)))
                 .ok_or_else(|| full("no server that matches is free, or has room"))?;
             if request.hold_for.is_some() {
                 self.memory.hold_made.notify_one();
             }
-            Ok((server, Arc::new(move |it| claims::take(it, &request, &stamp))))
+            Ok((
+                server,
+                Arc::new(move |it| claims::take(it, &request, &stamp)),
+            ))
         };
         let mut retries = 0;
         let stored = self.claim(&key, attempt, choose, &mut retries).await;
@@ -169,7 +174,11 @@ impl Ledger<'_> {
     }
 
     /// Changes every server that has the id, and gives the first.
-    async fn change_claimed(&self, key: &Key, edit: Edit) -> Result<Option<Arc<GameServer>>, Error> {
+    async fn change_claimed(
+        &self,
+        key: &Key,
+        edit: Edit,
+    ) -> Result<Option<Arc<GameServer>>, Error> {
         let receipts: Vec<_> = self.store.transact(|table| {
             (table.index().claimed_by(key).iter())
                 .map(|server| table.change(server, edit.clone()).outcome())
@@ -228,7 +237,11 @@ impl Ledger<'_> {
                 let message = "the attempt came too late";
                 return Err(allocation::Error::new(Reason::Deadline, message));
             }
-            let stamp = Stamp { attempt: attempt.clone(), epoch: self.epoch, time };
+            let stamp = Stamp {
+                attempt: attempt.clone(),
+                epoch: self.epoch,
+                time,
+            };
             let (server, edit) = choose(table, stamp)?;
             // After a conflict the edit is applied again, perhaps long after this term.
             let leads = self.leads.clone();

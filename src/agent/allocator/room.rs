@@ -32,9 +32,12 @@ pub fn to_forget(claims: &[Claim], now: Timestamp) -> Option<Vec<usize>> {
 fn size(claim: &Claim) -> usize {
     let maps = (claim.hold.iter()).flat_map(|hold| hold.labels.iter().chain(&hold.annotations));
     let metadata = maps.flat_map(|(key, value)| [key, value]);
-    let session = (claim.session.iter()).flat_map(|it| it.initial_players.iter().chain([&it.cookie]));
+    let session =
+        (claim.session.iter()).flat_map(|it| it.initial_players.iter().chain([&it.cookie]));
     let (counters, lists) = (&claim.seats.counters, &claim.seats.lists);
-    let values = lists.values().flat_map(|it| it.added.iter().chain(&it.deleted));
+    let values = lists
+        .values()
+        .flat_map(|it| it.added.iter().chain(&it.deleted));
     let names = counters.keys().chain(lists.keys());
     let texts = metadata.chain(session).chain(values).chain(names);
     150 + claim.request_id.len()

@@ -97,7 +97,10 @@ mod tests {
 
     #[test]
     fn a_list_changes_whole_or_not_at_all_and_can_be_put_back() {
-        let before = List { capacity: 3, values: words("a b") };
+        let before = List {
+            capacity: 3,
+            values: words("a b"),
+        };
         for (add, delete, capacity, expected) in [
             ("c", "", None, Some("a b c")),
             ("a c c", "", None, Some("a b c")),
@@ -108,11 +111,20 @@ mod tests {
             ("", "", Some(1), None),
             ("", "a", Some(1), Some("b")),
         ] {
-            let action = ListAction { add_values: words(add), delete_values: words(delete), capacity };
-            let request = Request { lists: [("players".into(), action)].into(), ..Request::default() };
+            let action = ListAction {
+                add_values: words(add),
+                delete_values: words(delete),
+                capacity,
+            };
+            let request = Request {
+                lists: [("players".into(), action)].into(),
+                ..Request::default()
+            };
             let lists = [("players".into(), before.clone())].into();
             let taken = take(&request, &BTreeMap::new(), &lists);
-            let values = taken.as_ref().map(|it| it.lists["players"].values.join(" "));
+            let values = taken
+                .as_ref()
+                .map(|it| it.lists["players"].values.join(" "));
             assert_eq!(values.as_deref(), expected, "+{add} -{delete}");
             if let Some(mut taken) = taken {
                 taken.seats.undo(&mut taken.counters, &mut taken.lists);

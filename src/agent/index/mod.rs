@@ -94,7 +94,9 @@ impl Index {
         let same = |(one, other): &(&Claim, &Claim)| one.request_id == other.request_id;
         let head = before.iter().zip(after).take_while(same).count();
         let (before, after) = (&before[head..], &after[head..]);
-        let tail = (before.iter().rev().zip(after.iter().rev())).take_while(same).count();
+        let tail = (before.iter().rev().zip(after.iter().rev()))
+            .take_while(same)
+            .count();
         let id = |claim: &Claim| (key.namespace.clone(), claim.request_id.clone());
         for id in before[..before.len() - tail].iter().map(id) {
             if let Some(names) = self.claims.get_mut(&id) {

@@ -69,7 +69,11 @@ impl<'a> Search<'a, '_> {
         let scheduling = self.scheduling(fleets);
         let mut best = None;
         for (key, server) in matches {
-            self.settles(&mut best, self.place(index, scheduling, key, server), server);
+            self.settles(
+                &mut best,
+                self.place(index, scheduling, key, server),
+                server,
+            );
         }
         best
     }
@@ -79,9 +83,14 @@ impl<'a> Search<'a, '_> {
         self.request.scheduling.unwrap_or_else(|| {
             let mut fleets: Vec<&str> = fleets.collect();
             fleets.dedup();
-            let mut all = (fleets.into_iter()).map(|it| (self.fleet_scheduling)(it).unwrap_or_default());
+            let mut all =
+                (fleets.into_iter()).map(|it| (self.fleet_scheduling)(it).unwrap_or_default());
             let first = all.next().unwrap_or_default();
-            if all.all(|it| it == first) { first } else { Scheduling::Packed }
+            if all.all(|it| it == first) {
+                first
+            } else {
+                Scheduling::Packed
+            }
         })
     }
 

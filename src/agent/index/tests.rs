@@ -16,7 +16,9 @@ type Servers = BTreeMap<ServerKey, GameServer>;
 
 fn any_server() -> impl Strategy<Value = GameServer> {
     use State::*;
-    let state = select(vec![Starting, Ready, Ready, Ready, Held, Reserved, Allocated, Allocated, Shutdown]);
+    let state = select(vec![
+        Starting, Ready, Ready, Ready, Held, Reserved, Allocated, Allocated, Shutdown,
+    ]);
     let seats = prop::option::weighted(0.8, 0..4i64);
     let claims = prop::collection::btree_set(0..4i64, 0..4);
     let place = (0..3i64, 0..2u8, select(vec!["arena", "lobby"]), 0..10u8);
@@ -34,7 +36,10 @@ fn any_server() -> impl Strategy<Value = GameServer> {
         status.counters.extend(counter);
         status.claims.extend(claims.into_iter().map(|id| Claim {
             request_id: format!("{number}-{id}"),
-            hold: (id > 1).then(|| Hold { expires: Timestamp::from_second(id).unwrap(), ..Hold::default() }),
+            hold: (id > 1).then(|| Hold {
+                expires: Timestamp::from_second(id).unwrap(),
+                ..Hold::default()
+            }),
             ..Claim::default()
         }));
         server
@@ -42,9 +47,16 @@ fn any_server() -> impl Strategy<Value = GameServer> {
 }
 
 fn any_request() -> impl Strategy<Value = Request> {
-    let selector = (select(ServerState::ALL.to_vec()), any::<bool>(), prop::option::of(0..3i64));
+    let selector = (
+        select(ServerState::ALL.to_vec()),
+        any::<bool>(),
+        prop::option::of(0..3i64),
+    );
     let selector = selector.prop_map(|(state, by_mode, room)| {
-        let room = room.map(|min_available| CounterSelector { min_available, ..Default::default() });
+        let room = room.map(|min_available| CounterSelector {
+            min_available,
+            ..Default::default()
+        });
         Selector {
             state,
             match_labels: BTreeMap::from_iter(by_mode.then(|| ("mode".into(), "1".into()))),
@@ -61,7 +73,11 @@ fn any_request() -> impl Strategy<Value = Request> {
         .prop_map(|(selectors, scheduling, order, by_fleet)| Request {
             selectors,
             scheduling,
-            priorities: Vec::from_iter(order.map(|order| Priority { key: "seats".into(), order, ..Priority::default() })),
+            priorities: Vec::from_iter(order.map(|order| Priority {
+                key: "seats".into(),
+                order,
+                ..Priority::default()
+            })),
             fleet: by_fleet.then(|| "arena".into()),
             ..request("match")
         })
@@ -95,7 +111,10 @@ fn choose(index: &Index, servers: &Servers, request: &Request) -> (Option<Server
 fn scan(servers: &Servers, request: &Request) -> Option<ServerKey> {
     let node = |server: &GameServer| server.status().node_name.clone();
     let beside = |server: &GameServer, counts: fn(&GameServer) -> bool| {
-        (servers.values().filter(|it| node(it) == node(server) && counts(it))).count()
+        (servers
+            .values()
+            .filter(|it| node(it) == node(server) && counts(it)))
+        .count()
     };
     let busy = |server| beside(server, |it| !it.state().is_idle() && !it.state().is_final());
     let ready = |server| Reverse(beside(server, GameServer::is_available));
@@ -111,7 +130,13 @@ fn scan(servers: &Servers, request: &Request) -> Option<ServerKey> {
             (selector.counters.values()).all(|wanted| room(it) >= Some(wanted.min_available))
         };
         let matching: Vec<&GameServer> = (servers.values())
-            .filter(|it| if joins { it.is_joinable() && has_room(it) } else { it.is_available() })
+            .filter(|it| {
+                if joins {
+                    it.is_joinable() && has_room(it)
+                } else {
+                    it.is_available()
+                }
+            })
             .filter(|it| request.fleet.is_none() || it.fleet() == Some("arena"))
             .filter(|it| selector.match_labels.is_empty() || it.labels()["mode"] == "1")
             .collect();
@@ -121,8 +146,18 @@ fn scan(servers: &Servers, request: &Request) -> Option<ServerKey> {
         };
         let usable = (matching.into_iter()).filter(|it| has_room(it) && it.name_any() != "s3");
         let best = match request.scheduling.unwrap_or(of_fleets) {
-            Scheduling::Packed => usable.min_by_key(|&it| (Reverse(busy(it)), ready(it), priority(it), node(it))),
-            Scheduling::Distributed => usable.min_by_key(|&it| (priority(it), it.live_claims().len(), busy(it), ready(it), node(it))),
+            Scheduling::Packed => {
+                usable.min_by_key(|&it| (Reverse(busy(it)), ready(it), priority(it), node(it)))
+            }
+            Scheduling::Distributed => usable.min_by_key(|&it| {
+                (
+                    priority(it),
+                    it.live_claims().len(),
+                    busy(it),
+                    ready(it),
+                    node(it),
+                )
+            }),
             Scheduling::NewestNode => usable.min_by_key(|&it| {
                 let age = Reverse(it.status().node_created);
                 (age, priority(it), Reverse(busy(it)), ready(it), node(it))
@@ -163,7 +198,10 @@ fn a_plain_request_looks_at_one_server() {
     let servers = servers.collect();
     let index = build(&servers);
     for scheduling in Scheduling::ALL.map(Some) {
-        let request = Request { scheduling, ..request("match") };
+        let request = Request {
+            scheduling,
+            ..request("match")
+        };
         let (best, looks) = choose(&index, &servers, &request);
         assert_eq!((best.is_some(), looks), (true, 1));
     }

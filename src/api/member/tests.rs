@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::allocation::{Port, Reason, Superseded};
+use crate::allocation::{Address, Counter, List, Port, Reason, State, Superseded};
 use crate::api::tests::serve_grpc;
 use crate::transport::Peer;
 
@@ -21,12 +21,23 @@ struct Scripted {
 #[tonic::async_trait]
 impl Member for Scripted {
     async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
+        assert!(request.behind_others);
         self.get(request.key(), attempt).await
     }
 
     async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
         self.attempts.lock().push(attempt);
         self.release(key, attempt_time()).await
+    }
+
+    async fn commit(
+        &self,
+        key: Key,
+        game_server: String,
+        attempt: Attempt,
+    ) -> Result<Allocation, Error> {
+        assert_eq!(game_server, "arena-x7k2p");
+        self.get(key, attempt).await
     }
 
     async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
@@ -64,6 +75,7 @@ fn request() -> Request {
         namespace: "games".into(),
         request_id: "match-81".into(),
         fleet: Some("arena".into()),
+        behind_others: true,
         ..Request::default()
     }
 }
@@ -87,13 +99,37 @@ async fn every_outcome_arrives_as_it_was_sent() {
     let ports = vec![Port {
         name: "game".into(),
         port: 7031,
-        container_port: None,
+        container_port: Some(7654),
     }];
     let refusal = allocation::Error::invalid("fleet", "is wrong");
     for answer in [
         Ok(Allocation {
             game_server: "arena-x7k2p".into(),
             ports,
+            state: State::Held,
+            expire_time: Some(attempt_time()),
+            url: Some("wss://play.example.com".into()),
+            addresses: vec![Address {
+                type_: "ExternalIP".into(),
+                address: "203.0.113.7".into(),
+            }],
+            labels: [("map".into(), "dust".into())].into(),
+            counters: [(
+                "seats".into(),
+                Counter {
+                    count: 0,
+                    capacity: 8,
+                },
+            )]
+            .into(),
+            lists: [(
+                "players".into(),
+                List {
+                    capacity: 2,
+                    values: vec!["a".into()],
+                },
+            )]
+            .into(),
             ..Allocation::default()
         }),
         Err(refusal
@@ -105,6 +141,8 @@ async fn every_outcome_arrives_as_it_was_sent() {
         let (client, member) = start(Peer::Hub, answer.clone()).await;
         assert_eq!(client.allocate(request(), attempt()).await, answer);
         assert_eq!(client.get(request().key(), attempt()).await, answer);
+        let commit = client.commit(request().key(), "arena-x7k2p".into(), attempt());
+        assert_eq!(commit.await, answer);
         assert_eq!(
             client.release(request().key(), attempt_time()).await,
             answer
@@ -113,7 +151,7 @@ async fn every_outcome_arrives_as_it_was_sent() {
             client.revoke(request().key(), attempt().id).await,
             answer.map(drop)
         );
-        assert_eq!(*member.attempts.lock(), [attempt(), attempt()]);
+        assert_eq!(*member.attempts.lock(), [attempt(), attempt(), attempt()]);
     }
 }
 

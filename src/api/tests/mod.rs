@@ -59,6 +59,20 @@ impl Allocator for Scripted {
         })
     }
 
+    async fn commit(
+        &self,
+        key: Key,
+        cluster: String,
+        game_server: String,
+        deadline: Instant,
+    ) -> Result<Allocation, Error> {
+        Ok(Allocation {
+            cluster,
+            game_server,
+            ..self.get(key, deadline).await?
+        })
+    }
+
     async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
         Ok(Allocation {
             state: State::Released,

@@ -44,16 +44,28 @@ fn describe(allocation: &v1::Allocation) -> String {
     if addresses.is_empty() {
         addresses.push(address.clone());
     }
+    let expires = (allocation.expire_time)
+        .and_then(|time| jiff::Timestamp::from_second(time.seconds).ok())
+        .map(|time| time.to_string())
+        .unwrap_or_default();
+    let counters = (allocation.counters.iter())
+        .map(|(name, it)| format!("{}/{} ({name})", it.count(), it.capacity()));
+    let lists = (allocation.lists.iter())
+        .map(|(name, it)| format!("{}/{} ({name})", it.values.len(), it.capacity()));
+    let seats: Vec<String> = counters.chain(lists).collect();
     let facts = [
         ("Request", &*allocation.request_id),
         ("State", allocation.state().as_str_name()),
+        ("Expires", &expires),
         ("Cluster", &allocation.cluster),
         ("Region", &allocation.region),
         ("Server", &allocation.game_server),
+        ("URL", &allocation.url),
     ];
     (facts
         .into_iter()
         .chain(addresses.iter().map(|address| ("Address", &**address))))
+    .chain(seats.iter().map(|seats| ("Seats", &**seats)))
     .filter(|(_, value)| !value.is_empty())
     .map(|(name, value)| format!("{name:<9}{value}\n"))
     .collect()

@@ -108,7 +108,10 @@ fn release_ends_only_the_request_s_own_server() {
 }
 
 fn at(second: i64, id: &str) -> Stamp {
-    Stamp { time: Timestamp::from_second(second).unwrap(), ..stamp(id, 1) }
+    Stamp {
+        time: Timestamp::from_second(second).unwrap(),
+        ..stamp(id, 1)
+    }
 }
 
 /// Each request's attempt has its id.
@@ -128,7 +131,10 @@ fn a_seat_counts_once_and_is_never_oversold() {
     let mut server = with(shared_server("a", 2), &[seat("x"), seat("y"), seat("x")]);
     let before = server.clone();
     assert_eq!(seats(&server), (State::Allocated, 2));
-    assert_eq!(take(&mut server, &seat("z"), &stamp("z", 1)), Err(Refusal::Unavailable));
+    assert_eq!(
+        take(&mut server, &seat("z"), &stamp("z", 1)),
+        Err(Refusal::Unavailable)
+    );
     assert_eq!(server, before);
 }
 
@@ -184,12 +190,18 @@ fn a_commit_shows_its_own_hold_for_good() {
     commit(&mut server, "y", &at(29, "commit")).unwrap();
     let seen = server.as_game_sees_it();
     assert_eq!(seats(&seen), (State::Allocated, 1));
-    assert_eq!((&*seen.labels()["map"], &*seen.annotations()["rules"]), ("dust", "none"));
+    assert_eq!(
+        (&*seen.labels()["map"], &*seen.annotations()["rules"]),
+        ("dust", "none")
+    );
 
     commit(&mut server, "y", &at(99, "commit")).unwrap();
     expire(&mut server, Timestamp::MAX);
     assert_eq!(server, seen);
-    assert_eq!(commit(&mut server, "x", &at(1, "c")), Err(Refusal::Unavailable));
+    assert_eq!(
+        commit(&mut server, "x", &at(1, "c")),
+        Err(Refusal::Unavailable)
+    );
 }
 
 #[test]
@@ -197,14 +209,23 @@ fn nobody_joins_a_withheld_server_or_one_that_is_held_whole() {
     let mut withheld = with(shared_server("a", 4), &[seat("x")]);
     withheld.status_mut().withheld = Some("NodeCordoned".into());
     for mut server in [withheld, with(shared_server("a", 4), &[held(request("x"))])] {
-        assert_eq!(take(&mut server, &seat("y"), &stamp("y", 1)), Err(Refusal::Unavailable));
+        assert_eq!(
+            take(&mut server, &seat("y"), &stamp("y", 1)),
+            Err(Refusal::Unavailable)
+        );
     }
 }
 
 #[test]
 fn only_a_playfab_game_stores_the_session() {
-    let session = Some(Session { cookie: "c".into(), initial_players: vec!["a".into()] });
-    let request = Request { session: session.clone(), ..request("x") };
+    let session = Some(Session {
+        cookie: "c".into(),
+        initial_players: vec!["a".into()],
+    });
+    let request = Request {
+        session: session.clone(),
+        ..request("x")
+    };
     for (sdk, stored) in [(Sdk::PlayFab, session), (Sdk::Agones, None)] {
         let mut server = server("a", State::Ready);
         server.spec.own.sdk = Some(sdk);
@@ -215,9 +236,14 @@ fn only_a_playfab_game_stores_the_session() {
 
 #[test]
 fn the_oldest_seat_is_forgotten_once_it_is_a_minute_old() {
-    let requests: Vec<_> = (0..room::MOST_CLAIMS).map(|n| seat(&n.to_string())).collect();
+    let requests: Vec<_> = (0..room::MOST_CLAIMS)
+        .map(|n| seat(&n.to_string()))
+        .collect();
     let mut server = with(shared_server("a", 5000), &requests);
-    assert_eq!(take(&mut server, &seat("x"), &at(59, "x")), Err(Refusal::Unavailable));
+    assert_eq!(
+        take(&mut server, &seat("x"), &at(59, "x")),
+        Err(Refusal::Unavailable)
+    );
     take(&mut server, &seat("x"), &at(60, "x")).unwrap();
     assert_eq!((server.live_claims().len(), seats(&server).1), (1024, 1025));
     assert!(!covers(&server, "0", "0") && covers(&server, "1", "1") && server.status().shared);

@@ -37,16 +37,29 @@ async fn a_revocation_that_overtakes_its_attempt_stops_it() {
     let leader = cluster.elect();
     leader.ledger().revoke(&key(), "slow".into()).await.unwrap();
     let slow = allocate(&leader.ledger(), request("match"), "slow").await;
-    assert_eq!((reason(slow), cluster.writes()), (Some(Reason::Deadline), 0));
+    assert_eq!(
+        (reason(slow), cluster.writes()),
+        (Some(Reason::Deadline), 0)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_attempt_that_has_expired_takes_nothing() {
     let cluster = two_servers();
-    let stale = Attempt { expires: Timestamp::UNIX_EPOCH, ..attempt("stale") };
+    let stale = Attempt {
+        expires: Timestamp::UNIX_EPOCH,
+        ..attempt("stale")
+    };
     let request = Arc::new(request("match"));
-    let (stored, _) = cluster.elect().ledger().allocate(&request, &stale, |_| None).await;
-    assert_eq!((reason(stored), cluster.writes()), (Some(Reason::Deadline), 0));
+    let (stored, _) = cluster
+        .elect()
+        .ledger()
+        .allocate(&request, &stale, |_| None)
+        .await;
+    assert_eq!(
+        (reason(stored), cluster.writes()),
+        (Some(Reason::Deadline), 0)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -98,7 +111,10 @@ async fn an_id_stays_on_its_server_while_the_write_is_in_doubt() {
 
 #[tokio::test(start_paused = true)]
 async fn a_former_leaders_late_write_is_never_answered_and_is_undone() {
-    for (request, left) in [(request("match"), Shutdown), (held(request("match")), Ready)] {
+    for (request, left) in [
+        (request("match"), Shutdown),
+        (held(request("match")), Ready),
+    ] {
         let cluster = two_servers();
         let former = cluster.elect();
         let ledger = former.ledger();
@@ -123,7 +139,9 @@ async fn a_commit_that_races_expiry_has_one_outcome() {
         let cluster = two_servers();
         let former = cluster.elect();
         let ledger = former.ledger();
-        allocate(&ledger, held(request("match")), "hold").await.unwrap();
+        allocate(&ledger, held(request("match")), "hold")
+            .await
+            .unwrap();
         cluster.fail_next([Fault::Delay]);
         let (key, first) = (key(), attempt("first"));
         let succession = async {
@@ -149,7 +167,10 @@ async fn a_commit_that_races_expiry_has_one_outcome() {
             true => (true, None, Allocated),
             false => (false, Some(Reason::NotFound), Ready),
         };
-        assert_eq!((retry.is_ok(), reason(retry), cluster.states()[0].0), expected);
+        assert_eq!(
+            (retry.is_ok(), reason(retry), cluster.states()[0].0),
+            expected
+        );
     }
 }
 
@@ -157,7 +178,11 @@ async fn a_commit_that_races_expiry_has_one_outcome() {
 async fn a_new_leader_expires_the_holds_that_are_due() {
     let hold = |name: &str, time| {
         let mut server = shared_server(name, 4);
-        let stamp = Stamp { attempt: attempt(name), epoch: 0, time };
+        let stamp = Stamp {
+            attempt: attempt(name),
+            epoch: 0,
+            time,
+        };
         claims::take(&mut server, &held(seat(name)), &stamp).unwrap();
         server
     };
@@ -173,12 +198,17 @@ async fn seats_share_a_write_and_yield_to_what_the_game_stored_first() {
     let cluster = two_servers();
     let leader = cluster.elect();
     let ledger = leader.ledger();
-    cluster.edit("a", |it| it.status_mut().counters.get_mut("seats").unwrap().count = 5);
+    cluster.edit("a", |it| {
+        it.status_mut().counters.get_mut("seats").unwrap().count = 5
+    });
     let ids: Vec<String> = (0..301).map(|n| n.to_string()).collect();
     let seats = join_all(ids.iter().map(|id| allocate(&ledger, seat(id), id)));
     let servers = tokio::task::unconstrained(seats).await;
     let on_a = servers.iter().filter(|it| it.as_deref() == Ok("a")).count();
-    assert_eq!((on_a, cluster.states()), (295, vec![(Allocated, 300), (Allocated, 6)]));
+    assert_eq!(
+        (on_a, cluster.states()),
+        (295, vec![(Allocated, 300), (Allocated, 6)])
+    );
     assert!(cluster.writes() < 20, "{}", cluster.writes());
 }
 
@@ -187,31 +217,37 @@ async fn a_request_behind_others_finds_its_server_and_takes_none() {
     let cluster = two_servers();
     let leader = cluster.elect();
     let ledger = leader.ledger();
-    let behind = || Request { behind_others: true, ..request("match") };
-    assert_eq!(reason(allocate(&ledger, behind(), "1").await), Some(Reason::NoCapacity));
+    let behind = || Request {
+        behind_others: true,
+        ..request("match")
+    };
+    assert_eq!(
+        reason(allocate(&ledger, behind(), "1").await),
+        Some(Reason::NoCapacity)
+    );
     allocate(&ledger, request("match"), "2").await.unwrap();
     assert_eq!(allocate(&ledger, behind(), "3").await.unwrap(), "a");
 }
 
-    #[test]
-    fn of_two_servers_with_one_id_the_later_leaders_stays() {
-        let mut table = Table::default();
-        for (name, epoch) in [("a", 1), ("b", 2), ("c", 1)] {
-            let stamp = Stamp {
-                attempt: attempt(name),
-                epoch,
-                time: Timestamp::UNIX_EPOCH,
-            };
-            let mut server = server(name, Ready);
-            claims::take(&mut server, &request("match"), &stamp).unwrap();
-            table.create(server);
-        }
-        undo_unanswered(&mut table);
-        let state = |name| {
-            table
-                .projected(&ServerKey::new("default", name))
-                .unwrap()
-                .state()
+#[test]
+fn of_two_servers_with_one_id_the_later_leaders_stays() {
+    let mut table = Table::default();
+    for (name, epoch) in [("a", 1), ("b", 2), ("c", 1)] {
+        let stamp = Stamp {
+            attempt: attempt(name),
+            epoch,
+            time: Timestamp::UNIX_EPOCH,
         };
-        assert_eq!(["a", "b", "c"].map(state), [Shutdown, Allocated, Shutdown]);
+        let mut server = server(name, Ready);
+        claims::take(&mut server, &request("match"), &stamp).unwrap();
+        table.create(server);
     }
+    undo_unanswered(&mut table);
+    let state = |name| {
+        table
+            .projected(&ServerKey::new("default", name))
+            .unwrap()
+            .state()
+    };
+    assert_eq!(["a", "b", "c"].map(state), [Shutdown, Allocated, Shutdown]);
+}

@@ -26,7 +26,9 @@ fn allocate() -> Edit {
 }
 
 fn offers(table: &Table) -> bool {
-    table.choose(&request("match"), |_| None, |_, _| true).is_some()
+    table
+        .choose(&request("match"), |_| None, |_, _| true)
+        .is_some()
 }
 
 #[test]
