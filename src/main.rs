@@ -40,6 +40,8 @@ enum Command {
     Join(cli::join::Args),
     /// Remove a member cluster from the hub; its matches go on
     Leave(cli::leave::Args),
+    /// Give a matchmaker a client certificate and a namespace
+    Credential(cli::credential::Args),
     /// Ask for a game server
     Allocate(cli::allocate::Args),
     /// Give back what a request holds
@@ -75,6 +77,7 @@ impl Command {
             Self::Sandbox(args) => sandbox::run(args, globals).await,
             Self::Join(args) => cli::join::run(args, globals).await,
             Self::Leave(args) => cli::leave::run(args, globals).await,
+            Self::Credential(args) => cli::credential::run(args, globals).await,
             Self::Allocate(args) => cli::allocate::run(args, globals).await,
             Self::Release(args) => cli::release::run(args, globals).await,
             Self::Crds(args) => cli::crds::run(args, globals).await,

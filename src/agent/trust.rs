@@ -3,20 +3,21 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
-use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 
-use crate::cluster::{self, Change};
+use crate::cluster::{secret_text, watch_secret};
+use crate::resources::member_cluster::{AGENT_TLS_SECRET, MEMBER_ANNOTATION, REGION_ANNOTATION};
+use crate::telemetry::Ops;
 use crate::transport::pki::{self, Authority, Credentials, Identity};
 use crate::transport::{self, ServerTls};
 
 const OWN_CA_SECRET: &str = "roadstead-agent-ca";
-const HUB_ISSUED_SECRET: &str = "roadstead-agent-tls";
 const RENEWAL_CHECK: Duration = Duration::from_secs(3600);
 
 /// What the hub calls this cluster. Empty until it has joined one.
@@ -33,6 +34,7 @@ pub struct Trust {
     own: Mutex<Credentials>,
     hosts: Vec<String>,
     secrets: Api<Secret>,
+    expiries: Family<[(&'static str, &'static str); 1], Gauge>,
 }
 
 impl Trust {
@@ -46,14 +48,25 @@ impl Trust {
         let own = authority.issue(Identity::Local, &hosts)?;
         let tls = ServerTls::default();
         tls.set_local(own.clone(), authority.cert_pem())?;
-        Ok(Self {
+        let trust = Self {
             tls,
             membership: watch::Sender::default(),
             authority,
             own: Mutex::new(own),
             hosts,
             secrets: Api::namespaced(client, namespace),
-        })
+            expiries: Family::default(),
+        };
+        // Before this replica is ready, so that neither the hub nor a caller is turned away.
+        warn_of(trust.adopt(trust.secrets.get_opt(AGENT_TLS_SECRET).await?));
+        warn_of(
+            trust
+                .tls
+                .load_client_cas(&trust.secrets)
+                .await
+                .map_err(Into::into),
+        );
+        Ok(trust)
     }
 
     pub fn own_ca_pem(&self) -> &str {
@@ -71,28 +84,28 @@ impl Trust {
         )
     }
 
-    /// Keeps both certificates current. Runs until dropped.
+    pub fn register(&self, ops: &Ops) {
+        let help = "When a certificate expires: the hub's for this agent, its own, or its own CA's";
+        ops.register(
+            "agent_certificate_expiry_timestamp_seconds",
+            help,
+            self.expiries.clone(),
+        );
+    }
+
+    /// Keeps both certificates and the client CAs current. Runs until dropped.
     pub async fn maintain(&self) {
-        let config = Config::default().fields(&format!("metadata.name={HUB_ISSUED_SECRET}"));
-        let mut changes = cluster::watch(self.secrets.clone(), config);
+        let mut versions = watch_secret(&self.secrets, AGENT_TLS_SECRET);
         let mut checks = tokio::time::interval(RENEWAL_CHECK);
-        loop {
-            let outcome = tokio::select! {
-                Some(change) = changes.next() => match change {
-                    Change::Listed(mut all) => self.adopt(all.pop()),
-                    Change::Applied(secret) => self.adopt(Some(secret)),
-                    Change::Deleted(_) => self.adopt(None),
-                    Change::Lost(_) => Ok(()),
-                },
-                _ = checks.tick() => self.renew(),
-            };
-            if let Err(error) = outcome {
-                tracing::warn!(
-                    cause = format!("{error:#}"),
-                    "keeping the last good certificate"
-                );
+        let renew = async {
+            loop {
+                warn_of(tokio::select! {
+                    Some(secret) = versions.next() => self.adopt(secret),
+                    _ = checks.tick() => self.renew(),
+                });
             }
-        }
+        };
+        tokio::join!(renew, self.tls.follow_client_cas(&self.secrets));
     }
 
     fn adopt(&self, secret: Option<Secret>) -> anyhow::Result<()> {
@@ -101,24 +114,22 @@ impl Trust {
             secret.filter(|it| it.data.as_ref().is_some_and(|data| !data.is_empty()))
         else {
             self.tls.clear_federation();
+            self.expiries.remove(&[("certificate", "federation")]);
             self.membership.send_replace(Membership::default());
             return Ok(());
         };
-        let text = |key: &str| {
-            let bytes = secret.data.as_ref().and_then(|data| data.get(key));
-            (bytes.and_then(|bytes| String::from_utf8(bytes.0.clone()).ok()))
-                .with_context(|| format!("Secret {HUB_ISSUED_SECRET} has no PEM under {key}"))
-        };
-        let credentials = Credentials {
-            cert: text("tls.crt")?,
-            key: text("tls.key")?,
-        };
-        self.tls.set_federation(credentials, &text("ca.crt")?)?;
         let note = |key: &str| secret.annotations().get(key).cloned().unwrap_or_default();
         let membership = Membership {
-            name: note("roadstead.dev/member"),
-            region: note("roadstead.dev/region"),
+            name: note(MEMBER_ANNOTATION),
+            region: note(REGION_ANNOTATION),
         };
+        let (credentials, ca) = (
+            Credentials::from_secret(&secret)?,
+            secret_text(&secret, "ca.crt")?,
+        );
+        credentials.verify(ca, &Identity::Agent(membership.name.clone()))?;
+        self.tls.set_federation(credentials.clone(), ca)?;
+        self.note_expiry("federation", &credentials.cert);
         self.membership.send_replace(membership);
         Ok(())
     }
@@ -130,6 +141,20 @@ impl Trust {
             self.tls.set_local(renewed.clone(), self.own_ca_pem())?;
             *own = renewed;
         }
+        self.note_expiry("local", &own.cert);
+        self.note_expiry("local_ca", self.own_ca_pem());
         Ok(())
+    }
+
+    fn note_expiry(&self, certificate: &'static str, pem: &str) {
+        let gauge = self.expiries.get_or_create(&[("certificate", certificate)]);
+        gauge.set(pki::expiry(pem).unwrap_or(0));
+    }
+}
+
+fn warn_of(outcome: anyhow::Result<()>) {
+    if let Err(error) = outcome {
+        let cause = format!("{error:#}");
+        tracing::warn!(cause, "keeping the last good certificate");
     }
 }

@@ -4,6 +4,7 @@ pub mod allocate;
 mod caller;
 pub mod commit;
 pub mod crds;
+pub mod credential;
 mod globals;
 pub mod join;
 pub mod leave;

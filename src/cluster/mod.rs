@@ -5,11 +5,13 @@ mod condition;
 pub mod kubeconfig;
 pub mod lease;
 mod queue;
+mod secret;
 mod watch;
 
 pub use apply::{api_for, apply, apply_all};
 pub use condition::set_condition;
 pub use queue::WorkQueue;
+pub use secret::{secret_text, watch_secret};
 pub use watch::{Change, watch};
 
 /// The manager of the fields that Roadstead applies.

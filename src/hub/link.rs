@@ -1,25 +1,23 @@
 //! The connection to a member's agent, and the pulse that tells dead from busy.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryFutureExt};
+use futures::{Stream, StreamExt};
 use parking_lot::RwLock;
 use prometheus_client::metrics::gauge::Gauge;
-use rand::seq::IndexedRandom;
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 use tokio_stream::wrappers::IntervalStream;
-use tonic::transport::Channel;
 
 use super::redial::Redial;
 use super::trust::Dialer;
-use super::tunnel;
+use super::way::{OPENING, Way, in_time};
 use crate::allocation::{self, Allocation, Attempt, Key, Reason, Request};
 use crate::api::member::{Client, Error, Member};
-use crate::cluster::{describe, kubeconfig};
 use crate::transport::pki::Identity;
 
 const PING: Duration = Duration::from_millis(100);
@@ -27,8 +25,6 @@ const PING: Duration = Duration::from_millis(100);
 const SILENCE_TICK: Duration = Duration::from_millis(50);
 /// 750 ms, which leaves time to ask another member within a second.
 const SILENT_TICKS: u32 = 15;
-/// For TCP, TLS and the first pong, across an ocean.
-const OPENING: Duration = Duration::from_secs(3);
 /// After this, another connection may lead to a replica that does serve.
 const NOT_SERVING: Duration = Duration::from_millis(500);
 
@@ -55,6 +51,15 @@ impl Member for Link {
         self.client()?.get(key, attempt).await
     }
 
+    async fn commit(
+        &self,
+        key: Key,
+        game_server: String,
+        attempt: Attempt,
+    ) -> Result<Allocation, Error> {
+        self.client()?.commit(key, game_server, attempt).await
+    }
+
     async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
         self.client()?.release(key, sent).await
     }
@@ -68,50 +73,9 @@ impl Member for Link {
     }
 }
 
-/// How to get to an agent.
-#[derive(Clone, PartialEq)]
-pub enum Way {
-    /// `HOST:PORT`.
-    Direct(String),
-    /// Through the API server of this kubeconfig.
-    Tunnel {
-        kubeconfig: Arc<[u8]>,
-        allow_unsafe: bool,
-    },
-}
-
-impl std::fmt::Display for Way {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(match self {
-            Self::Direct(endpoint) => endpoint,
-            Self::Tunnel { .. } => "the tunnel",
-        })
-    }
-}
-
-impl Way {
-    /// Each replica finds the agent's pods itself, so it needs neither its leader nor its own API
-    /// server. The client is a new one, since an old one's connections may be frozen.
-    async fn dial(&self, dialer: &Dialer, agent: &Identity) -> anyhow::Result<Channel> {
-        let file = match self {
-            Self::Direct(endpoint) => return dialer.dial(endpoint, agent),
-            Self::Tunnel {
-                kubeconfig: text,
-                allow_unsafe,
-            } => kubeconfig::parse(text, *allow_unsafe)?,
-        };
-        let api = kubeconfig::connect(file).await?;
-        let listed = tunnel::agent_pods(&api).map_err(|error| anyhow!(describe(&error)));
-        let pods = in_time(listed).await?;
-        let pod = pods.choose(&mut rand::rng()).cloned();
-        dialer.tunnel(api, pod.context("the agent has no ready pod")?, agent)
-    }
-}
-
-async fn in_time<T>(step: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let outcome = timeout(OPENING, step).await;
-    outcome.map_err(|_| anyhow!("no answer in {OPENING:?}"))?
-}
+#[derive(Debug, thiserror::Error)]
+#[error("the agent ended the pulse")]
+struct Farewell;
 
 struct Connection {
     way: Way,
@@ -195,12 +159,33 @@ impl Keeper {
                 failure = listen(pongs, report) => Err(failure.context(current.way.to_string())),
                 next = self.replace(&current.way, redial, dialer) => next,
             };
+            let next = match next {
+                Err(failure) if failure.is::<Farewell>() && *self.serving.borrow() => {
+                    self.find_successor(redial, dialer).await
+                }
+                next => next,
+            };
             match next {
                 Ok(next) => current = next,
                 Err(failure) => return failure,
             }
-            redial.worked();
         }
+    }
+
+    /// A replica that stops on purpose finishes its calls, so the member stays up while another
+    /// is dialled, for as long as silence would be borne.
+    async fn find_successor(
+        &self,
+        redial: &mut Redial<Way>,
+        dialer: &mut watch::Receiver<Dialer>,
+    ) -> anyhow::Result<Connection> {
+        redial.worked();
+        let mut attempt = pin!(self.open_next(redial, dialer));
+        if let Ok(outcome) = timeout(SILENCE_TICK * SILENT_TICKS, &mut attempt).await {
+            return outcome;
+        }
+        self.set_serving(false);
+        attempt.await
     }
 
     /// Waits for new credentials or a new way, and connects with them. The old connection takes
@@ -215,12 +200,9 @@ impl Keeper {
             () = redial.withdrawn(old) => matches!(old, Way::Direct(_)),
             Ok(()) = dialer.changed() => false,
         };
+        redial.worked();
         loop {
-            let attempt = async {
-                let way = redial.next().await;
-                let credentials = dialer.borrow_and_update().clone();
-                self.open(way, &credentials).await
-            };
+            let attempt = self.open_next(redial, dialer);
             if must_go {
                 let opened = timeout(OPENING, attempt).await;
                 return opened.with_context(|| format!("{old} is no longer listed"))?;
@@ -231,13 +213,23 @@ impl Keeper {
         }
     }
 
+    async fn open_next(
+        &self,
+        redial: &mut Redial<Way>,
+        dialer: &mut watch::Receiver<Dialer>,
+    ) -> anyhow::Result<Connection> {
+        let way = redial.next().await;
+        let credentials = dialer.borrow_and_update().clone();
+        self.open(way, &credentials).await
+    }
+
     async fn open(&self, way: Way, dialer: &Dialer) -> anyhow::Result<Connection> {
         let agent = Identity::Agent(self.member.clone());
         let open = async {
             let client = Client::new(way.dial(dialer, &agent).await?);
             let greet = async {
                 let mut pongs = client.pulse(IntervalStream::new(ticks(PING))).await?;
-                let first = pongs.next().await.context("the agent ended the pulse")?;
+                let first = pongs.next().await.ok_or(Farewell)?;
                 anyhow::Ok((first?, pongs))
             };
             let (serving, pongs) = in_time(greet).await?;
@@ -284,7 +276,7 @@ async fn listen(
         let serving = match pong {
             Some(Ok(serving)) => serving,
             Some(Err(error)) => return error.into(),
-            None => return anyhow!("the agent ended the pulse"),
+            None => return Farewell.into(),
         };
         report(serving);
         silent_ticks = 0;

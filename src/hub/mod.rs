@@ -27,6 +27,7 @@ mod sweep;
 mod trust;
 mod tunnel;
 mod uninstall;
+mod way;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -46,11 +47,10 @@ use self::hints::Hints;
 use self::metrics::Metrics;
 use self::revocations::Revocations;
 use self::sweep::Sweep;
-use self::trust::Certificate;
+use self::trust::{Certificates, Gauges};
 use crate::cli::Globals;
 use crate::cluster::lease::{Election, Leadership};
 use crate::telemetry::{self, Ops};
-use crate::transport::pki::Authority;
 use crate::{api, transport};
 
 const LEASE_NAME: &str = "roadstead-hub";
@@ -70,6 +70,8 @@ pub struct Args {
     ops_listen: SocketAddr,
     #[command(flatten)]
     registration: registration::Args,
+    #[command(flatten)]
+    trust: trust::Args,
     /// Do not serve: once the hub is gone, remove its estimators and its finalizers
     #[arg(long)]
     uninstall: bool,
@@ -104,22 +106,20 @@ struct Hub {
 
 impl Hub {
     async fn run(&self) -> anyhow::Result<()> {
-        let without_ca = self.ops.block("the CA");
+        let without_ca = self.ops.block("certificates");
         let without_members = self.ops.block("members and policies");
-        let establish = trust::establish(&self.client, &self.namespace);
-        let Some(authority) = self.stop.run_until_cancelled(establish).await.transpose()? else {
+        let metrics = Metrics::new(&self.ops);
+        let (args, hosts) = (&self.args.trust, &self.args.registration.tls_san);
+        let keeper = trust::Keeper::new(&self.client, &self.namespace, args);
+        let gauges = Gauges::register(metrics.certificate_expiry.clone(), args, &self.ops);
+        let establish = Certificates::establish(&keeper, args, hosts, gauges);
+        let Some(certificates) = self.stop.run_until_cancelled(establish).await.transpose()? else {
             return Ok(());
         };
         drop(without_ca);
 
-        let metrics = Metrics::new(&self.ops);
-        let (hosts, expiry) = (
-            self.args.registration.tls_san.clone(),
-            metrics.certificate_expiry.clone(),
-        );
-        let certificate = Certificate::issue(authority.clone(), hosts, expiry)?;
         let allow_unsafe = self.args.registration.allow_unsafe_kubeconfig;
-        let discovery = Discovery::new(certificate.dialer(), metrics.clone(), allow_unsafe);
+        let discovery = Discovery::new(certificates.dialer(), metrics.clone(), allow_unsafe);
         let directory = discovery.directory();
         let revocations = Revocations::new(metrics.clone());
         let hints = Hints::new(revocations.clone());
@@ -138,7 +138,7 @@ impl Hub {
             let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
             drop(without_members);
             tracing::info!(%address, "serving");
-            transport::serve(listener, certificate.tls(), routes, self.stop.clone()).await?;
+            transport::serve(listener, certificates.tls(), routes, self.stop.clone()).await?;
             revocations.flush(FLUSH).await;
             anyhow::Ok(())
         };
@@ -150,7 +150,7 @@ impl Hub {
                 .await
                 .is_some()
             {
-                self.lead(&authority, &directory).await;
+                self.lead(&keeper, &certificates, &directory).await;
             }
             Ok(())
         };
@@ -160,14 +160,19 @@ impl Hub {
             _ = futures::future::join3(
                 discovery.run(self.client.clone(), &self.namespace, listed.clone()),
                 sweep.run(directory.clone()),
-                certificate.keep_renewed(),
+                certificates.keep_current(&keeper.secrets, args),
             ) => Ok(()),
         }
     }
 
     /// Does the leader's work whenever this replica leads. Returns once it has stopped and given
     /// up the Lease.
-    async fn lead(&self, authority: &Arc<Authority>, directory: &Directory) {
+    async fn lead(
+        &self,
+        keeper: &trust::Keeper,
+        certificates: &Certificates,
+        directory: &Directory,
+    ) {
         let (client, namespace, stop) = (&self.client, &self.namespace, &self.stop);
         let election = Election::start(
             client.clone(),
@@ -183,14 +188,14 @@ impl Hub {
                 tokio::select! {
                     _ = leadership.changed() => {}
                     () = policy_status::keep_current(client, directory.clone()) => {}
-                    () = trust::keep_published(client, namespace, authority) => {}
+                    () = keeper.lead(certificates.dialer(), directory) => {}
                 }
             }
         };
         let registration = registration::run(
-            client.clone(),
-            namespace.clone(),
-            authority.clone(),
+            (client.clone(), namespace.clone()),
+            certificates.dialer(),
+            keeper.followers.clone(),
             election.clone(),
             self.args.registration.clone(),
             self.ops.clone(),

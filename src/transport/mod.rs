@@ -1,6 +1,7 @@
 //! TLS between callers and roles: who issues certificates, and how they are served and checked.
 
 mod client;
+mod client_cas;
 mod peer;
 pub mod pki;
 mod server;

@@ -12,7 +12,7 @@ pub enum Peer {
     Hub,
     /// This member's own CA vouches for another replica of its agent.
     Replica,
-    /// Either CA vouches for a user: the common name, with organizations as groups.
+    /// A CA vouches for a user: the common name, with organizations as groups.
     Caller { name: String, groups: Vec<String> },
     /// No certificate was shown.
     Anonymous,
@@ -34,6 +34,20 @@ impl Peer {
         match names(certificate, &Identity::Local) {
             true => Self::Replica,
             false => caller(certificate).unwrap_or(Self::Untrusted),
+        }
+    }
+
+    /// Reads a certificate that the client CA under `key` has verified. That CA is not the
+    /// cluster's, so its word for a name or a group, such as system:masters, gets a prefix.
+    pub(super) fn of_client_ca(key: &str, certificate: &CertificateDer<'_>) -> Self {
+        let realm = format!("client-ca:{key}");
+        let name = match caller(certificate) {
+            Some(Self::Caller { name, .. }) => format!("{realm}:{name}"),
+            _ => realm.clone(),
+        };
+        Self::Caller {
+            name,
+            groups: vec![realm],
         }
     }
 }

@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
+use k8s_openapi::api::core::v1::Secret;
 use parking_lot::RwLock;
 use rustls::client::danger::HandshakeSignatureValid;
+use rustls::client::verify_server_name;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
+use x509_parser::extensions::GeneralName;
 
 use super::Peer;
+use super::client_cas::ClientCas;
 use super::pki::{self, Credentials, Identity};
 
 /// Clones share their contents. A setter that fails leaves the last good pair in use.
@@ -24,6 +27,9 @@ pub struct ServerTls(Arc<RwLock<Trust>>);
 struct Trust {
     federation: Option<Realm>,
     local: Option<Realm>,
+    /// An operator's certificate, for the names that it holds.
+    serving: Option<Arc<CertifiedKey>>,
+    client_cas: Arc<ClientCas>,
     /// Counts changes, so that open connections are judged again.
     version: u64,
 }
@@ -38,12 +44,9 @@ struct Realm {
 impl Realm {
     fn new(credentials: &Credentials, ca_pem: &str) -> anyhow::Result<Self> {
         let provider = Arc::new(default_provider());
-        let (chain, key) = credentials.parse()?;
-        let key = CertifiedKey::from_der(chain, key, &provider)
-            .context("the certificate and the key are not a usable pair")?;
         let roots = Arc::new(pki::roots(ca_pem)?);
         Ok(Self {
-            key: Arc::new(key),
+            key: credentials.certified_key()?,
             verifier: WebPkiClientVerifier::builder_with_provider(roots, provider).build()?,
         })
     }
@@ -67,6 +70,17 @@ impl ServerTls {
         let realm = Realm::new(&credentials, ca_pem)?;
         self.change(|trust| trust.local = Some(realm));
         Ok(())
+    }
+
+    /// Sets a certificate from elsewhere, for clients that dial one of its names.
+    pub fn set_serving(&self, credentials: &Credentials) -> anyhow::Result<()> {
+        let key = credentials.certified_key()?;
+        self.change(|trust| trust.serving = Some(key));
+        Ok(())
+    }
+
+    pub(super) fn set_client_cas(&self, secret: &Secret) {
+        self.change(|trust| trust.client_cas = trust.client_cas.updated(secret).into());
     }
 
     fn change(&self, edit: impl FnOnce(&mut Trust)) {
@@ -94,7 +108,7 @@ impl ServerTls {
         } else if vouches(trust.local) {
             Peer::of_local(leaf)
         } else {
-            Peer::Untrusted
+            (trust.client_cas.identify(leaf, rest)).unwrap_or(Peer::Untrusted)
         }
     }
 
@@ -113,12 +127,37 @@ impl ServerTls {
 impl ResolvesServerCert for ServerTls {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let trust = self.0.read();
+        let serving = trust.serving.as_ref();
+        if let Some(key) = serving.filter(|key| holds(key, hello.server_name()) == Some(true)) {
+            return Some(key.clone());
+        }
         let realm = match hello.server_name() == Some(&Identity::Local.server_name()) {
             true => trust.local.as_ref(),
             false => trust.federation.as_ref().or(trust.local.as_ref()),
         };
         realm.map(|realm| realm.key.clone())
     }
+}
+
+/// Whether the certificate is for the name that a client asked for. One that dials an IP address
+/// asks for none. Roles and commands ask for the hub's own name, and expect the federation's CA.
+fn holds(key: &CertifiedKey, name: Option<&str>) -> Option<bool> {
+    let leaf = key.cert.first()?;
+    let Some(name) = name else {
+        let (_, parsed) = x509_parser::parse_x509_certificate(leaf).ok()?;
+        let mut names = parsed
+            .subject_alternative_name()
+            .ok()??
+            .value
+            .general_names
+            .iter();
+        return Some(names.any(|name| matches!(name, GeneralName::IPAddress(_))));
+    };
+    let (parsed, asked) = (
+        ParsedCertificate::try_from(leaf).ok()?,
+        ServerName::try_from(name).ok()?,
+    );
+    Some(name != Identity::Hub.server_name() && verify_server_name(&parsed, &asked).is_ok())
 }
 
 /// Lets in any client that holds the key of the certificate it shows. [`ServerTls::identify`]

@@ -1,5 +1,7 @@
 use axum::Extension;
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::transport::Channel;
@@ -144,7 +146,8 @@ fn an_authority_needs_a_ca_certificate_and_its_key() {
         ("", ours.key_pem(), "certificate is not in PEM form"),
         (ours.cert_pem(), "hunter2", "key is not"),
     ] {
-        let error = Authority::from_pem(cert, key).err().unwrap().to_string();
+        let error = Authority::from_pem(cert, key).err().unwrap();
+        let error = format!("{error:#}");
         assert!(error.contains(complaint), "{error}");
     }
 }
@@ -156,4 +159,127 @@ fn renewal_is_due_in_the_last_third() {
     assert!(!needs_renewal(&cert, in_days(59)));
     assert!(needs_renewal(&cert, in_days(61)));
     assert!(needs_renewal("not a certificate", in_days(0)));
+}
+
+/// A certificate as another PKI would make it, signed by `issuer` or else by itself.
+fn foreign(
+    name: &str,
+    issuer: Option<&Credentials>,
+    edit: impl FnOnce(&mut rcgen::CertificateParams),
+) -> Credentials {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let mut params = rcgen::CertificateParams::new([name.to_owned()]).unwrap();
+    (params.distinguished_name).push(rcgen::DnType::CommonName, name);
+    (params.distinguished_name).push(rcgen::DnType::OrganizationName, "system:masters");
+    edit(&mut params);
+    let cert = match issuer {
+        None => params.self_signed(&key),
+        Some(ca) => {
+            let ca_key = rcgen::KeyPair::from_pem(&ca.key).unwrap();
+            params.signed_by(
+                &key,
+                &rcgen::Issuer::from_ca_cert_pem(&ca.cert, ca_key).unwrap(),
+            )
+        }
+    };
+    Credentials {
+        cert: cert.unwrap().pem(),
+        key: key.serialize_pem(),
+    }
+}
+
+fn as_ca(params: &mut rcgen::CertificateParams) {
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+}
+
+fn expired(params: &mut rcgen::CertificateParams) {
+    params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+}
+
+#[tokio::test]
+async fn a_client_ca_vouches_for_callers_of_its_own_and_nobody_else() {
+    let agent = Agent::start(&[]).await;
+    let (ca, own) = (foreign("ca", None, as_ca), foreign("own", None, as_ca));
+    let stale = foreign("stale", None, expired);
+    let trust = |keys: &[(&str, &str)]| {
+        let entry =
+            |(key, pem): &(&str, &str)| (key.to_string(), ByteString(pem.as_bytes().into()));
+        agent.tls.set_client_cas(&Secret {
+            data: Some(keys.iter().map(entry).collect()),
+            ..Default::default()
+        });
+    };
+    trust(&[
+        ("a", &ca.cert),
+        ("b", &own.cert),
+        ("c", &stale.cert),
+        ("junk", "?"),
+    ]);
+    let user = |key: &str, name: &str| Peer::Caller {
+        name: format!("client-ca:{key}:{name}"),
+        groups: vec![format!("client-ca:{key}")],
+    };
+    let (hub, local) = (Identity::Hub.server_name(), Identity::Local.server_name());
+    let matchmaker = foreign("mm", Some(&ca), |_| {});
+    for (credentials, expected) in [
+        (&matchmaker, user("a", "mm")),
+        (&foreign(&hub, Some(&ca), |_| {}), user("a", &hub)),
+        (&foreign(&local, Some(&ca), |_| {}), user("a", &local)),
+        (&foreign("mm", Some(&ca), expired), Peer::Untrusted),
+        (&own, user("b", "own")),
+        (&foreign("own", None, as_ca), Peer::Untrusted),
+        (&stale, Peer::Untrusted),
+    ] {
+        let channel = agent.dial(&eu().server_name(), Some(credentials));
+        assert_eq!(who(&channel).await, Some(format!("{expected:?}")));
+    }
+
+    let open = agent.dial(&eu().server_name(), Some(&matchmaker));
+    trust(&[("a", &ca.cert[..200])]);
+    assert_eq!(who(&open).await, Some(format!("{:?}", user("a", "mm"))));
+    trust(&[]);
+    assert_eq!(who(&open).await.unwrap(), "Untrusted");
+}
+
+#[tokio::test]
+async fn an_operators_certificate_is_shown_for_its_names_only() {
+    let agent = Agent::start(&["192.0.2.1".into()]).await;
+    let ca = foreign("ca", None, as_ca);
+    let serving = foreign("hub.example", Some(&ca), |_| {});
+    agent.tls.set_serving(&serving).unwrap();
+    let mismatched = Credentials {
+        key: ca.key.clone(),
+        ..serving
+    };
+    assert!(agent.tls.set_serving(&mismatched).is_err());
+    let answers = async |name: &str, ca: &str| {
+        let channel = connect(&agent.address, name, ca, None).unwrap();
+        who(&channel).await.is_some()
+    };
+    assert!(answers("hub.example", &ca.cert).await);
+    assert!(answers(&eu().server_name(), agent.federation.cert_pem()).await);
+    assert!(answers("192.0.2.1", agent.federation.cert_pem()).await);
+
+    let by_address = foreign("192.0.2.1", Some(&ca), |_| {});
+    agent.tls.set_serving(&by_address).unwrap();
+    assert!(answers("192.0.2.1", &ca.cert).await);
+}
+
+#[test]
+fn an_intermediate_ca_is_trusted_without_its_issuers() {
+    let root = foreign("root", None, as_ca);
+    let [ours, sibling] = ["ours", "sibling"].map(|name| {
+        let ca = foreign(name, Some(&root), as_ca);
+        Authority::from_pem(&(ca.cert + &root.cert), &ca.key).unwrap()
+    });
+    let issued = issue(&ours, eu());
+    issued.verify(ours.cert_pem(), &eu()).unwrap();
+    issued.verify(&root.cert, &eu()).unwrap();
+    let us = Identity::Agent("us".into());
+    assert!(issued.verify(ours.cert_pem(), &us).is_err());
+    assert!(
+        issue(&sibling, eu())
+            .verify(ours.cert_pem(), &eu())
+            .is_err()
+    );
 }

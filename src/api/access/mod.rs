@@ -95,7 +95,9 @@ impl Access {
         let Some(token) = bearer_token(headers)? else {
             return Err(unauthenticated(match peer {
                 None | Some(Peer::Anonymous) => "show a client certificate or a bearer token",
-                Some(_) => "the client certificate is not a caller's from this hub, or has expired",
+                Some(_) => {
+                    "the client certificate is not a caller's from a trusted CA, or has expired"
+                }
             }));
         };
         let key = digest(&SHA256, token.as_bytes()).as_ref().to_vec();

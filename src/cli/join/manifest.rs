@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{AGENT_SERVICE, AGENT_TLS_SECRET, DEFAULT_KUBECONFIG_KEY};
+use crate::transport::pki;
 
 /// In the member: the name of the hub's account, its token, its roles and their bindings.
 pub const ACCOUNT: &str = "roadstead-hub-access";
@@ -152,7 +153,12 @@ pub fn kubeconfig(
     let operators_server = operator.cluster_url.to_string();
     let mut cluster = json!({"server": server.unwrap_or(operators_server.trim_end_matches('/'))});
     let ca = match &operator.root_cert {
-        Some(roots) => Some(roots.iter().flat_map(|der| pem(der).into_bytes()).collect()),
+        Some(roots) => Some(
+            roots
+                .iter()
+                .flat_map(|der| pki::to_pem(der).into_bytes())
+                .collect(),
+        ),
         // The hub always verifies, even if the operator does not.
         None if operator.accept_invalid_certs || operator.root_cert_file.is_some() => {
             token.cluster_ca.clone()
@@ -176,14 +182,6 @@ pub fn kubeconfig(
         "clusters": [{"name": name, "cluster": cluster}],
         "users": [{"name": ACCOUNT, "user": {"token": token.bearer}}],
     })
-}
-
-fn pem(der: &[u8]) -> String {
-    let lines: String = der
-        .chunks(48)
-        .map(|line| STANDARD.encode(line) + "\n")
-        .collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }
 
 #[cfg(test)]

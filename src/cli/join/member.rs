@@ -87,15 +87,19 @@ pub fn failed(action: &str) -> impl Fn(kube::Error) -> anyhow::Error {
 }
 
 fn parse_name(name: &str) -> Result<String, &'static str> {
+    if name == "local" {
+        return Err("agents use that name for themselves");
+    }
+    parse_short_name(name)
+}
+
+pub fn parse_short_name(name: &str) -> Result<String, &'static str> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     if !(1..=43).contains(&name.len())
         || !name.chars().all(allowed)
         || name.trim_matches('-') != name
     {
         return Err("use at most 43 lower-case letters, digits and inner hyphens");
-    }
-    if name == "local" {
-        return Err("agents use that name for themselves");
     }
     Ok(name.to_owned())
 }

@@ -1,46 +1,38 @@
 //! The TLS keys of an agent's or an estimator's Secret.
 
 use std::net::IpAddr;
-use std::sync::Arc;
-use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use kube::api::DynamicObject;
-use rustls::RootCertStore;
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::ServerCertVerifier;
-use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::sign::CertifiedKey;
 use serde_json::{Value, json};
 
 use super::snapshot::secret_value;
-use crate::transport::pki::{self, Authority, Credentials, Identity};
+use crate::transport::pki::{self, Credentials, Identity, Keyring};
 
 /// `tls.crt`, `tls.key` and `ca.crt`, as a Secret's `data`. The stored certificate is kept until
-/// it is due for renewal, unless it is damaged, another CA's, or for other names.
+/// it is due for renewal, unless it is damaged, not the signing CA's, or for other names.
 pub fn tls_data(
     stored: Option<&DynamicObject>,
-    authority: &Authority,
+    keyring: &Keyring,
     identity: Identity,
     hosts: &[String],
     now: Timestamp,
 ) -> anyhow::Result<Value> {
-    let server_name = identity.server_name();
-    let fresh = authority.issue(identity, hosts)?;
+    let fresh = keyring.signer.issue(identity.clone(), hosts)?;
     let kept = stored.and_then(credentials).filter(|stored| {
         !pki::needs_renewal(&stored.cert, now)
             && names(&stored.cert) == names(&fresh.cert)
-            && verify(stored, authority, &server_name, now).is_ok()
+            && stored.verify(keyring.signer.cert_pem(), &identity).is_ok()
     });
     let Credentials { cert, key } = kept.unwrap_or(fresh);
     Ok(json!({
         "tls.crt": STANDARD.encode(cert),
         "tls.key": STANDARD.encode(key),
-        "ca.crt": STANDARD.encode(authority.cert_pem()),
+        "ca.crt": STANDARD.encode(keyring.bundle()),
     }))
 }
 
@@ -81,26 +73,4 @@ fn names(cert_pem: &str) -> Option<Vec<u8>> {
     let names =
         parsed.get_extension_unique(&x509_parser::oid_registry::OID_X509_EXT_SUBJECT_ALT_NAME);
     Some(names.ok()??.value.to_vec())
-}
-
-/// Trusts only the certificate that signs now, so that a new CA leads to new certificates.
-fn verify(
-    stored: &Credentials,
-    authority: &Authority,
-    server_name: &str,
-    now: Timestamp,
-) -> anyhow::Result<()> {
-    let provider = Arc::new(aws_lc_rs::default_provider());
-    let cert = CertificateDer::from_pem_slice(stored.cert.as_bytes())?;
-    let key = PrivateKeyDer::from_pem_slice(stored.key.as_bytes())?;
-    CertifiedKey::from_der(vec![cert.clone()], key, &provider)?;
-
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(
-        authority.cert_pem().as_bytes(),
-    )?)?;
-    let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build()?;
-    let now = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().unsigned_abs()));
-    verifier.verify_server_cert(&cert, &[], &ServerName::try_from(server_name)?, &[], now)?;
-    Ok(())
 }

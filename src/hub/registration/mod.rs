@@ -39,10 +39,10 @@ use tracing::Instrument;
 use self::estimator::Kind;
 use self::pod_settings::PodSettings;
 use self::snapshot::{Snapshot, View};
+use super::trust::{Dialer, Followers};
 use crate::cluster::lease::{Election, Leadership};
 use crate::cluster::{self, Change};
 use crate::telemetry::Ops;
-use crate::transport::pki::Authority;
 
 #[derive(clap::Args, Clone)]
 #[group(id = "registration")]
@@ -72,7 +72,8 @@ fn parse_host(text: &str) -> Result<String, &'static str> {
 struct Context {
     client: Client,
     namespace: String,
-    authority: Arc<Authority>,
+    dialer: Dialer,
+    followers: Followers,
     args: Args,
     writes: Counter,
 }
@@ -83,11 +84,11 @@ impl Context {
     }
 }
 
-/// Reconciles whenever this replica leads, until `stop`.
+/// Reconciles whenever this replica leads, until `stop`. A new keyring starts everything afresh.
 pub async fn run(
-    client: Client,
-    namespace: String,
-    authority: Arc<Authority>,
+    (client, namespace): (Client, String),
+    mut dialer: watch::Receiver<Dialer>,
+    followers: Followers,
     election: Election,
     args: Args,
     ops: Ops,
@@ -99,20 +100,22 @@ pub async fn run(
     let help = "Writes to members, their estimators' objects and their agents' certificates";
     ops.register("hub_registration_writes", help, writes.clone());
 
-    let context = Arc::new(Context {
-        client,
-        namespace,
-        authority,
-        args,
-        writes,
-    });
     let mut leadership = election.subscribe();
     while !stop.is_cancelled() {
         let leads = matches!(*leadership.borrow_and_update(), Leadership::Leading { .. });
         leading.set(leads.into());
+        let context = Arc::new(Context {
+            client: client.clone(),
+            namespace: namespace.clone(),
+            dialer: dialer.borrow_and_update().clone(),
+            followers: followers.clone(),
+            args: args.clone(),
+            writes: writes.clone(),
+        });
         tokio::select! {
             () = lead(&context), if leads => {}
             _ = leadership.changed() => {}
+            Ok(()) = dialer.changed() => {}
             () = stop.cancelled() => {}
         }
     }

@@ -17,7 +17,6 @@ use super::snapshot::{View, secret_value};
 use super::status::{Finding, Problem, Reach, Reason};
 use super::{Context, agent, certificate};
 use crate::cluster::{describe, kubeconfig, status_code};
-use crate::hub::trust::Dialer;
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{
     AGENT_TLS_SECRET, Connection, MEMBER_ANNOTATION, REGION_ANNOTATION, REGISTRATION_ANNOTATION,
@@ -91,10 +90,12 @@ impl Probe<'_> {
         *kept_client = Some(client.clone());
         // Routing learns of an address only once the agent can prove itself there.
         self.keep_certificate(&client, &self.hosts(&reach)).await?;
-        let dialer = Dialer::new(self.context.authority.clone(), &[])
-            .map_err(|error| Reason::CertificateNotIssued.because(format!("{error:#}")))?;
+        let Context {
+            dialer, followers, ..
+        } = self.context;
+        followers.note(&self.name, &dialer.keyring);
         let identity = Identity::Agent(self.name.clone());
-        agent::greet(&client, &dialer, &identity, found.insert(reach)).await
+        agent::greet(&client, dialer, &identity, found.insert(reach)).await
     }
 
     async fn connect(&self) -> Result<Client, Problem> {
@@ -132,26 +133,24 @@ impl Probe<'_> {
             return Err(Reason::AlreadyJoined.because(message));
         }
 
-        let (authority, identity) = (&self.context.authority, Identity::Agent(self.name.clone()));
+        let (keyring, identity) = (
+            &self.context.dialer.keyring,
+            Identity::Agent(self.name.clone()),
+        );
         // The registration tells our own CA of before a replacement from another hub's.
         let stored_ca = stored.as_ref().and_then(|it| secret_value(it, "ca.crt"));
         let stored_ca = String::from_utf8(stored_ca.unwrap_or_default()).unwrap_or_default();
         if annotation(REGISTRATION_ANNOTATION).is_some_and(|uid| *uid != self.uid)
-            && pki::are_strangers(&stored_ca, authority.cert_pem())
+            && pki::are_strangers(&stored_ca, &keyring.bundle())
         {
             return Err(Reason::AlreadyJoined.because(
                 "the cluster belongs to another hub; leave there, or join with --take-over",
             ));
         }
 
-        let data = certificate::tls_data(
-            stored.as_ref(),
-            authority,
-            identity,
-            hosts,
-            Timestamp::now(),
-        )
-        .map_err(|error| Reason::CertificateNotIssued.because(format!("{error:#}")))?;
+        let data =
+            certificate::tls_data(stored.as_ref(), keyring, identity, hosts, Timestamp::now())
+                .map_err(|error| Reason::CertificateNotIssued.because(format!("{error:#}")))?;
         let has_data = |secret: &DynamicObject| {
             let mut wanted = data.as_object().into_iter().flatten();
             wanted.all(|(key, value)| secret.data["data"][key] == *value)

@@ -10,7 +10,7 @@ use super::status::{self, Finding, Reach, Reason};
 use super::{Args, agent, certificate, source};
 use crate::cluster::Change;
 use crate::resources::member_cluster::{Connection, MemberCluster};
-use crate::transport::pki::{Authority, Identity};
+use crate::transport::pki::{Authority, Identity, Keyring};
 
 fn member(spec: Value) -> MemberCluster {
     let mut member = json!({
@@ -64,7 +64,7 @@ fn a_missing_kubeconfig_says_what_is_missing() {
 
 #[test]
 fn a_certificate_is_kept_until_it_is_old_or_wrong() {
-    let authority = Authority::generate("ours").unwrap();
+    let authority = Keyring::new(Authority::generate("ours").unwrap());
     let now = Timestamp::now();
     let data = |stored: Option<&Value>, authority, member: &str, host: &str, days: i64| {
         let (identity, hosts) = (Identity::Agent(member.into()), [host.to_owned()]);
@@ -81,7 +81,8 @@ fn a_certificate_is_kept_until_it_is_old_or_wrong() {
     let first = data(None, &authority, "eu", "192.0.2.1", 0);
     assert_eq!(data(Some(&first), &authority, "eu", "192.0.2.1", 59), first);
 
-    let stranger = Authority::generate("ours").unwrap();
+    let mut stranger = Keyring::new(Authority::generate("ours").unwrap());
+    stranger.previous = Some(authority.bundle());
     let mut wrong_key = first.clone();
     wrong_key["tls.key"] = data(None, &authority, "eu", "192.0.2.1", 0)["tls.key"].clone();
     for (why, renewed) in [

@@ -191,9 +191,7 @@ impl Worker<'_> {
         view: &View,
         given: Option<Vec<u8>>,
     ) -> kube::Result<Result<(), Problem>> {
-        let Context {
-            args, authority, ..
-        } = self.context;
+        let (args, keyring) = (&self.context.args, &self.context.dialer.keyring);
         let secret = view.object(Kind::Secret);
         let last_good = || {
             let copy = secret_value(secret?, KUBECONFIG_KEY)?;
@@ -205,7 +203,7 @@ impl Worker<'_> {
             return Ok(Err(Reason::NoKubeconfig.because(message)));
         };
         let identity = Identity::Estimator(view.name().to_owned());
-        let tls = match certificate::tls_data(secret, authority, identity, &[], Timestamp::now()) {
+        let tls = match certificate::tls_data(secret, keyring, identity, &[], Timestamp::now()) {
             Ok(tls) => tls,
             Err(error) => return Ok(Err(Reason::CertificateNotIssued.because(error))),
         };
