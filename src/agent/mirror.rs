@@ -46,6 +46,15 @@ impl<V: PartialEq> Mirror<V> {
             .count()
     }
 
+    pub fn for_each(&self, mut visit: impl FnMut(&V)) {
+        self.objects.read().values().for_each(|value| visit(value));
+    }
+
+    /// False also while the first list is being announced.
+    pub fn is_listed(&self) -> bool {
+        self.listed.is_cancelled()
+    }
+
     /// Until this returns, an object that is missing may merely be unseen.
     pub async fn listed(&self) {
         self.listed.cancelled().await;
@@ -69,13 +78,13 @@ impl<V: PartialEq> Mirror<V> {
                 Change::Listed(all) => {
                     let now: HashMap<_, _> = all.into_iter().map(entry).collect();
                     let mut before = std::mem::replace(&mut *self.objects.write(), now.clone());
-                    self.listed.cancel();
                     for (key, value) in now {
                         if before.remove(&key).as_ref() != Some(&value) {
                             changed(&key, &value);
                         }
                     }
                     before.iter().for_each(|(key, value)| changed(key, value));
+                    self.listed.cancel();
                 }
                 Change::Applied(object) => {
                     let (key, value) = entry(object);

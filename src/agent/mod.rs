@@ -29,9 +29,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::allocator::{Desk, Direct};
-use self::index::PortRange;
-use self::pods::{Pods, SidecarSettings};
-use self::port_registry::PortRegistry;
+use self::pods::{Pods, Sidecar, SidecarArgs};
+use self::port_registry::{PortArgs, PortRegistry};
 use self::store::Store;
 use self::term::Replica;
 use self::trust::Trust;
@@ -53,15 +52,12 @@ pub struct Args {
     /// Where the other replicas reach this one [default: --listen]
     #[arg(long, value_name = "IP:PORT", value_parser = telemetry::parse_address)]
     advertise: Option<SocketAddr>,
-    /// The image of the sidecar in game pods
-    #[arg(long, value_name = "IMAGE")]
-    sidecar_image: String,
-    /// Where a game pod reaches the agent
-    #[arg(long, value_name = "HOST:PORT")]
-    sidecar_endpoint: String,
-    /// The host ports that servers are given
-    #[arg(long, value_name = "FIRST-LAST", default_value = "7000-8000")]
-    port_range: PortRange,
+    #[command(flatten)]
+    ports: PortArgs,
+    #[command(flatten)]
+    rules: servers::Rules,
+    #[command(flatten)]
+    sidecar: Box<SidecarArgs>,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
@@ -71,6 +67,8 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         !advertise.ip().is_unspecified(),
         "--advertise: give this replica's own address"
     );
+    let ports = PortRegistry::new(args.ports)?;
+    args.sidecar.check()?;
     let stop = telemetry::stop_signal();
     let ops = Ops::new();
     let starting = ops.block("start");
@@ -80,12 +78,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         config.default_retry = false;
         let client = kube::Client::try_from(config)?;
         let namespace = globals.system_namespace();
-        let host = args
-            .sidecar_endpoint
-            .rsplit_once(':')
-            .context("--sidecar-endpoint: expected HOST:PORT")?
-            .0;
-        let hosts = vec![host.trim_matches(['[', ']']).to_owned()];
+        let hosts = vec![args.sidecar.agent_host().to_owned()];
         let Some(trust) = stop
             .run_until_cancelled(Trust::load(client.clone(), namespace, hosts))
             .await
@@ -94,6 +87,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         };
         let resign = CancellationToken::new();
         let trust = Arc::new(trust?);
+        trust.register(&ops);
         let listener = (TcpListener::bind(args.listen).await)
             .with_context(|| format!("cannot listen on {}", args.listen))?;
         let replica = Replica {
@@ -107,13 +101,9 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
                 resign.clone(),
             ),
             membership: trust.membership.subscribe(),
-            sidecar: Arc::new(SidecarSettings {
-                image: args.sidecar_image,
-                endpoint: args.sidecar_endpoint,
-                ca_pem: trust.own_ca_pem().to_owned(),
-                ..SidecarSettings::default()
-            }),
-            ports: Arc::new(PortRegistry::new(args.port_range)),
+            sidecar: Arc::new(Sidecar::new(*args.sidecar, trust.own_ca_pem())),
+            ports: Arc::new(ports),
+            rules: Arc::new(args.rules),
             metrics: metrics::Metrics::new(&ops),
             client,
         };
@@ -154,7 +144,7 @@ async fn serve(
         Arc::new(Direct::new(desk.clone())),
         api::Access::new(replica.client.clone()),
     )
-    .merge(api::member::routes(desk.clone()))
+    .merge(api::member::routes_until(desk.clone(), close.clone()))
     .merge(sidecars::routes(
         replica.client.clone(),
         replica.store.clone(),

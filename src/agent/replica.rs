@@ -5,8 +5,9 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::metrics::Metrics;
-use super::pods::{Pods, SidecarSettings};
+use super::pods::{Pods, Sidecar};
 use super::port_registry::PortRegistry;
+use super::servers::Rules;
 use super::store::Store;
 use super::trust::Membership;
 use crate::cluster::lease::Election;
@@ -18,7 +19,8 @@ pub struct Replica {
     pub pods: Pods,
     pub election: Election,
     pub membership: watch::Receiver<Membership>,
-    pub sidecar: Arc<SidecarSettings>,
+    pub sidecar: Arc<Sidecar>,
+    pub rules: Arc<Rules>,
     pub ports: Arc<PortRegistry>,
     pub metrics: Metrics,
 }

@@ -2,70 +2,49 @@
 
 use std::collections::HashMap;
 
-use crate::resources::game_server::GameServer;
+use crate::agent::nodes::{NODE_CORDONED, NODE_DELETED, NODE_NOT_READY};
+use crate::resources::game_server::{GameServer, GameServerStatus};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PortRange {
-    pub first: u16,
-    pub last: u16,
-}
-
-impl std::str::FromStr for PortRange {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parsed = text.split_once('-').and_then(|(first, last)| {
-            Some(Self {
-                first: first.parse().ok()?,
-                last: last.parse().ok()?,
-            })
-        });
-        parsed
-            .filter(|range| range.first > 0 && range.first <= range.last)
-            .ok_or("expected FIRST-LAST, such as 7000-8000")
-    }
-}
-
-/// How many servers that have not ended use each number.
+/// How many servers use each number on the nodes that take pods.
 #[derive(Debug, Default, PartialEq)]
 pub struct PortUse(HashMap<u16, u32>);
 
 impl PortUse {
-    /// `count` distinct ports that each have a free node, or none at all.
-    ///
-    /// The least used come first, since the pod may fit on only some of the nodes. Among those the
-    /// search starts after `previous`, so a port whose pod is still stopping comes round last.
-    pub fn pick(
-        &self,
-        count: usize,
-        range: PortRange,
-        nodes: u32,
-        previous: u16,
-    ) -> Option<Vec<u16>> {
-        let previous = previous.clamp(range.first - 1, range.last);
-        let after = (previous..range.last).map(|port| port + 1);
-        let users = |port: &u16| self.0.get(port).copied().unwrap_or(0);
-        let mut free: Vec<u16> = after
-            .chain(range.first..=previous)
-            .filter(|port| users(port) < nodes)
-            .collect();
-        free.sort_by_cached_key(users);
-        free.truncate(count);
-        (free.len() == count).then_some(free)
+    pub fn users(&self, port: u16) -> u32 {
+        self.0.get(&port).copied().unwrap_or(0)
     }
 
-    pub(super) fn add(&mut self, server: &GameServer) {
-        for port in &server.status().ports {
-            *self.0.entry(port.port).or_default() += 1;
+    pub fn add(&mut self, server: &GameServer) {
+        for port in counted(server.status()) {
+            *self.0.entry(port).or_default() += 1;
         }
     }
 
-    pub(super) fn remove(&mut self, server: &GameServer) {
-        for port in &server.status().ports {
-            match self.0.get_mut(&port.port) {
+    pub fn remove(&mut self, server: &GameServer) {
+        for port in counted(server.status()) {
+            match self.0.get_mut(&port) {
                 Some(users) if *users > 1 => *users -= 1,
-                _ => drop(self.0.remove(&port.port)),
+                _ => drop(self.0.remove(&port)),
             }
         }
     }
+}
+
+/// A node that takes no pods is not counted, so neither are its servers. Otherwise they would
+/// keep their own replacements from getting a port.
+fn counted(status: &GameServerStatus) -> Vec<u16> {
+    match status.withheld.as_deref() {
+        Some(NODE_CORDONED | NODE_NOT_READY | NODE_DELETED) => Vec::new(),
+        _ => host_ports(status),
+    }
+}
+
+/// The numbers that a server takes on its node, each once.
+pub fn host_ports(status: &GameServerStatus) -> Vec<u16> {
+    let of_game = status.ports.iter().filter(|it| !it.pod_only);
+    let mut numbers: Vec<u16> = of_game.map(|it| it.port).collect();
+    numbers.extend(&status.sidecar_ports);
+    numbers.sort_unstable();
+    numbers.dedup();
+    numbers
 }

@@ -1,12 +1,15 @@
 //! The little that the agent keeps of a game's pod.
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus, Toleration};
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
 use super::GAME_CONTAINER_ANNOTATION;
+use super::ending::{disruption, ending};
+use crate::resources::game_server::State;
 
-/// A pod without its spec, which is most of it.
+/// A pod without most of its spec, which is most of it.
 #[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
 #[resource(inherit = Pod)]
 pub struct PodOutline {
@@ -22,6 +25,15 @@ pub struct PodOutline {
 #[serde(rename_all = "camelCase", default)]
 struct Placement {
     node_name: String,
+    tolerations: Vec<Toleration>,
+    containers: Vec<ContainerPorts>,
+    init_containers: Vec<ContainerPorts>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerPorts {
+    ports: Vec<k8s_openapi::api::core::v1::ContainerPort>,
 }
 
 fn without_managed_fields<'de, D: serde::Deserializer<'de>>(
@@ -39,18 +51,36 @@ pub struct PodFacts {
     /// The uid of its GameServer.
     pub owner: Option<String>,
     pub node_name: String,
-    pub terminating: bool,
+    /// When it came to its node.
+    pub scheduled: Option<Timestamp>,
+    pub ips: Vec<String>,
+    pub host_ports: Vec<u16>,
+    /// The scheduler puts it on cordoned nodes too.
+    pub ignores_cordons: bool,
     pub ready: bool,
+    pub unready_since: Option<Timestamp>,
     pub game_running: bool,
-    pub ending: Option<Ending>,
+    pub deletion: Option<Deletion>,
+    /// The final state that it means for its server.
+    pub ending: Option<(State, Cause)>,
     /// Why it has not started.
     pub obstacle: Option<Cause>,
+    pub clash: Option<Clash>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ending {
-    Completed,
-    Failed(Cause),
+pub struct Deletion {
+    /// The end of the grace period.
+    pub deadline: Timestamp,
+    pub cause: Cause,
+}
+
+/// The scheduler found one of the pod's host ports taken.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Clash {
+    pub nodes: usize,
+    /// The version of the pod that says so.
+    pub version: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,14 +98,17 @@ impl Cause {
     }
 }
 
+impl PodFacts {
+    /// What its server should say if the pod is not seen again.
+    pub(super) fn last_word(&self) -> Option<(State, Cause)> {
+        let deleted = || Some((State::Unhealthy, self.deletion.as_ref()?.cause.clone()));
+        self.ending.clone().or_else(deleted)
+    }
+}
+
 impl From<PodOutline> for PodFacts {
-    fn from(
-        PodOutline {
-            metadata,
-            spec,
-            status,
-        }: PodOutline,
-    ) -> Self {
+    fn from(pod: PodOutline) -> Self {
+        let (metadata, spec, status) = (pod.metadata, pod.spec, pod.status);
         let game_name = metadata
             .annotations
             .as_ref()
@@ -83,55 +116,69 @@ impl From<PodOutline> for PodFacts {
         let game =
             (status.container_statuses.iter().flatten()).find(|it| Some(&it.name) == game_name);
         let owner = (metadata.owner_references.iter().flatten()).find(|it| it.kind == "GameServer");
+        let deletion = metadata.deletion_timestamp.map(|deadline| Deletion {
+            deadline: deadline.0,
+            cause: disruption(&status),
+        });
+        let is_placed = !spec.node_name.is_empty();
+        let scheduled = condition(&status, "PodScheduled", "True")
+            .and_then(|it| it.last_transition_time.clone())
+            .or(metadata.creation_timestamp);
+        let unscheduled = condition(&status, "PodScheduled", "False").filter(|_| !is_placed);
+        let ports = (spec.containers.iter().chain(&spec.init_containers)).flat_map(|it| &it.ports);
         Self {
             owner: owner.map(|owner| owner.uid.clone()),
-            terminating: metadata.deletion_timestamp.is_some(),
-            ready: (status.conditions.iter().flatten())
-                .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+            scheduled: scheduled.filter(|_| is_placed).map(|time| time.0),
+            ips: (status.pod_ips.iter().flatten())
+                .map(|it| it.ip.clone())
+                .collect(),
+            host_ports: ports
+                .filter_map(|it| u16::try_from(it.host_port?).ok())
+                .collect(),
+            ignores_cordons: spec.tolerations.iter().any(tolerates_cordon),
+            ready: condition(&status, "Ready", "True").is_some(),
+            unready_since: condition(&status, "Ready", "False")
+                .and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
             game_running: game
                 .is_some_and(|it| it.state.as_ref().is_some_and(|it| it.running.is_some())),
-            ending: ending(&status, game),
-            obstacle: obstacle(&status),
+            ending: ending(&status, game, deletion.as_ref().map(|it| &it.cause)),
+            deletion,
+            obstacle: unscheduled.map(unschedulable).or_else(|| waiting(&status)),
+            clash: unscheduled.and_then(|it| {
+                Some(Clash {
+                    nodes: nodes_without_ports(it.message.as_deref()?)?,
+                    version: metadata.resource_version?,
+                })
+            }),
             uid: metadata.uid.unwrap_or_default(),
             node_name: spec.node_name,
         }
     }
 }
 
-/// The game's container decides, since a helper beside it can keep the pod running.
-fn ending(status: &PodStatus, game: Option<&ContainerStatus>) -> Option<Ending> {
-    let phase = status.phase.as_deref();
-    if let (Some("Failed"), Some(reason)) = (phase, &status.reason) {
-        return Some(Ending::Failed(Cause::new(reason, status.message.clone())));
-    }
-    match (
-        game.and_then(|game| game.state.as_ref()?.terminated.as_ref()),
-        phase,
-    ) {
-        (Some(exit), _) if exit.exit_code != 0 => {
-            let reason = exit.reason.as_deref().filter(|reason| *reason != "Error");
-            let message = format!("the game exited with code {}", exit.exit_code);
-            Some(Ending::Failed(Cause::new(
-                reason.unwrap_or("Crashed"),
-                message,
-            )))
-        }
-        (Some(_), _) | (None, Some("Succeeded")) => Some(Ending::Completed),
-        (None, Some("Failed")) => Some(Ending::Failed(Cause::new(
-            "PodFailed",
-            status.message.clone(),
-        ))),
-        (None, _) => None,
-    }
+pub(super) fn condition<'a>(pod: &'a PodStatus, kind: &str, is: &str) -> Option<&'a PodCondition> {
+    (pod.conditions.iter().flatten()).find(|it| it.type_ == kind && it.status == is)
 }
 
-fn obstacle(status: &PodStatus) -> Option<Cause> {
-    let unscheduled = (status.conditions.iter().flatten())
-        .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
-    if let Some(condition) = unscheduled {
-        let reason = condition.reason.as_deref().unwrap_or("Unschedulable");
-        return Some(Cause::new(reason, condition.message.clone()));
-    }
+fn tolerates_cordon(toleration: &Toleration) -> bool {
+    let (key, effect) = (toleration.key.as_deref(), toleration.effect.as_deref());
+    matches!(key, None | Some("" | "node.kubernetes.io/unschedulable"))
+        && matches!(effect, None | Some("" | "NoSchedule"))
+}
+
+fn unschedulable(condition: &PodCondition) -> Cause {
+    let reason = condition.reason.as_deref().unwrap_or("Unschedulable");
+    Cause::new(reason, condition.message.clone())
+}
+
+/// The scheduler says this in words only.
+fn nodes_without_ports(message: &str) -> Option<usize> {
+    let verdict = message.split("preemption:").next()?;
+    let (before, _) = verdict.split_once(" node(s) didn't have free ports")?;
+    before.rsplit(' ').next()?.parse().ok()
+}
+
+fn waiting(status: &PodStatus) -> Option<Cause> {
     let containers = [&status.init_container_statuses, &status.container_statuses];
     containers
         .into_iter()
@@ -144,3 +191,6 @@ fn obstacle(status: &PodStatus) -> Option<Cause> {
             (!routine).then(|| Cause::new(reason, waiting.message.clone()))
         })
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,39 +2,30 @@
 //!
 //! The spec stays JSON, so that fields newer than this program reach the API server.
 
+mod ports;
+
+use std::collections::BTreeMap;
+
 use kube::{Resource, ResourceExt};
 use serde_json::{Map, Value, json};
 
-use super::{GAME_CONTAINER_ANNOTATION, SERVER_LABEL};
+use super::{
+    AGONES_ROLE, AGONES_SERVER_LABEL, EVICTION_LABEL, GAME_CONTAINER_ANNOTATION, SERVER_LABEL,
+    Sidecar,
+};
 use crate::resources::game_server::{AGONES_FLEET_LABEL, FLEET_LABEL, GameServer};
-use crate::resources::server_spec::{Sdk, ServerSpec};
+use crate::resources::server_spec::{Metadata, SafeToEvict, Scheduling, ServerSpec};
 
 type Object = Map<String, Value>;
 
-const SIDECAR: &str = "roadstead-sidecar";
-const TOKEN_FOLDER: &str = "/var/run/secrets/roadstead";
-const SDK_GRPC_PORT: u16 = 9357;
-const SDK_HTTP_PORT: u16 = 9358;
-const SIDECAR_OPS_PORT: u16 = 9359;
-
-#[derive(Clone, Default)]
-pub struct SidecarSettings {
-    pub image: String,
-    pub windows_image: Option<String>,
-    pub region: String,
-    pub resources: Value,
-    pub pull_policy: Option<String>,
-    pub pull_secrets: Vec<String>,
-    /// `HOST:PORT` at which a pod reaches the agent.
-    pub endpoint: String,
-    pub ca_pem: String,
-}
+const AUTOSCALER_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 /// The error names the field of the spec that is wrong.
 pub fn manifest(
     server: &GameServer,
     spec: &ServerSpec,
-    sidecar: &SidecarSettings,
+    sidecar: &Sidecar,
+    region: &str,
 ) -> Result<Value, String> {
     let template = spec
         .template
@@ -47,36 +38,24 @@ pub fn manifest(
         pod.entry("automountServiceAccountToken")
             .or_insert(json!(false));
     }
+    let game = (list(&mut pod, "containers")?.iter())
+        .filter_map(|container| container["name"].as_str())
+        .find(|name| spec.container.as_deref().is_none_or(|it| it == *name))
+        .ok_or("spec.container: names none of the template's containers")?
+        .to_owned();
+    ports::open(&mut pod, &game, spec, &server.status().ports)?;
+    if spec.scheduling() == Scheduling::Packed {
+        prefer_full_nodes(&mut pod)?;
+    }
+    if spec.safe_to_evict() == SafeToEvict::Never {
+        outlast_silence(&mut pod)?;
+    }
+    sidecar.add_to(&mut pod, server, spec, region)?;
 
-    let game = (list(&mut pod, "containers")?.iter_mut())
-        .filter_map(Value::as_object_mut)
-        .find(|it| {
-            spec.container
-                .as_deref()
-                .is_none_or(|name| it.get("name") == Some(&json!(name)))
-        })
-        .ok_or("spec.container: names none of the template's containers")?;
-    let game_name = game.get("name").cloned();
-    for (port, assigned) in spec.ports.iter().zip(&server.status().ports) {
-        for protocol in port.protocol().names() {
-            list(game, "ports")?.push(json!({
-                "containerPort": port.container_port.unwrap_or(assigned.port),
-                "hostPort": assigned.port,
-                "protocol": protocol,
-            }));
-        }
-    }
-    if spec.sdk() != Sdk::None {
-        add_sidecar(&mut pod, sidecar)?;
-    }
-
-    let mut labels = template.metadata.labels.clone();
-    labels.insert(SERVER_LABEL.into(), server.name_any());
-    if let Some(fleet) = server.fleet() {
-        labels.extend([FLEET_LABEL, AGONES_FLEET_LABEL].map(|key| (key.into(), fleet.into())));
-    }
-    let mut annotations = json!(template.metadata.annotations);
-    annotations[GAME_CONTAINER_ANNOTATION] = json!(game_name);
+    let Metadata {
+        labels,
+        annotations,
+    } = metadata(server, &template.metadata, spec.safe_to_evict(), &game);
     Ok(json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -91,75 +70,61 @@ pub fn manifest(
     }))
 }
 
-fn add_sidecar(pod: &mut Object, settings: &SidecarSettings) -> Result<(), String> {
-    let sdk_ports = [
-        ("AGONES_SDK_GRPC_PORT", SDK_GRPC_PORT),
-        ("AGONES_SDK_HTTP_PORT", SDK_HTTP_PORT),
-    ]
-    .map(|(name, port)| json!({"name": name, "value": port.to_string()}));
-    for container in list(pod, "containers")?
-        .iter_mut()
-        .filter_map(Value::as_object_mut)
-    {
-        let env = list(container, "env")?;
-        env.retain(|variable| {
-            sdk_ports
-                .iter()
-                .all(|ours| ours["name"] != variable["name"])
-        });
-        // First, so that the template's own variables can refer to them.
-        env.splice(0..0, sdk_ports.clone());
+/// The template may overrule the marks for eviction, as in Agones, but not what names the pod.
+fn metadata(server: &GameServer, template: &Metadata, safe: SafeToEvict, game: &str) -> Metadata {
+    let pair = |key: &str, value: &str| (key.to_owned(), value.to_owned());
+    let flag = |key: &str, value: bool| pair(key, &value.to_string());
+    let mut labels = BTreeMap::from([flag(EVICTION_LABEL, safe != SafeToEvict::Never)]);
+    labels.extend(template.labels.clone());
+    labels.extend([SERVER_LABEL, AGONES_SERVER_LABEL].map(|key| pair(key, &server.name_any())));
+    labels.extend([pair(AGONES_ROLE.0, AGONES_ROLE.1)]);
+    if let Some(fleet) = server.fleet() {
+        labels.extend([FLEET_LABEL, AGONES_FLEET_LABEL].map(|key| pair(key, fleet)));
     }
-    let [grpc_port, http_port] = sdk_ports;
-    // As the last init container, it starts after the template's own and stops after the game.
-    list(pod, "initContainers")?.push(json!({
-        "name": SIDECAR,
-        "image": settings.image,
-        "restartPolicy": "Always",
-        "command": ["roadstead", "sidecar"],
-        "args": [
-            "--agent", settings.endpoint,
-            "--token-file", format!("{TOKEN_FOLDER}/token"),
-            "--ops-listen", format!("$(POD_IP):{SIDECAR_OPS_PORT}"),
-        ],
-        "env": [
-            {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
-            {"name": "ROADSTEAD_AGENT_CA", "value": settings.ca_pem},
-            grpc_port,
-            http_port,
-        ],
-        "volumeMounts": [{"name": SIDECAR, "mountPath": TOKEN_FOLDER, "readOnly": true}],
-        // The game starts only once the SDK can answer it.
-        "startupProbe": {
-            "httpGet": {"path": "/readyz", "port": SIDECAR_OPS_PORT},
-            "periodSeconds": 1,
-            "failureThreshold": 600,
-        },
-        "resources": {
-            "requests": {"cpu": "10m", "memory": "16Mi"},
-            "limits": {"cpu": "500m", "memory": "128Mi"},
-        },
-        "securityContext": {
-            "runAsNonRoot": true,
-            "runAsUser": 65532,
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-    }));
-    list(pod, "volumes")?.push(json!({
-        "name": SIDECAR,
-        "projected": {"sources": [{"serviceAccountToken": {
-            "audience": crate::session::TOKEN_AUDIENCE,
-            "path": "token",
-            "expirationSeconds": 86_400,
-        }}]},
-    }));
+    let mut annotations = BTreeMap::from([
+        flag(AUTOSCALER_ANNOTATION, safe == SafeToEvict::Always),
+        pair("kubectl.kubernetes.io/default-container", game),
+    ]);
+    annotations.extend(template.annotations.clone());
+    annotations.extend([pair(GAME_CONTAINER_ANNOTATION, game)]);
+    Metadata {
+        labels,
+        annotations,
+    }
+}
+
+/// A template with a pod affinity of its own keeps it.
+fn prefer_full_nodes(pod: &mut Object) -> Result<(), String> {
+    let affinity = pod.entry("affinity").or_insert(Value::Null);
+    if !affinity.is_null() && !affinity.is_object() {
+        return Err("spec.template.spec: affinity must be an object".into());
+    }
+    if affinity["podAffinity"].is_null() {
+        affinity["podAffinity"] = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{
+            "weight": 100,
+            "podAffinityTerm": {
+                "topologyKey": "kubernetes.io/hostname",
+                "labelSelector": {"matchLabels": {(AGONES_ROLE.0): AGONES_ROLE.1}},
+            },
+        }]});
+    }
     Ok(())
 }
 
-fn list<'a>(object: &'a mut Object, field: &str) -> Result<&'a mut Vec<Value>, String> {
+/// Kubernetes would delete the pod, past any budget, once its node has been silent for five
+/// minutes. The node's players may be connected all the while.
+fn outlast_silence(pod: &mut Object) -> Result<(), String> {
+    let tolerations = list(pod, "tolerations")?;
+    for state in ["not-ready", "unreachable"] {
+        let key = format!("node.kubernetes.io/{state}");
+        if tolerations.iter().all(|it| it["key"] != key) {
+            tolerations.push(json!({"key": key, "operator": "Exists", "effect": "NoExecute"}));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn list<'a>(object: &'a mut Object, field: &str) -> Result<&'a mut Vec<Value>, String> {
     let value = object.entry(field).or_insert(Value::Null);
     if value.is_null() {
         *value = json!([]);
@@ -170,74 +135,4 @@ fn list<'a>(object: &'a mut Object, field: &str) -> Result<&'a mut Vec<Value>, S
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::agent::fixtures::server;
-    use crate::resources::game_server::State;
-
-    fn pod(spec: Value) -> Result<Value, String> {
-        let settings = SidecarSettings {
-            image: "side:1".into(),
-            endpoint: "agent:1".into(),
-            ca_pem: "CA".into(),
-            ..SidecarSettings::default()
-        };
-        let spec = serde_json::from_value(spec).unwrap();
-        manifest(&server("arena-a", State::Starting), &spec, &settings)
-    }
-
-    #[test]
-    fn the_game_gets_its_port_and_a_sidecar_but_no_token() {
-        let pod = pod(json!({
-            "container": "game",
-            "ports": [{"name": "game", "containerPort": 7654}],
-            "template": {"spec": {"futureField": 1, "restartPolicy": "Always", "containers": [
-                {"name": "logs"},
-                {"name": "game", "env": [{"name": "AGONES_SDK_GRPC_PORT", "value": "1"}]},
-            ]}},
-        }))
-        .unwrap();
-        let (spec, game) = (&pod["spec"], &pod["spec"]["containers"][1]);
-        assert_eq!(
-            game["ports"],
-            json!([{"containerPort": 7654, "hostPort": 7000, "protocol": "UDP"}])
-        );
-        assert_eq!(game["env"].as_array().unwrap().len(), 2);
-        assert_eq!(game["env"][0]["value"], "9357");
-        assert_eq!(game["volumeMounts"], Value::Null);
-        assert_eq!(spec["initContainers"][0]["image"], "side:1");
-        assert_eq!(spec["automountServiceAccountToken"], false);
-        assert_eq!(spec["restartPolicy"], "Never");
-        assert_eq!(spec["futureField"], 1);
-        assert_eq!(
-            pod["metadata"]["annotations"][GAME_CONTAINER_ANNOTATION],
-            "game"
-        );
-        assert_eq!(pod["metadata"]["ownerReferences"][0]["uid"], "uid-arena-a");
-    }
-
-    #[test]
-    fn without_an_sdk_there_is_no_sidecar() {
-        let pod =
-            pod(json!({"sdk": "None", "template": {"spec": {"containers": [{"name": "game"}]}}}));
-        assert_eq!(pod.unwrap()["spec"]["initContainers"], Value::Null);
-    }
-
-    #[test]
-    fn a_bad_spec_names_its_field() {
-        let game = json!([{"name": "game"}]);
-        for (spec, field) in [
-            (json!({}), "spec.template"),
-            (
-                json!({"container": "x", "template": {"spec": {"containers": game}}}),
-                "spec.container",
-            ),
-            (
-                json!({"template": {"spec": {"containers": game, "volumes": 3}}}),
-                "volumes",
-            ),
-        ] {
-            assert!(pod(spec).unwrap_err().contains(field), "{field}");
-        }
-    }
-}
+mod tests;

@@ -1,136 +1,165 @@
 //! The controller that gives each server its pod, and clears both away at the end.
 
+mod budgets;
+mod clash;
+mod create;
 mod lifecycle;
+mod placement;
+mod rules;
+mod sight;
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, bail};
+use jiff::Timestamp;
 use kube::Api;
-use kube::api::PostParams;
-use lifecycle::{Finding, POD_DELETED, Step, next_step};
+use lifecycle::{Step, next_step};
+pub use rules::Rules;
+use sight::Sight;
 
 use super::driver::{ask, delete, drive};
 use super::key::ObjectKey;
-use super::pods::{self, Cause, PodFacts, PodOutline};
+use super::nodes::NODE_DELETED;
+use super::pods::{Cause, NODE_LOST, POD_DELETED, PodFacts, PodOutline};
 use super::store::{ChangeError, Outcome, Refusal, ServerKey};
 use super::term::Term;
 use crate::resources::game_server::{GameServer, State};
 
 /// Servers that are worked on at once.
 const WORKERS: usize = 32;
+/// A far deadline is approached in steps, so that the timers of servers that are gone do not pile up.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+struct Servers<'a> {
+    term: &'a Term,
+    budgets: budgets::Budgets,
+    tries: clash::Tries,
+}
 
 pub async fn run(term: &Term) {
-    drive(&term.queues.servers, WORKERS, |key| reconcile(term, key)).await;
-}
-
-async fn reconcile(term: &Term, key: ServerKey) -> anyhow::Result<()> {
-    // Only a stored state may delete a pod. When a pending change settles, the key comes again.
-    let Some(server) = term.store.transact(|table| table.settled(&key).cloned()) else {
-        return Ok(());
+    let servers = Servers {
+        term,
+        budgets: budgets::Budgets::default(),
+        tries: clash::Tries::default(),
     };
-    let pod = term.pods.get(&key);
-    let node = pod
-        .as_ref()
-        .and_then(|pod| term.nodes.get(&ObjectKey::new("", &pod.node_name)));
-    let address = node.as_ref().and_then(|node| node.address.as_deref());
-    let pods = || Api::<PodOutline>::namespaced(term.client.clone(), &key.namespace);
-    match next_step(&server, pod.as_deref(), address) {
-        Step::Wait => Ok(()),
-        Step::AssignPorts => assign_ports(term, &key, &server).await,
-        Step::CreatePod => create_pod(term, &key, &server).await,
-        Step::ConfirmPodIsGone => {
-            let found = ask(pods().get_opt(&key.name)).await?.map(PodFacts::from);
-            if found.is_some_and(|pod| pod.owner == server.metadata.uid) {
-                return Ok(());
-            }
-            record(
-                term,
-                &server,
-                Finding::Ended(State::Unhealthy, Cause::new(POD_DELETED, None)),
-            )
-            .await
-        }
-        Step::Record(finding) => record(term, &server, finding).await,
-        Step::DeletePod { uid } => Ok(delete(&pods(), &key.name, Some(uid)).await?),
-        Step::DeleteServer => {
-            let servers = Api::<GameServer>::namespaced(term.client.clone(), &key.namespace);
-            Ok(delete(&servers, &key.name, server.metadata.uid.clone()).await?)
-        }
-    }
+    tokio::join!(
+        servers.budgets.keep(term),
+        drive(&term.queues.servers, WORKERS, |key| servers.reconcile(key)),
+    );
 }
 
-async fn assign_ports(term: &Term, key: &ServerKey, server: &GameServer) -> anyhow::Result<()> {
-    let nodes = term.node_count();
-    let (found, receipt) = term.store.transact(|table| {
-        let ports = term
-            .ports
-            .assign(table.index().ports(), &server.spec.own, nodes);
-        let found = ports.clone().map(drop);
-        let edit = move |server: &mut GameServer| {
-            match &ports {
-                _ if server.status().state.is_some() => return Err(Refusal::Unavailable),
-                Ok(ports) => {
-                    server.enter(State::Starting);
-                    server.status_mut().ports.clone_from(ports);
-                }
-                Err(cause) => server.explain(&cause.reason, cause.message.as_deref()),
-            }
-            Ok(())
+impl Servers<'_> {
+    async fn reconcile(&self, key: ServerKey) -> anyhow::Result<()> {
+        let term = self.term;
+        // Only a stored state may delete a pod. When a pending change settles, the key comes again.
+        let Some(server) = term.store.transact(|table| table.settled(&key).cloned()) else {
+            return Ok(());
         };
-        (found, table.change(key, Arc::new(edit)))
-    });
-    stored(receipt.outcome().await)?;
-    found.map_err(|cause| anyhow::anyhow!(cause.message.unwrap_or(cause.reason)))
-}
-
-async fn create_pod(term: &Term, key: &ServerKey, server: &GameServer) -> anyhow::Result<()> {
-    let revision = match &server.spec.revision {
-        Some(name) => {
-            let found = term.revisions.get(&ObjectKey::new(&key.namespace, name));
-            Some(found.with_context(|| format!("there is no ControllerRevision {name}"))?)
-        }
-        None => None,
-    };
-    let spec = revision
-        .as_ref()
-        .map_or(&server.spec.own, |revision| &revision.template.spec);
-    let refused = |message| Finding::Ended(State::Unhealthy, Cause::new("PodRefused", message));
-    let manifest = match pods::manifest(server, spec, &term.sidecar) {
-        Ok(manifest) => manifest,
-        Err(problem) => return record(term, server, refused(problem)).await,
-    };
-
-    let api = Api::<PodOutline>::namespaced(term.client.clone(), &key.namespace);
-    let mut request = kube::core::Request::new(api.resource_url())
-        .create(&PostParams::default(), serde_json::to_vec(&manifest)?)?;
-    // Otherwise a misspelt field of the template would be dropped in silence.
-    *request.uri_mut() = format!("{}?fieldValidation=Strict", api.resource_url()).parse()?;
-    match ask(term.client.request::<serde::de::IgnoredAny>(request)).await {
-        Ok(_) => Ok(()),
-        Err(failure) if matches!(failure.code, Some(400 | 403 | 422)) => {
-            record(term, server, refused(failure.message)).await
-        }
-        Err(failure) if failure.code == Some(409) => {
-            let found = ask(api.get_opt(&key.name)).await?.map(PodFacts::from);
-            if found.is_some_and(|pod| pod.owner == server.metadata.uid) {
-                return Ok(());
+        let pod = (term.pods.get(&key)).filter(|pod| pod.owner == server.metadata.uid);
+        let sight = pod.clone().map(|pod| Sight {
+            node: term.nodes.get(&ObjectKey::new("", &pod.node_name)),
+            pod,
+            rules: term.rules.clone(),
+            now: Timestamp::now(),
+        });
+        let revision = (server.spec.revision.as_ref())
+            .map(|name| term.revisions.get(&ObjectKey::new(&key.namespace, name)));
+        let spec = match &revision {
+            Some(revision) => revision.as_ref().map(|it| &it.template.spec),
+            None => Some(&server.spec.own),
+        };
+        match next_step(&server, sight.as_ref()) {
+            Step::Wait(until) => {
+                if let Some(until) = until {
+                    let left = Timestamp::now().duration_until(until).try_into();
+                    let sleep = LONGEST_SLEEP.min(left.unwrap_or_default());
+                    term.queues.servers.add_after(key, sleep);
+                }
+                if let (Some(pod), Some(spec), State::Starting) = (&pod, spec, server.state())
+                    && let Some(clash) = &pod.clash
+                {
+                    self.cure_clash(&server, spec, pod, clash).await?;
+                }
+                Ok(())
             }
-            let message = "another pod has this server's name";
-            let cause = Cause::new("NameTaken", message.to_owned());
-            record(term, server, Finding::Blocked(Some(cause))).await?;
-            bail!(message)
+            Step::Admit => self.admit(&server).await,
+            Step::CreatePod => match spec {
+                Some(spec) => self.create_pod(&server, spec).await,
+                None => {
+                    let message = "spec.revision: there is no such ControllerRevision".to_owned();
+                    (self.postpone(&server, Cause::new("NoRevision", message))).await
+                }
+            },
+            Step::ConfirmPodIsGone => self.confirm_pod_is_gone(&server).await,
+            Step::Record => {
+                let record = move |it: &mut _| sight.iter().for_each(|sight| sight.apply(it));
+                self.change(&server, record).await
+            }
+            Step::DeletePod => {
+                let uid = pod.map(|pod| pod.uid.clone());
+                Ok(delete(&self.pods(&key), &key.name, uid).await?)
+            }
+            Step::DeleteServer => {
+                let servers = Api::<GameServer>::namespaced(term.client.clone(), &key.namespace);
+                Ok(delete(&servers, &key.name, server.metadata.uid.clone()).await?)
+            }
         }
-        Err(failure) => Err(failure.into()),
+    }
+
+    async fn confirm_pod_is_gone(&self, server: &GameServer) -> anyhow::Result<()> {
+        if self.has_pod(server).await? {
+            return Ok(());
+        }
+        let node_name = &server.status().node_name;
+        let node = self.term.nodes.get(&ObjectKey::new("", node_name));
+        let seen = (server.metadata.uid.as_ref()).and_then(|uid| self.term.pods.last_word(uid));
+        let (state, mut cause) = seen.unwrap_or((State::Unhealthy, Cause::new(POD_DELETED, None)));
+        if cause.reason == POD_DELETED && !node_name.is_empty() {
+            match node {
+                None => cause.reason = NODE_DELETED.to_owned(),
+                Some(node) if !node.ready => cause.reason = NODE_LOST.to_owned(),
+                Some(_) => {}
+            }
+        }
+        self.end(server, state, cause).await
+    }
+
+    /// Asks the API server, not the cache.
+    async fn has_pod(&self, server: &GameServer) -> anyhow::Result<bool> {
+        let key = ServerKey::of(server);
+        let found = ask(self.pods(&key).get_opt(&key.name)).await?;
+        Ok(found.is_some_and(|pod| PodFacts::from(pod).owner == server.metadata.uid))
+    }
+
+    fn pods(&self, key: &ServerKey) -> Api<PodOutline> {
+        Api::namespaced(self.term.client.clone(), &key.namespace)
+    }
+
+    async fn end(&self, server: &GameServer, state: State, cause: Cause) -> anyhow::Result<()> {
+        let end = move |it: &mut GameServer| it.end(state, &cause.reason, cause.message.as_deref());
+        self.change(server, end).await
+    }
+
+    async fn change(
+        &self,
+        server: &GameServer,
+        edit: impl Fn(&mut GameServer) + Send + Sync + 'static,
+    ) -> anyhow::Result<()> {
+        let key = ServerKey::of(server);
+        stored(self.term.store.change(&key, only(server, edit)).await)
     }
 }
 
-async fn record(term: &Term, server: &GameServer, finding: Finding) -> anyhow::Result<()> {
+/// Keeps an edit from a later server of the same name.
+fn only<E: Fn(&mut GameServer)>(
+    server: &GameServer,
+    edit: E,
+) -> impl Fn(&mut GameServer) -> Result<(), Refusal> + use<E> {
     let uid = server.metadata.uid.clone();
-    let edit = move |server: &mut GameServer| match server.metadata.uid == uid {
-        true => finding.apply(server),
-        false => Err(Refusal::Unavailable),
-    };
-    stored(term.store.change(&ServerKey::of(server), edit).await)
+    move |server| {
+        (server.metadata.uid == uid)
+            .then(|| edit(server))
+            .ok_or(Refusal::Unavailable)
+    }
 }
 
 /// A server that has moved on, or is gone, needs no second try.

@@ -19,6 +19,8 @@ static KINDS: LazyLock<Mutex<HashMap<String, (ApiResource, Scope)>>> =
 #[derive(Clone)]
 pub struct Cluster {
     pub client: kube::Client,
+    /// The other client repeats a request that is answered with 429.
+    single_try: kube::Client,
     namespace: String,
 }
 
@@ -30,16 +32,19 @@ impl Cluster {
             .await
             .unwrap();
         config.proxy_url = None;
+        let client = config.clone().try_into().unwrap();
+        config.default_retry = false;
         Self {
-            client: config.try_into().unwrap(),
+            client,
+            single_try: config.try_into().unwrap(),
             namespace: namespace.to_owned(),
         }
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Self {
         Self {
-            client: self.client.clone(),
             namespace: namespace.to_owned(),
+            ..self.clone()
         }
     }
 
@@ -113,6 +118,40 @@ impl Cluster {
 
     pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Value {
         self.try_patch(kind, name, patch).await.unwrap()
+    }
+
+    /// A JSON merge patch of the status subresource.
+    pub async fn try_patch_status(
+        &self,
+        kind: &str,
+        name: &str,
+        status: Value,
+    ) -> anyhow::Result<()> {
+        let (api, patch) = (
+            self.api(kind).await?,
+            Patch::Merge(json!({"status": status})),
+        );
+        api.patch_status(name, &PatchParams::default(), &patch)
+            .await?;
+        Ok(())
+    }
+
+    pub async fn patch_status(&self, kind: &str, name: &str, status: Value) {
+        self.try_patch_status(kind, name, status).await.unwrap();
+    }
+
+    /// Asks once, as a drain does. A refusal gives its HTTP status.
+    pub async fn evict(&self, pod: &str) -> Result<(), u16> {
+        let path = format!("/api/v1/namespaces/{}/pods/{pod}/eviction", self.namespace);
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+        let request = http::Request::post(path).header("content-type", "application/json");
+        let request = request.body(eviction.to_string().into_bytes()).unwrap();
+        match self.single_try.request::<Value>(request).await {
+            Ok(_) => Ok(()),
+            Err(kube::Error::Api(status)) => Err(status.code),
+            Err(error) => panic!("cannot evict {pod}: {error}"),
+        }
     }
 
     /// Does not wait for finalizers; `gone` does.

@@ -1,0 +1,79 @@
+//! Reads from a pod's status whether it has ended, and why.
+
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodStatus};
+
+use super::facts::{Cause, condition};
+use crate::agent::nodes::NODE_DELETED;
+use crate::resources::game_server::State;
+
+pub const POD_DELETED: &str = "PodDeleted";
+pub const NODE_LOST: &str = "NodeLost";
+
+/// Who is deleting the pod.
+pub fn disruption(status: &PodStatus) -> Cause {
+    let target = condition(status, "DisruptionTarget", "True");
+    let reason = match target.and_then(|it| it.reason.as_deref()) {
+        Some("PreemptionByScheduler") => "Preempted",
+        Some("DeletionByPodGC") => NODE_DELETED,
+        Some(_) => "Evicted",
+        None => POD_DELETED,
+    };
+    Cause::new(reason, target.and_then(|it| it.message.clone()))
+}
+
+/// The game's container decides, since a helper beside it can keep the pod running. `deletion`
+/// comes before an exit code, which is then only the game's answer to the signal.
+pub fn ending(
+    status: &PodStatus,
+    game: Option<&ContainerStatus>,
+    deletion: Option<&Cause>,
+) -> Option<(State, Cause)> {
+    let phase = status.phase.as_deref();
+    if let (Some("Failed"), Some(reason)) = (phase, status.reason.as_deref()) {
+        let reason = match reason {
+            "Terminated" | "Shutdown" => "NodeShutdown",
+            "Preempting" => "Preempted",
+            other => other,
+        };
+        return Some((State::Unhealthy, Cause::new(reason, status.message.clone())));
+    }
+    let (state, cause) = match (game.and_then(exit), phase) {
+        (Some(exit), _) if exit.exit_code != 0 => (State::Unhealthy, crash(exit)),
+        (Some(_), _) | (None, Some("Succeeded")) => {
+            (State::Shutdown, Cause::new("Completed", None))
+        }
+        (None, Some("Failed")) => (State::Unhealthy, failure_before_the_game(status)),
+        (None, _) => return None,
+    };
+    Some((state, deletion.cloned().unwrap_or(cause)))
+}
+
+fn exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    container.state.as_ref()?.terminated.as_ref()
+}
+
+fn crash(exit: &ContainerStateTerminated) -> Cause {
+    let reason = exit.reason.as_deref().filter(|reason| *reason != "Error");
+    let mut message = format!("the game exited with code {}", exit.exit_code);
+    if let Some(detail) = &exit.message {
+        message = format!("{message}: {detail}");
+    }
+    Cause::new(reason.unwrap_or("Crashed"), message)
+}
+
+fn failure_before_the_game(status: &PodStatus) -> Cause {
+    // The pod collector fails a pod a moment before it deletes it.
+    if condition(status, "DisruptionTarget", "True").is_some() {
+        return disruption(status);
+    }
+    // Sidecars that had started before it are stopped, and may exit with any code.
+    let mut inits = status.init_container_statuses.iter().flatten().rev();
+    let failed = inits.find_map(|it| Some((&it.name, exit(it).filter(|it| it.exit_code != 0)?)));
+    match failed {
+        Some((name, exit)) => {
+            let message = format!("the container {name} exited with code {}", exit.exit_code);
+            Cause::new("InitFailed", message)
+        }
+        None => Cause::new("PodFailed", status.message.clone()),
+    }
+}

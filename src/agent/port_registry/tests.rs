@@ -1,0 +1,192 @@
+use std::cell::Cell;
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::agent::fixtures::{seeded, server};
+use crate::agent::index::host_ports;
+use crate::resources::game_server::GameServer;
+
+fn registry(default: &str) -> PortRegistry {
+    PortRegistry::new(PortArgs {
+        port_range: default.parse().unwrap(),
+        named_port_range: vec![parse_named_range("admin=65533-65535").unwrap()],
+    })
+    .unwrap()
+}
+
+fn spec(ports: Value) -> ServerSpec {
+    serde_json::from_value(json!({"ports": ports})).unwrap()
+}
+
+fn holding(status: GameServerStatus) -> GameServer {
+    let mut server = server("a", State::Ready);
+    server.status = Some(status);
+    server
+}
+
+fn using(numbers: &[u16]) -> PortUse {
+    let mut used = PortUse::default();
+    for number in numbers {
+        let mut server = server("a", State::Ready);
+        server.status_mut().ports[0].port = *number;
+        used.add(&server);
+    }
+    used
+}
+
+#[test]
+fn each_policy_reports_the_number_to_dial() {
+    let spec = spec(json!([
+        {"name": "fixed", "portPolicy": "Static", "containerPort": 1, "hostPort": 7000},
+        {"name": "both", "containerPort": 2, "protocol": "TCPUDP"},
+        {"name": "same", "portPolicy": "Passthrough"},
+        {"name": "inner", "portPolicy": "None", "containerPort": 7005},
+        {"name": "rcon", "containerPort": 3, "range": "admin"},
+    ]));
+    let status = registry("7000-7009").first_status(&using(&[]), &spec, 1);
+    let status = status.unwrap();
+    let expected = json!([
+        {"name": "fixed", "port": 7000, "containerPort": 1},
+        {"name": "both-tcp", "port": 7001, "containerPort": 2},
+        {"name": "both-udp", "port": 7001, "containerPort": 2},
+        {"name": "same", "port": 7002},
+        {"name": "inner", "port": 7005, "podOnly": true},
+        {"name": "rcon", "port": 65533, "containerPort": 3},
+    ]);
+    assert_eq!(json!(status.ports), expected);
+    assert_eq!(host_ports(&status), [7000, 7001, 7002, 65533]);
+}
+
+#[test]
+fn on_the_host_network_the_sidecar_takes_ports_too() {
+    for (sdk, expected) in [("Agones", vec![7001, 7002, 7003]), ("None", vec![])] {
+        let spec = serde_json::from_value(json!({
+            "sdk": sdk,
+            "ports": [{"name": "game", "containerPort": 7654}],
+            "template": {"spec": {"hostNetwork": true}},
+        }));
+        let status = registry("7000-7009").first_status(&using(&[]), &spec.unwrap(), 1);
+        let status = status.unwrap();
+        assert_eq!(json!(status.ports), json!([{"name": "game", "port": 7000}]));
+        assert_eq!(status.sidecar_ports, expected);
+    }
+}
+
+#[test]
+fn a_block_comes_whole_from_a_fragmented_range_or_not_at_all() {
+    let port =
+        |name, block: Option<&str>| json!({"name": name, "containerPort": 1, "block": block});
+    let spec = spec(json!([
+        port("alone", None),
+        port("a", Some("x")),
+        port("b", Some("x")),
+        port("c", Some("x")),
+    ]));
+    let pick = |used: &[u16]| {
+        let status = registry("7000-7009").first_status(&using(used), &spec, 1);
+        status.map(|it| it.ports.iter().map(|it| it.port).collect::<Vec<_>>())
+    };
+    assert_eq!(pick(&[7001, 7004, 7008]), Ok(vec![7009, 7005, 7006, 7007]));
+    let refusal = pick(&[7001, 7004, 7007]).unwrap_err();
+    assert_eq!(refusal.reason, "NoFreePort");
+    assert!(refusal.message.unwrap().contains("run of 3 ports"));
+}
+
+#[test]
+fn a_wrong_range_is_named() {
+    let spec = spec(json!([{"name": "a", "containerPort": 1, "range": "voice"}]));
+    let refusal = registry("1-2").first_status(&using(&[]), &spec, 1);
+    assert!(refusal.unwrap_err().message.unwrap().contains("voice"));
+    for bad in ["admin", "=1-2", "a=2-1", "a=0-1", "a=1-65536"] {
+        assert!(parse_named_range(bad).is_err(), "{bad}");
+    }
+    let twice = PortArgs {
+        port_range: "1-2".parse().unwrap(),
+        named_port_range: vec![parse_named_range("default=3-4").unwrap()],
+    };
+    assert!(PortRegistry::new(twice).is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shunned_port_goes_last_for_a_while() {
+    let (registry, used) = (registry("7000-7001"), using(&[7001]));
+    let spec = spec(json!([{"name": "a", "containerPort": 1}]));
+    let pick = |nodes| registry.first_status(&used, &spec, nodes).unwrap().ports[0].port;
+    registry.shun(&[7000]);
+    assert_eq!([pick(2), pick(1)], [7001, 7000]);
+    tokio::time::advance(SHUNNED_FOR).await;
+    assert_eq!(pick(2), 7000);
+}
+
+#[test]
+fn a_server_on_a_cordoned_node_leaves_its_number_to_the_others() {
+    let (mut server, mut used) = (server("a", State::Ready), PortUse::default());
+    server.status_mut().withheld = Some("NodeCordoned".into());
+    used.add(&server);
+    assert_eq!(used.users(7000), 0);
+}
+
+#[test]
+fn a_pick_stops_at_the_first_unused_port() {
+    let (ring, looks) = (Ring::new("1-65535".parse().unwrap()), Cell::new(0));
+    let cost = |_| {
+        looks.set(looks.get() + 1);
+        Some(0)
+    };
+    assert_eq!([ring.pick(1, cost), ring.pick(1, cost)], [Some(1), Some(2)]);
+    assert_eq!(looks.get(), 2);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_pick_is_the_cheapest_run_there_is(
+        costs in prop::collection::vec(prop::option::of(0..3u64), 1..10),
+        lengths in prop::collection::vec(1..5usize, 1..6),
+    ) {
+        let first = u16::MAX - (costs.len() as u16 - 1);
+        let ring = Ring::new(PortRange { first, last: u16::MAX });
+        let price = |run: &[Option<u64>]| run.iter().try_fold(0, |most, it| Some((*it)?.max(most)));
+        for length in lengths {
+            let start = ring.pick(length, |port| costs[usize::from(port - first)]);
+            let paid = start.map(|start| price(&costs[usize::from(start - first)..][..length]));
+            prop_assert_eq!(paid, costs.windows(length).filter_map(price).min().map(Some));
+        }
+    }
+
+    /// A step either starts a server with a block and some single ports, or ends one.
+    #[test]
+    fn no_number_outnumbers_the_nodes_and_a_restart_finds_the_same_use(
+        nodes in 0..4u32,
+        steps in prop::collection::vec((0..4usize, 0..3usize, prop::option::weighted(0.3, 0..99usize)), 0..40),
+    ) {
+        let (registry, mut used) = (registry("7000-7007"), PortUse::default());
+        let mut live: Vec<GameServer> = Vec::new();
+        for (block, singles, ending) in steps {
+            if let Some(ending) = ending.filter(|_| !live.is_empty()) {
+                used.remove(&live.swap_remove(ending % live.len()));
+                continue;
+            }
+            let ports: Vec<_> = (0..block + singles)
+                .map(|n| json!({"name": n.to_string(), "containerPort": 1, "block": (n < block).then_some("x")}))
+                .collect();
+            let is_free: Vec<_> = (7000..=7007).map(|port| used.users(port) < nodes.max(1)).collect();
+            let fits = is_free.iter().filter(|it| **it).count() >= block + singles
+                && is_free.windows(block.max(1)).any(|run| block == 0 || !run.contains(&false));
+            let status = registry.first_status(&used, &spec(json!(ports)), nodes);
+            prop_assert_eq!(status.is_ok(), fits);
+            let Ok(status) = status else { continue };
+            prop_assert_eq!(host_ports(&status).len(), block + singles);
+            prop_assert!(status.ports[..block].windows(2).all(|it| it[0].port + 1 == it[1].port));
+            prop_assert!(status.ports.iter().all(|it| is_free[usize::from(it.port - 7000)]));
+            live.push(holding(status));
+            used.add(&live[live.len() - 1]);
+        }
+        let mut rebuilt = PortUse::default();
+        live.iter().for_each(|server| rebuilt.add(server));
+        prop_assert_eq!(rebuilt, used);
+    }
+}

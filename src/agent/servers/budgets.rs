@@ -1,0 +1,114 @@
+//! The disruption budget that refuses evictions, in each namespace with servers.
+
+use std::time::Duration;
+
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::Api;
+use kube::api::{ObjectMeta, PostParams};
+use kube::runtime::watcher::Config;
+
+use crate::agent::driver::{ApiFailure, ask, delete, drive};
+use crate::agent::key::ObjectKey;
+use crate::agent::mirror::Mirror;
+use crate::agent::pods::{AGONES_ROLE, EVICTION_LABEL, SERVER_LABEL};
+use crate::agent::term::Term;
+use crate::cluster::WorkQueue;
+
+const NAME: &str = "roadstead-game-servers";
+/// How long a budget may outlive its namespace's last server.
+const SWEEP: Duration = Duration::from_secs(60);
+const WORKERS: usize = 4;
+
+#[derive(Default)]
+pub struct Budgets {
+    /// For each, whether it is as we made it.
+    intact: Mirror<bool>,
+    queue: WorkQueue<ObjectKey>,
+}
+
+impl Budgets {
+    /// Restores budgets that are changed or deleted, and removes idle ones. Runs until dropped.
+    pub async fn keep(&self, term: &Term) {
+        let follow = self.intact.follow(
+            Api::<PodDisruptionBudget>::all(term.client.clone()),
+            Config::default().fields(&format!("metadata.name={NAME}")),
+            |budget| budget.spec == Some(spec()),
+            |key, _| self.queue.add(key.clone()),
+        );
+        let mend = async {
+            self.intact.listed().await;
+            term.store.transact(|table| {
+                for server in table.keys() {
+                    self.queue.add(ObjectKey::new(&server.namespace, NAME));
+                }
+            });
+            drive(&self.queue, WORKERS, |key| self.reconcile(term, key)).await;
+        };
+        tokio::join!(follow, mend);
+    }
+
+    /// Comes before each pod, since protection that is added later loses the race with an eviction.
+    pub async fn ensure(&self, term: &Term, namespace: &str) -> Result<(), ApiFailure> {
+        let known = self.intact.get(&ObjectKey::new(namespace, NAME));
+        if known.is_some_and(|intact| *intact) {
+            return Ok(());
+        }
+        let api = Api::<PodDisruptionBudget>::namespaced(term.client.clone(), namespace);
+        match ask(api.create(&PostParams::default(), &manifest())).await {
+            Err(failure) if failure.code == Some(409) => {}
+            outcome => return outcome.map(drop),
+        }
+        let mut budget = ask(api.get(NAME)).await?;
+        if budget.spec.replace(spec()) != Some(spec()) {
+            ask(api.replace(NAME, &PostParams::default(), &budget)).await?;
+        }
+        Ok(())
+    }
+
+    async fn reconcile(&self, term: &Term, key: ObjectKey) -> anyhow::Result<()> {
+        let namespace = key.namespace.clone();
+        let is_needed =
+            (term.store).transact(|table| table.keys().any(|it| it.namespace == namespace));
+        if is_needed {
+            self.queue.add_after(key, SWEEP);
+            self.ensure(term, &namespace).await?;
+        } else if self.intact.get(&key).is_some() {
+            // Should a server come meanwhile, the deletion's own event restores the budget.
+            let api = Api::<PodDisruptionBudget>::namespaced(term.client.clone(), &namespace);
+            delete(&api, NAME, None).await?;
+        }
+        Ok(())
+    }
+}
+
+fn manifest() -> PodDisruptionBudget {
+    let labels = [("app.kubernetes.io/managed-by", "roadstead"), AGONES_ROLE];
+    PodDisruptionBudget {
+        metadata: ObjectMeta {
+            name: Some(NAME.to_owned()),
+            labels: Some(labels.map(|(key, value)| (key.into(), value.into())).into()),
+            ..ObjectMeta::default()
+        },
+        spec: Some(spec()),
+        status: None,
+    }
+}
+
+fn spec() -> PodDisruptionBudgetSpec {
+    PodDisruptionBudgetSpec {
+        // `maxUnavailable: 0` needs owners that can be scaled. A minimum that is never met also
+        // protects a pod that is not ready, as a busy game's may not be.
+        min_available: Some(IntOrString::Int(i32::MAX)),
+        selector: Some(LabelSelector {
+            match_labels: Some([(EVICTION_LABEL.into(), "false".into())].into()),
+            match_expressions: Some(vec![LabelSelectorRequirement {
+                key: SERVER_LABEL.into(),
+                operator: "Exists".into(),
+                values: None,
+            }]),
+        }),
+        ..PodDisruptionBudgetSpec::default()
+    }
+}

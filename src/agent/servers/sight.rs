@@ -1,0 +1,172 @@
+//! What a server's pod and node mean for its status.
+//!
+//! A sight is applied to whichever version of the server is current when it is written. So one
+//! that would end an idle server spares it if it has been allocated since.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Rules;
+use super::placement::place;
+use crate::agent::nodes::{NODE_CORDONED, NODE_DELETED, NODE_NOT_READY, NodeFacts};
+use crate::agent::pods::{Cause, NODE_LOST, PodFacts};
+use crate::resources::game_server::{GameServer, State};
+use crate::resources::server_spec::Sdk;
+
+/// How long after its grace period a pod counts as stuck. It also covers skew between clocks.
+const STUCK_AFTER: SignedDuration = SignedDuration::from_secs(30);
+/// How long an idle server is withheld, in the hope that its node or its pod is soon ready again.
+const UNREADY_GRACE: SignedDuration = SignedDuration::from_secs(10);
+const POD_STOPPING: &str = "PodStopping";
+const POD_NOT_READY: &str = "PodNotReady";
+/// The reasons for withholding that this controller sets, and so may clear.
+const OUR_WORDS: [&str; 5] = [
+    NODE_CORDONED,
+    NODE_NOT_READY,
+    NODE_DELETED,
+    POD_STOPPING,
+    POD_NOT_READY,
+];
+
+#[derive(Clone)]
+pub struct Sight {
+    pub pod: Arc<PodFacts>,
+    pub node: Option<Arc<NodeFacts>>,
+    pub rules: Arc<Rules>,
+    pub now: Timestamp,
+}
+
+impl Sight {
+    pub fn apply(&self, server: &mut GameServer) {
+        if server.state().is_final() {
+            return;
+        }
+        if let Some((state, cause)) = &self.pod.ending {
+            return server.end(*state, &cause.reason, cause.message.as_deref());
+        }
+        place(self, server);
+        if let Some((_, cause)) = self.doom(server).filter(|(at, _)| *at <= self.now) {
+            return server.end(State::Unhealthy, &cause.reason, cause.message.as_deref());
+        }
+        if server.state() == State::Starting {
+            self.start(server);
+        }
+        let withheld = server.status().withheld.as_deref();
+        if withheld.is_none_or(|word| OUR_WORDS.contains(&word)) {
+            server.status_mut().withheld = self.reason_to_withhold(server).map(str::to_owned);
+        }
+    }
+
+    /// When and why the server ends if nothing changes. A match ends only with its pod, never for
+    /// the state of its node.
+    pub fn doom(&self, server: &GameServer) -> Option<(Timestamp, Cause)> {
+        let (state, rules) = (server.state(), &self.rules);
+        if let Some(deletion) = &self.pod.deletion {
+            // A match may use the rest of the grace period.
+            let has_no_match = state.is_idle() || state == State::Held;
+            let at = if has_no_match {
+                self.now
+            } else {
+                self.stuck_at()?
+            };
+            return Some((at, deletion.cause.clone()));
+        }
+        // A standalone server has no replacement to make way for.
+        if state.is_idle()
+            && server.spec.revision.is_some()
+            && let Some(doom) = self.loss(server)
+        {
+            return Some(doom);
+        }
+        if state != State::Starting {
+            return None;
+        }
+        match (self.pod.scheduled, self.obstacle(server)) {
+            (None, Some(cause)) if cause.reason == "Unschedulable" => {
+                let created = server.metadata.creation_timestamp.as_ref()?.0;
+                Some((after(created, rules.unschedulable_timeout)?, cause))
+            }
+            (Some(_), Some(cause)) if is_hopeless(&cause) => Some((self.now, cause)),
+            (Some(since), Some(cause)) => Some((after(since, rules.start_error_timeout)?, cause)),
+            (Some(since), None) if !self.pod.game_running => {
+                let message = format!("the game was not running after {:#}", rules.start_timeout);
+                let cause = Cause::new("StartTimeout", message);
+                Some((after(since, rules.start_timeout)?, cause))
+            }
+            _ => None,
+        }
+    }
+
+    /// When and why an idle server that is out of reach is given up.
+    fn loss(&self, server: &GameServer) -> Option<(Timestamp, Cause)> {
+        let of_node =
+            |reason, what| Cause::new(reason, format!("the node {} {what}", self.pod.node_name));
+        let (since, cause) = match self.reason_to_withhold(server)? {
+            NODE_DELETED => return Some((self.now, of_node(NODE_DELETED, "was deleted"))),
+            NODE_NOT_READY => (
+                self.node.as_ref()?.since,
+                of_node(NODE_LOST, "is not ready"),
+            ),
+            POD_NOT_READY => (self.pod.unready_since, Cause::new(POD_NOT_READY, None)),
+            _ => return None,
+        };
+        Some((
+            since.map_or(Some(self.now), |it| after(it, UNREADY_GRACE))?,
+            cause,
+        ))
+    }
+
+    /// When a pod that is being deleted is no longer waited for.
+    pub fn stuck_at(&self) -> Option<Timestamp> {
+        after(self.pod.deletion.as_ref()?.deadline, STUCK_AFTER)
+    }
+
+    fn start(&self, server: &mut GameServer) {
+        let status = server.status();
+        if server.spec.own.sdk() == Sdk::None && self.pod.ready && !status.address.is_empty() {
+            return server.enter(State::Ready);
+        }
+        match self.obstacle(server) {
+            // The scheduler rewords its message with every node that comes or goes.
+            Some(cause) if status.reason.as_ref() == Some(&cause.reason) => {}
+            Some(cause) => server.explain(&cause.reason, cause.message.as_deref()),
+            None => server.enter(State::Starting),
+        }
+    }
+
+    fn obstacle(&self, server: &GameServer) -> Option<Cause> {
+        self.pod.obstacle.clone().or_else(|| {
+            let problem = self.node.as_ref()?.address.as_ref().err()?;
+            let message = format!("the node {} {problem}", self.pod.node_name);
+            (server.status().address.is_empty()).then(|| Cause::new("NoAddress", message))
+        })
+    }
+
+    fn reason_to_withhold(&self, server: &GameServer) -> Option<&'static str> {
+        let has_started = server.state() != State::Starting;
+        let of_node = NodeFacts::trouble(self.node.as_deref()).filter(|word| match *word {
+            // Its replacement could land on the same node, for ever.
+            NODE_CORDONED => !self.pod.ignores_cordons,
+            // The watch may not have shown a new node yet.
+            NODE_DELETED => !server.status().address.is_empty(),
+            _ => true,
+        });
+        let is_unready = has_started && server.spec.own.sdk() == Sdk::None && !self.pod.ready;
+        of_node
+            .or(self.pod.deletion.as_ref().map(|_| POD_STOPPING))
+            .or(is_unready.then_some(POD_NOT_READY))
+    }
+}
+
+fn after(start: Timestamp, wait: SignedDuration) -> Option<Timestamp> {
+    start.checked_add(wait).ok()
+}
+
+/// The kubelet retries these too, but to no end.
+fn is_hopeless(obstacle: &Cause) -> bool {
+    matches!(&*obstacle.reason, "InvalidImageName" | "ErrImageNeverPull")
+}
+
+#[cfg(test)]
+pub(super) mod tests;

@@ -1,0 +1,276 @@
+use State::*;
+use clap::Parser;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::*;
+use crate::agent::fixtures::{seeded, server};
+use crate::agent::pods::Deletion;
+
+const INTERNAL: (&str, &str) = ("InternalIP", "10.0.0.1");
+const EXTERNAL: (&str, &str) = ("ExternalIP", "203.0.113.7");
+const NAME: (&str, &str) = ("ExternalDNS", "n1.example.com");
+
+fn rules() -> Rules {
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        rules: Rules,
+    }
+    Flags::parse_from(["agent"]).rules
+}
+
+pub fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+fn node(addresses: &[(&str, &str)], ready: bool, cordoned: bool) -> Option<Arc<NodeFacts>> {
+    let addresses: Vec<_> = (addresses.iter())
+        .map(|(kind, address)| json!({"type": kind, "address": address}))
+        .collect();
+    let ready = json!({"type": "Ready", "status": if ready { "True" } else { "Unknown" }, "lastTransitionTime": at(0)});
+    let node = serde_json::from_value(json!({
+        "metadata": {"creationTimestamp": at(-5)},
+        "spec": {"unschedulable": cordoned},
+        "status": {"addresses": addresses, "conditions": [ready]},
+    }));
+    Some(Arc::new(NodeFacts::new(node.unwrap(), &rules().nodes)))
+}
+
+/// A running pod that came to a healthy node at second 0.
+pub fn sight(now: i64, change: impl FnOnce(&mut PodFacts)) -> Sight {
+    let mut pod = PodFacts {
+        node_name: "node-1".into(),
+        scheduled: Some(at(0)),
+        ips: vec!["10.1.0.9".into()],
+        ready: true,
+        game_running: true,
+        ..PodFacts::default()
+    };
+    change(&mut pod);
+    Sight {
+        node: node(&[INTERNAL, EXTERNAL], true, false).filter(|_| pod.scheduled.is_some()),
+        pod: Arc::new(pod),
+        rules: Arc::new(rules()),
+        now: at(now),
+    }
+}
+
+pub fn deleted(pod: &mut PodFacts) {
+    pod.deletion = Some(Deletion {
+        deadline: at(30),
+        cause: Cause::new("Evicted", None),
+    });
+}
+
+pub fn unplaced() -> GameServer {
+    let mut server = server("a", Starting);
+    server.metadata.creation_timestamp = Some(Time(at(0)));
+    server.status_mut().node_name.clear();
+    server.status_mut().address.clear();
+    server
+}
+
+pub fn placed(state: State) -> GameServer {
+    let mut server = seen(unplaced(), &sight(0, |_| {}));
+    server.enter(state);
+    server
+}
+
+fn seen(mut server: GameServer, sight: &Sight) -> GameServer {
+    sight.apply(&mut server);
+    server
+}
+
+fn on(node: Option<Arc<NodeFacts>>) -> Sight {
+    let mut sight = sight(0, |_| {});
+    sight.node = node;
+    sight
+}
+
+#[test]
+fn a_placed_server_has_its_nodes_and_its_pods_addresses() {
+    let server = placed(Ready);
+    let status = server.status();
+    assert_eq!(
+        (&*status.address, &*status.node_name),
+        (EXTERNAL.1, "node-1")
+    );
+    let kinds: Vec<_> = status.addresses.iter().map(|it| &it.type_).collect();
+    assert_eq!(kinds, ["InternalIP", "ExternalIP", "PodIP"]);
+    assert_eq!(status.node_created, Some(at(-5)));
+
+    let mut inner = unplaced();
+    inner.status_mut().ports[0].pod_only = true;
+    inner.spec.own.sdk = Some(Sdk::None);
+    let inner = seen(inner, &sight(0, |_| {}));
+    assert_eq!(
+        (inner.state(), &*inner.status().address),
+        (Ready, "10.1.0.9")
+    );
+}
+
+#[test]
+fn a_start_that_fails_is_given_its_time_and_then_ended() {
+    let waiting = |reason: Option<&str>, scheduled: bool, now| {
+        let sight = sight(now, |pod| {
+            pod.obstacle = reason.map(|reason| Cause::new(reason, None));
+            pod.scheduled = pod.scheduled.filter(|_| scheduled);
+            pod.game_running = false;
+        });
+        seen(unplaced(), &sight)
+    };
+    for (obstacle, scheduled, patience, reason) in [
+        (Some("InvalidImageName"), true, 0, "InvalidImageName"),
+        (Some("ImagePullBackOff"), true, 30, "ImagePullBackOff"),
+        (
+            Some("CreateContainerConfigError"),
+            true,
+            30,
+            "CreateContainerConfigError",
+        ),
+        (None, true, 900, "StartTimeout"),
+        (Some("Unschedulable"), false, 3600, "Unschedulable"),
+    ] {
+        if patience > 0 {
+            let early = waiting(obstacle, scheduled, patience - 1);
+            assert_eq!(early.state(), Starting, "{reason}");
+            assert_eq!(early.status().reason.as_deref(), obstacle);
+        }
+        let late = waiting(obstacle, scheduled, patience);
+        assert_eq!(late.state(), Unhealthy, "{reason}");
+        assert_eq!(late.status().reason.as_deref(), Some(reason));
+    }
+    assert_eq!(
+        waiting(Some("SchedulingGated"), false, 99_999).state(),
+        Starting
+    );
+    let homeless = seen(unplaced(), &on(node(&[], true, false)));
+    assert_eq!(homeless.status().reason.as_deref(), Some("NoAddress"));
+}
+
+#[test]
+fn a_match_uses_its_pods_grace_period() {
+    for (state, now, expected) in [
+        (Ready, 0, Unhealthy),
+        (Held, 0, Unhealthy),
+        (Reserved, 59, Reserved),
+        (Allocated, 59, Allocated),
+        (Allocated, 60, Unhealthy),
+    ] {
+        let server = seen(placed(state), &sight(now, deleted));
+        assert_eq!(server.state(), expected, "{state:?} at {now}");
+        assert!(!server.is_joinable());
+    }
+}
+
+#[test]
+fn a_troubled_node_has_its_servers_withheld_until_it_recovers() {
+    let addresses = [INTERNAL, EXTERNAL];
+    for (node, word) in [
+        (node(&addresses, true, true), NODE_CORDONED),
+        (node(&addresses, false, false), NODE_NOT_READY),
+    ] {
+        for state in [Starting, Ready, Allocated] {
+            let server = seen(placed(state), &on(node.clone()));
+            let withheld = server.status().withheld.as_deref();
+            assert_eq!((server.state(), withheld), (state, Some(word)));
+            assert_eq!(seen(server, &sight(0, |_| {})), placed(state));
+        }
+    }
+    let mut tolerant = sight(0, |pod| pod.ignores_cordons = true);
+    tolerant.node = node(&addresses, true, true);
+    assert!(seen(placed(Ready), &tolerant).is_available());
+
+    let mut anothers = placed(Ready);
+    anothers.status_mut().withheld = Some("Later".into());
+    assert_eq!(seen(anothers.clone(), &sight(0, |_| {})), anothers);
+}
+
+#[test]
+fn a_fleets_idle_server_out_of_reach_makes_way_for_another() {
+    let silent = node(&[EXTERNAL], false, false);
+    let healthy = node(&[EXTERNAL], true, false);
+    for (node, now, word, reason) in [
+        (silent.clone(), 9, NODE_NOT_READY, None),
+        (silent, 10, NODE_NOT_READY, Some("NodeLost")),
+        (None, 0, NODE_DELETED, Some("NodeDeleted")),
+        (healthy.clone(), 9, POD_NOT_READY, None),
+        (healthy, 10, POD_NOT_READY, Some("PodNotReady")),
+    ] {
+        let mut sight = sight(now, |pod| {
+            (pod.ready, pod.unready_since) = (false, Some(at(0)))
+        });
+        sight.node = node;
+        let mut server = placed(Ready);
+        server.spec.own.sdk = Some(Sdk::None);
+        let of_fleet = seen(server.clone(), &sight);
+        assert_eq!(
+            of_fleet.status().reason.as_deref(),
+            reason,
+            "{word} at {now}"
+        );
+        assert_eq!(of_fleet.state().is_final(), reason.is_some());
+        server.spec.revision = None;
+        let alone = seen(server, &sight);
+        assert_eq!(
+            (alone.state(), alone.status().withheld.as_deref()),
+            (Ready, Some(word))
+        );
+    }
+}
+
+#[test]
+fn only_an_idle_server_follows_its_node_and_never_to_a_worse_address() {
+    let moved = ("ExternalIP", "203.0.113.8");
+    for (state, addresses, expected, drift) in [
+        (Allocated, vec![EXTERNAL, INTERNAL], EXTERNAL, None),
+        (Allocated, vec![INTERNAL], EXTERNAL, Some("AddressGone")),
+        (Allocated, vec![], EXTERNAL, Some("AddressGone")),
+        (
+            Allocated,
+            vec![EXTERNAL, NAME],
+            EXTERNAL,
+            Some("OtherPreferred"),
+        ),
+        (Held, vec![moved], EXTERNAL, Some("AddressGone")),
+        (Ready, vec![INTERNAL], EXTERNAL, Some("AddressGone")),
+        (Ready, vec![EXTERNAL, NAME], NAME, None),
+        (Ready, vec![moved], moved, None),
+    ] {
+        let server = seen(placed(state), &on(node(&addresses, true, false)));
+        let status = server.status();
+        assert_eq!(status.address, expected.1, "{state:?} {addresses:?}");
+        assert_eq!(status.conditions.first().map(|it| &*it.reason), drift);
+        if expected == EXTERNAL {
+            assert_eq!(seen(server, &sight(0, |_| {})), placed(state));
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_sight_settles_at_once_and_ends_no_match_whose_pod_lives(
+        state in prop::sample::select(vec![Starting, Ready, Held, Reserved, Allocated]),
+        addresses in prop::sample::subsequence(vec![INTERNAL, EXTERNAL, NAME], 0..=3),
+        (exists, ready, cordoned, has_sdk, is_new) in any::<(bool, bool, bool, bool, bool)>(),
+        (pod_ready, running, blocked) in any::<(bool, bool, bool)>(),
+        now in prop::sample::select(vec![0, 100, 1_000_000]),
+    ) {
+        let mut sight = sight(now, |pod| {
+            (pod.ready, pod.game_running) = (pod_ready, running);
+            pod.obstacle = blocked.then(|| Cause::new("ErrImagePull", None));
+        });
+        sight.node = node(&addresses, ready, cordoned).filter(|_| exists);
+        let mut before = if is_new { unplaced() } else { placed(state) };
+        before.enter(state);
+        before.spec.own.sdk = (!has_sdk).then_some(Sdk::None);
+        let once = seen(before.clone(), &sight);
+        prop_assert_eq!(&seen(once.clone(), &sight), &once);
+        prop_assert!(state.is_idle() || once.state() == state);
+        prop_assert!(is_new || state.is_idle() || once.status().address == before.status().address);
+    }
+}
