@@ -44,6 +44,8 @@ enum Command {
     Credential(cli::credential::Args),
     /// Ask for a game server
     Allocate(cli::allocate::Args),
+    /// Turn a hold into an allocation
+    Commit(cli::commit::Args),
     /// Give back what a request holds
     Release(cli::release::Args),
     /// Print the CustomResourceDefinitions
@@ -79,6 +81,7 @@ impl Command {
             Self::Leave(args) => cli::leave::run(args, globals).await,
             Self::Credential(args) => cli::credential::run(args, globals).await,
             Self::Allocate(args) => cli::allocate::run(args, globals).await,
+            Self::Commit(args) => cli::commit::run(args, globals).await,
             Self::Release(args) => cli::release::run(args, globals).await,
             Self::Crds(args) => cli::crds::run(args, globals).await,
             Self::Hub(args) => hub::run(args, globals).await,
