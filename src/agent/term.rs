@@ -124,12 +124,15 @@ impl Term {
             let _ = servers_listed.await;
             self.fleets.listed().await;
             begun();
-            tokio::join!(
-                self.revisions.listed(),
-                self.nodes.listed(),
-                self.pods.listed()
-            );
-            tokio::join!(fleets::run(self), servers::run(self));
+            let controllers = async {
+                tokio::join!(
+                    self.revisions.listed(),
+                    self.nodes.listed(),
+                    self.pods.listed()
+                );
+                tokio::join!(fleets::run(self), servers::run(self));
+            };
+            tokio::join!(controllers, allocator::expire_holds(self));
         };
         tokio::join!(follow_servers, self.follow_the_rest(), control);
     }
