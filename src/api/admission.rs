@@ -3,19 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use axum::body::{Body, BodyDataStream};
 use axum::extract::{Request, State};
-use axum::middleware::Next;
+use axum::middleware::{Next, map_response};
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use http::request::Parts;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::time::{Instant, timeout};
 
 use super::access::{Access, User};
 use super::bodies::{Bodies, Share};
 use super::grpc;
+use super::shares::{self, Shares};
 use crate::allocation::{Error, Reason};
+use crate::telemetry::Ops;
 use crate::transport::Peer;
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
@@ -25,8 +28,9 @@ pub const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_DRAINED_BYTES: usize = 32 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Far above what a launch keeps in flight, and low enough to bound a replica's memory.
-const MAX_CALLS: usize = 8192;
+/// Far above what a launch keeps in flight, and low enough to bound a replica's memory. One user
+/// can take half.
+const MAX_CALLS: usize = 16_384;
 
 /// What is known of an admitted call.
 #[derive(Clone)]
@@ -39,7 +43,7 @@ pub struct Call {
 #[derive(Clone)]
 pub struct Gate {
     access: Access,
-    room: Arc<Semaphore>,
+    room: Shares,
     bodies: Bodies,
 }
 
@@ -47,7 +51,7 @@ impl Gate {
     pub fn new(access: Access) -> Self {
         Self {
             access,
-            room: Arc::new(Semaphore::new(MAX_CALLS)),
+            room: Shares::new(MAX_CALLS),
             bodies: Bodies::default(),
         }
     }
@@ -58,7 +62,7 @@ impl Gate {
         &self,
         head: &mut Parts,
         body: &mut BodyDataStream,
-    ) -> Result<((SemaphorePermit<'_>, Share), Vec<u8>), Error> {
+    ) -> Result<((shares::Share, Share), Vec<u8>), Error> {
         let arrived = Instant::now();
         let user = self
             .access
@@ -70,12 +74,8 @@ impl Gate {
             .map_err(|_| {
                 Error::invalid("body", format!("did not arrive within {BODY_TIMEOUT:?}"))
             })??;
-        let place = self.room.try_acquire().map_err(|_| {
-            Error::new(
-                Reason::Overloaded,
-                format!("{MAX_CALLS} calls are in progress here"),
-            )
-        })?;
+        let crowded = || Error::new(Reason::Overloaded, "too many calls are in progress here");
+        let place = self.room.take(&user.name).ok_or_else(crowded)?;
         let grpc_timeout = grpc::timeout(&head.headers);
         head.extensions.insert(Call {
             user,
@@ -95,13 +95,32 @@ pub async fn admit(State(gate): State<Gate>, request: Request, next: Next) -> Re
         Err(error) => {
             // Whether or not the body ends in time, the answer is the same.
             let _ = tokio::time::timeout_at(give_up, drain(body)).await;
-            if grpc::is_grpc(&head.headers) {
-                tonic::Status::from(error).into_http()
-            } else {
-                error.into_response()
-            }
+            let refused = Refused(error.reason);
+            let mut response = match grpc::is_grpc(&head.headers) {
+                true => tonic::Status::from(error).into_http(),
+                false => error.into_response(),
+            };
+            response.extensions_mut().insert(refused);
+            response
         }
     }
+}
+
+/// Marks a response that the gate gave.
+#[derive(Clone)]
+struct Refused(Reason);
+
+/// Counts the calls that the gate of `routes` turns away, which no allocator sees.
+pub fn count_refusals(routes: Router, ops: &Ops) -> Router {
+    let refusals = Family::<[(&'static str, &'static str); 1], Counter>::default();
+    let help = "Calls refused before they were decoded";
+    ops.register("api_refusals", help, refusals.clone());
+    routes.layer(map_response(move |response: Response| {
+        if let Some(Refused(reason)) = response.extensions().get() {
+            refusals.get_or_create(&[("reason", reason.as_str())]).inc();
+        }
+        std::future::ready(response)
+    }))
 }
 
 async fn read(body: &mut BodyDataStream, share: &mut Share) -> Result<Vec<u8>, Error> {

@@ -12,9 +12,11 @@ mod grpc;
 pub mod member;
 mod rest;
 mod service;
+pub mod shares;
 pub mod status;
 #[cfg(test)]
 mod tests;
+pub mod waiting;
 mod wire;
 
 use std::sync::Arc;
@@ -28,6 +30,7 @@ use tokio::time::Instant;
 use crate::allocation::{Allocation, Error, Key, Request};
 
 pub use access::{AUDIENCE, Access};
+pub use admission::count_refusals;
 pub use service::{DEFAULT_TIMEOUT, MAX_TIMEOUT};
 
 /// What stands behind the API: a hub, or the agent of a member that works alone.

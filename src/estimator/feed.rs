@@ -149,6 +149,7 @@ impl State {
             }
             bytes += match entry {
                 Entry::Pool(pool) => push(&mut open.pools, pool),
+                Entry::Occupancy(occupancy) => push(&mut open.occupancies, occupancy),
                 Entry::Fleet(fleet) => push(&mut open.fleets, fleet),
                 Entry::Claim(claim) => push(&mut open.claims, claim),
             };

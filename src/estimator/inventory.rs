@@ -7,7 +7,17 @@ use kube::ResourceExt;
 use crate::cluster::Change;
 use crate::proto::estimator as wire;
 use crate::resources::fleet::Fleet;
-use crate::resources::game_server::{Claim, GameServer};
+use crate::resources::game_server::{AGONES_FLEET_LABEL, Claim, FLEET_LABEL, GameServer};
+
+/// The reasons of a fleet's condition Ready that do not say that its servers fail to start.
+const UNTROUBLED: [&str; 6] = [
+    "BufferFull",
+    "Filling",
+    "Updating",
+    "AtMaxReplicas",
+    "NoRoomToSurge",
+    "InvalidSchedule",
+];
 
 /// A namespace and a name.
 type Key = (String, String);
@@ -15,6 +25,7 @@ type Key = (String, String);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
     Pool(wire::Pool),
+    Occupancy(wire::Occupancy),
     Fleet(wire::Fleet),
     Claim(wire::Claim),
 }
@@ -23,7 +34,9 @@ pub enum Entry {
 pub struct Inventory {
     offers: BTreeMap<Key, Offer>,
     pools: Table<Pool, u32>,
-    fleets: Table<Key, ()>,
+    /// By namespace and fleet: the servers that can be joined, and those of them with a seat.
+    occupancies: Table<Key, (u32, u32)>,
+    fleets: Table<Key, wire::Fleet>,
     /// By server and request id.
     claims: Table<(Key, String), wire::Claim>,
     servers_fresh: bool,
@@ -36,6 +49,8 @@ pub struct Inventory {
 /// What one server adds to the tables, so that it can be taken out again.
 struct Offer {
     pool: Option<Pool>,
+    /// The fleet, and whether the server has a free seat, if it can be joined.
+    joinable: Option<(Key, bool)>,
     request_ids: Vec<String>,
 }
 
@@ -70,11 +85,11 @@ impl Inventory {
                     self.fleets.set(key, None);
                 }
                 for fleet in &fleets {
-                    self.fleets.set(key_of(fleet), Some(()));
+                    self.fleets.set(key_of(fleet), Some(growth(fleet)));
                 }
                 (self.fleets_fresh, self.fleets_listed) = (true, true);
             }
-            Change::Applied(fleet) => self.fleets.set(key_of(&fleet), Some(())),
+            Change::Applied(fleet) => self.fleets.set(key_of(&fleet), Some(growth(&fleet))),
             Change::Deleted(fleet) => self.fleets.set(key_of(&fleet), None),
             Change::Lost(_) => self.fleets_fresh = false,
         }
@@ -97,9 +112,14 @@ impl Inventory {
             return Vec::new();
         }
         let pools = self.pools.all().map(pool_entry);
+        let occupancies = self.occupancies.all().map(occupancy_entry);
         let fleets = self.fleets.all().map(fleet_entry);
         let claims = self.claims.all().map(claim_entry);
-        pools.chain(fleets).chain(claims).collect()
+        pools
+            .chain(occupancies)
+            .chain(fleets)
+            .chain(claims)
+            .collect()
     }
 
     /// What differs from the last time that this was called.
@@ -108,21 +128,32 @@ impl Inventory {
             return Vec::new();
         }
         let pools = self.pools.take_changes().map(pool_entry);
+        let occupancies = self.occupancies.take_changes().map(occupancy_entry);
         let fleets = self.fleets.take_changes().map(fleet_entry);
         let claims = self.claims.take_changes().map(claim_entry);
-        pools.chain(fleets).chain(claims).collect()
+        pools
+            .chain(occupancies)
+            .chain(fleets)
+            .chain(claims)
+            .collect()
     }
 
     fn put_server(&mut self, server: &GameServer) {
         let key = key_of(server);
         self.remove_server(&key);
+        let fleet = server.fleet().unwrap_or_default();
         let pool = server.is_available().then(|| Pool {
             namespace: key.0.clone(),
-            fleet: server.fleet().unwrap_or_default().to_owned(),
+            fleet: fleet.to_owned(),
             labels: server.labels().clone(),
         });
         if let Some(pool) = &pool {
             self.count(pool.clone(), 1);
+        }
+        let joinable = (server.is_joinable())
+            .then(|| ((key.0.clone(), fleet.to_owned()), has_free_seat(server)));
+        if let Some(joinable) = &joinable {
+            self.count_joinable(joinable.clone(), 1);
         }
         let mut request_ids = Vec::new();
         for claim in server.live_claims() {
@@ -130,7 +161,14 @@ impl Inventory {
             let claim_key = (key.clone(), claim.request_id.clone());
             self.claims.set(claim_key, Some(details(claim)));
         }
-        self.offers.insert(key, Offer { pool, request_ids });
+        self.offers.insert(
+            key,
+            Offer {
+                pool,
+                joinable,
+                request_ids,
+            },
+        );
     }
 
     fn remove_server(&mut self, key: &Key) {
@@ -139,6 +177,9 @@ impl Inventory {
         };
         if let Some(pool) = offer.pool {
             self.count(pool, -1);
+        }
+        if let Some(joinable) = offer.joinable {
+            self.count_joinable(joinable, -1);
         }
         for request_id in offer.request_ids {
             self.claims.set((key.clone(), request_id), None);
@@ -149,6 +190,44 @@ impl Inventory {
         let before = self.pools.rows.get(&pool).copied().unwrap_or(0);
         let ready = before.saturating_add_signed(step);
         self.pools.set(pool, (ready > 0).then_some(ready));
+    }
+
+    fn count_joinable(&mut self, (fleet, has_seat): (Key, bool), step: i32) {
+        let (servers, with_seats) = self
+            .occupancies
+            .rows
+            .get(&fleet)
+            .copied()
+            .unwrap_or_default();
+        let servers = servers.saturating_add_signed(step);
+        let with_seats = with_seats.saturating_add_signed(step * i32::from(has_seat));
+        (self.occupancies).set(fleet, (servers > 0).then_some((servers, with_seats)));
+    }
+}
+
+fn has_free_seat(server: &GameServer) -> bool {
+    let status = server.status();
+    status.counters.values().any(|it| it.available() > 0)
+        || status.lists.values().any(|it| it.available() > 0)
+}
+
+/// A fleet without its key.
+fn growth(fleet: &Fleet) -> wire::Fleet {
+    let mut labels = fleet.spec.server_template().metadata.labels;
+    labels.extend([FLEET_LABEL, AGONES_FLEET_LABEL].map(|key| (key.into(), fleet.name_any())));
+    let mut conditions = fleet.status.iter().flat_map(|status| &status.conditions);
+    let troubled = conditions.any(|it| it.type_ == "Ready" && !UNTROUBLED.contains(&&*it.reason));
+    let busy = fleet.status.as_ref().map_or(0, |status| {
+        (status.allocated.saturating_add(status.held)).saturating_add(status.reserved)
+    });
+    let room = match troubled || fleet.metadata.deletion_timestamp.is_some() {
+        true => 0,
+        false => fleet.spec.max_replicas.saturating_sub(busy),
+    };
+    wire::Fleet {
+        labels,
+        room,
+        ..wire::Fleet::default()
     }
 }
 
@@ -170,6 +249,7 @@ fn details(claim: &Claim) -> wire::Claim {
             .map(|attempt| attempt.id.clone())
             .collect(),
         supersedes: supersedes.collect(),
+        held: claim.hold.is_some(),
         ..wire::Claim::default()
     }
 }
@@ -183,11 +263,22 @@ fn pool_entry((pool, ready): (Pool, Option<u32>)) -> Entry {
     })
 }
 
-fn fleet_entry(((namespace, name), exists): (Key, Option<()>)) -> Entry {
+fn occupancy_entry(((namespace, fleet), counts): (Key, Option<(u32, u32)>)) -> Entry {
+    let (servers, with_seats) = counts.unwrap_or_default();
+    Entry::Occupancy(wire::Occupancy {
+        namespace,
+        fleet,
+        servers,
+        with_seats,
+    })
+}
+
+fn fleet_entry(((namespace, name), growth): (Key, Option<wire::Fleet>)) -> Entry {
     Entry::Fleet(wire::Fleet {
         namespace,
         name,
-        removed: exists.is_none(),
+        removed: growth.is_none(),
+        ..growth.unwrap_or_default()
     })
 }
 

@@ -21,6 +21,7 @@ type Labels = BTreeMap<String, String>;
 #[derive(Debug, Default, PartialEq)]
 struct Picture {
     pools: BTreeMap<(String, String, Labels), u32>,
+    occupancies: BTreeMap<(String, String), (u32, u32)>,
     fleets: BTreeSet<(String, String)>,
     claims: BTreeMap<[String; 3], (Vec<String>, Vec<Superseded>)>,
     fresh: bool,
@@ -51,7 +52,10 @@ impl Reader {
     }
 
     fn apply(&mut self, update: Update) {
-        let entries = update.pools.len() + update.fleets.len() + update.claims.len();
+        let entries = update.pools.len()
+            + update.occupancies.len()
+            + update.fleets.len()
+            + update.claims.len();
         if let Some(whole) = self.whole {
             assert_eq!(update.generation, whole + u64::from(entries > 0));
         }
@@ -67,11 +71,18 @@ impl Reader {
                 ready => assert_ne!(picture.pools.insert(key, ready), Some(ready)),
             }
         }
+        for it in update.occupancies {
+            let (key, counts) = ((it.namespace, it.fleet), (it.servers, it.with_seats));
+            match it.servers {
+                0 => assert!(picture.occupancies.remove(&key).is_some()),
+                _ => assert_ne!(picture.occupancies.insert(key, counts), Some(counts)),
+            }
+        }
         for fleet in update.fleets {
             let key = (fleet.namespace, fleet.name);
             match fleet.removed {
                 true => assert!(picture.fleets.remove(&key)),
-                false => assert!(picture.fleets.insert(key)),
+                false => drop(picture.fleets.insert(key)),
             }
         }
         for claim in update.claims {
@@ -141,6 +152,19 @@ fn truth(servers: &Seen<GameServer>, fleets: &Seen<Fleet>) -> Picture {
                 .or_default() += 1;
         }
         if status.state == Some(State::Allocated) {
+            if !status.address.is_empty() {
+                let fleet = server
+                    .labels()
+                    .get(FLEET_LABEL)
+                    .cloned()
+                    .unwrap_or_default();
+                let counts = picture
+                    .occupancies
+                    .entry((namespace.clone(), fleet))
+                    .or_default();
+                counts.0 += 1;
+                counts.1 += u32::from(status.counters["seats"].count < 2);
+            }
             for claim in &status.claims {
                 let key = [namespace.clone(), claim.request_id.clone(), name.clone()];
                 let supersedes = claim.supersedes.iter().map(|earlier| Superseded {
@@ -178,11 +202,14 @@ fn any_server() -> impl Strategy<Value = GameServer> {
         "Starting|Ready|Ready|Allocated|Allocated|Shutdown",
         "|a|b|c",
         prop::collection::vec(claim, 0..3),
+        1..=2,
     );
     let labels = prop::collection::btree_map("roadstead\\.dev/fleet|mode", "[xy]", 0..2);
     ("n[12]", "s[1-4]", labels, status).prop_map(|(namespace, name, labels, status)| {
-        let (state, address, claims) = status;
-        let status = json!({"state": state, "address": address, "claims": claims});
+        let (state, address, claims, seats) = status;
+        let counters = json!({"seats": {"count": seats, "capacity": 2}});
+        let status =
+            json!({"state": state, "address": address, "claims": claims, "counters": counters});
         server(&namespace, &name, labels, status)
     })
 }
@@ -308,4 +335,55 @@ async fn heartbeats_flow_while_nothing_changes() {
     reader.catch_up();
     let _ = tokio::time::timeout(std::time::Duration::from_millis(3500), feed.run()).await;
     assert_eq!(reader.catch_up(), vec![Update::default(); 3]);
+}
+
+#[test]
+fn one_more_seat_is_one_more_claim_however_many_there_are() {
+    let lobby = |seats: usize| {
+        let claim = |id: usize| json!({"requestId": id.to_string(), "fingerprint": "f"});
+        let mut claims: Vec<_> = (0..seats).map(claim).collect();
+        claims[seats - 1]["hold"] = json!({"expires": "2030-01-01T00:00:00Z"});
+        claims[299]["hold"] = json!({"expires": "2030-01-01T00:00:00Z"});
+        let counters = json!({"seats": {"count": seats, "capacity": 1000}});
+        let status =
+            json!({"state": "Allocated", "address": "a", "claims": claims, "counters": counters});
+        let labels = Labels::from([("last".into(), seats.to_string())]);
+        Change::Applied(server("games", "lobby", labels, status))
+    };
+    let feed = empty_member();
+    feed.change(|inventory| inventory.observe_servers(lobby(300)));
+    let mut reader = Reader::new(&feed);
+    reader.catch_up();
+    feed.change(|inventory| inventory.observe_servers(lobby(301)));
+    feed.publish();
+    let [delta] = &reader.catch_up()[..] else {
+        panic!("not one message");
+    };
+    assert!(delta.encoded_len() < 50, "{delta:?}");
+    assert_eq!(
+        (&*delta.claims[0].request_id, delta.claims[0].held),
+        ("300", true)
+    );
+}
+
+#[test]
+fn a_fleet_has_room_up_to_its_maximum_unless_its_servers_fail() {
+    for (allocated, reason, expected) in [
+        (3, "Filling", 7),
+        (12, "AtMaxReplicas", 0),
+        (3, "Unschedulable", 0),
+    ] {
+        let mut fleet = Fleet::new("arena", Default::default());
+        fleet.spec.max_replicas = 10;
+        let ready = json!({
+            "type": "Ready", "status": "False", "reason": reason, "message": "",
+            "lastTransitionTime": "2030-01-01T00:00:00Z",
+        });
+        let status = json!({"allocated": allocated, "conditions": [ready]});
+        fleet.status = serde_json::from_value(status).unwrap();
+        let feed = empty_member();
+        feed.change(|inventory| inventory.observe_fleets(Change::Applied(fleet)));
+        let told = &Reader::new(&feed).catch_up()[0].fleets[0];
+        assert_eq!((told.room, &*told.labels[FLEET_LABEL]), (expected, "arena"));
+    }
 }

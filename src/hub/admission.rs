@@ -18,6 +18,8 @@ pub enum Exclusion {
     NamespaceNotMapped,
     Cordoned,
     WeightZero,
+    /// For one request's players, so never in a policy's status.
+    LatencyTooHigh,
 }
 
 impl Exclusion {
@@ -28,6 +30,7 @@ impl Exclusion {
             Self::NamespaceNotMapped => "NAMESPACE_NOT_MAPPED",
             Self::Cordoned => "CORDONED",
             Self::WeightZero => "WEIGHT_ZERO",
+            Self::LatencyTooHigh => "LATENCY_TOO_HIGH",
         }
     }
 }

@@ -80,6 +80,10 @@ impl Federation {
         policy.map(Arc::as_ref)
     }
 
+    pub fn profiles(&self) -> impl Iterator<Item = &Profile> + Clone {
+        self.members.values().map(|site| &site.profile)
+    }
+
     /// The members that serve the key's namespace, each with its own name for the key.
     pub fn places(&self, key: &Key) -> impl Iterator<Item = Place<'_>> {
         self.members.values().filter_map(move |site| {

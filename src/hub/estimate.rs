@@ -1,25 +1,32 @@
 //! A member's Ready servers and live claims, as its estimator told them. All of it is a hint.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+mod spending;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::allocation::{Key, Request, Superseded};
+use self::spending::Spending;
+use crate::allocation::{Key, Request, Selector, ServerState, Superseded};
 use crate::proto::estimator as wire;
 
 /// The sweep collects news twice a second. Beyond this, news is dropped, not queued.
 const MAX_NEWS: usize = 100_000;
 
 type Labels = BTreeMap<String, String>;
+type ByNamespace<K, V> = HashMap<String, BTreeMap<K, V>>;
 
 /// Namespaces here are the member's own.
 #[derive(Default)]
 pub struct Estimate {
     knowledge: Knowledge,
-    /// By namespace: the fleets and label sets that have a Ready server.
-    pools: HashMap<String, BTreeSet<(String, Labels)>>,
-    /// By namespace.
-    fleets: HashMap<String, BTreeSet<String>>,
+    pub spending: Spending,
+    /// How many servers are Ready.
+    pools: ByNamespace<Arc<Pool>, u32>,
+    /// These two by the fleet's name.
+    occupancies: ByNamespace<String, Occupancy>,
+    fleets: ByNamespace<String, Fleet>,
     /// By request, then by server.
     claims: HashMap<Key, BTreeMap<String, Claim>>,
     /// The keys of the few claims that supersede anything.
@@ -37,8 +44,29 @@ pub enum Knowledge {
     Fresh,
 }
 
-struct Claim {
-    attempts: Vec<String>,
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Pool {
+    namespace: String,
+    fleet: String,
+    labels: Labels,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Occupancy {
+    servers: u32,
+    with_seats: u32,
+}
+
+struct Fleet {
+    labels: Labels,
+    room: u32,
+}
+
+pub struct Claim {
+    /// Those that were answered with this server.
+    pub attempts: Vec<String>,
+    /// It is a hold that has not been committed.
+    pub held: bool,
     supersedes: Vec<Superseded>,
 }
 
@@ -52,7 +80,8 @@ pub enum Outlook {
 }
 
 impl Estimate {
-    pub fn apply(&mut self, update: wire::Update) {
+    /// Returns whether there is a server or a seat more than before.
+    pub fn apply(&mut self, update: wire::Update) -> bool {
         if update.fresh {
             self.knowledge = Knowledge::Fresh;
         } else {
@@ -61,18 +90,57 @@ impl Estimate {
         for claim in update.claims {
             self.apply_claim(claim);
         }
-        for pool in update.pools {
-            let entry = (pool.fleet, pool.labels);
-            set_membership(&mut self.pools, pool.namespace, entry, pool.ready > 0);
+        let mut gained = false;
+        for wire::Pool {
+            namespace,
+            fleet,
+            labels,
+            ready,
+        } in update.pools
+        {
+            let pool = Arc::new(Pool {
+                namespace: namespace.clone(),
+                fleet,
+                labels,
+            });
+            let before = put(
+                &mut self.pools,
+                namespace,
+                pool,
+                (ready > 0).then_some(ready),
+            );
+            gained |= ready > before.unwrap_or(0);
         }
-        for fleet in update.fleets {
-            set_membership(
+        for wire::Occupancy {
+            namespace,
+            fleet,
+            servers,
+            with_seats,
+        } in update.occupancies
+        {
+            let now = (servers > 0).then_some(Occupancy {
+                servers,
+                with_seats,
+            });
+            let before = put(&mut self.occupancies, namespace, fleet, now).unwrap_or_default();
+            gained |= servers > before.servers || with_seats > before.with_seats;
+        }
+        for wire::Fleet {
+            namespace,
+            name,
+            removed,
+            labels,
+            room,
+        } in update.fleets
+        {
+            put(
                 &mut self.fleets,
-                fleet.namespace,
-                fleet.name,
-                !fleet.removed,
+                namespace,
+                name,
+                (!removed).then_some(Fleet { labels, room }),
             );
         }
+        gained
     }
 
     fn apply_claim(&mut self, claim: wire::Claim) {
@@ -84,18 +152,18 @@ impl Estimate {
         if claim.removed {
             servers.remove(&claim.game_server);
         } else {
-            let attempts = claim.attempts;
-            let supersedes = claim.supersedes.into_iter().map(superseded).collect();
-            let held = Claim {
-                attempts,
-                supersedes,
+            let kept = Claim {
+                attempts: claim.attempts,
+                held: claim.held,
+                supersedes: claim.supersedes.into_iter().map(superseded).collect(),
             };
-            servers.insert(claim.game_server, held);
+            servers.insert(claim.game_server, kept);
+            self.spending.refund(&key);
             if self.news.len() < MAX_NEWS {
                 self.news.push(key.clone());
             }
         }
-        if servers.values().any(|held| !held.supersedes.is_empty()) {
+        if servers.values().any(|claim| !claim.supersedes.is_empty()) {
             self.superseding.insert(key);
             return;
         }
@@ -119,13 +187,11 @@ impl Estimate {
         if self.knowledge != Knowledge::Fresh {
             return Outlook::Unknown;
         }
-        let wanted = |(fleet, labels): &(String, Labels)| {
-            let mut selectors = request.selectors_or_any().iter();
-            request.fleet.as_ref().is_none_or(|name| name == fleet)
-                && selectors.any(|selector| selector.matches_labels(labels))
-        };
-        if self.pools.get(namespace).into_iter().flatten().any(wanted) {
+        if self.free_pool(namespace, request).is_some() {
             return Outlook::Ready;
+        }
+        if self.may_have_seats(namespace, request) {
+            return Outlook::Unknown;
         }
         match &request.fleet {
             Some(fleet) if !self.has_fleet(namespace, fleet) => Outlook::NoSuchFleet,
@@ -133,22 +199,66 @@ impl Estimate {
         }
     }
 
-    pub fn has_fleet(&self, namespace: &str, fleet: &str) -> bool {
-        let fleets = self.fleets.get(namespace);
-        fleets.is_some_and(|fleets| fleets.contains(fleet))
+    /// The first pool that the request would take from, less what is being taken already.
+    fn free_pool(&self, namespace: &str, request: &Request) -> Option<&Arc<Pool>> {
+        let pools = self.pools.get(namespace)?;
+        selectors(request, ServerState::Ready).find_map(|selector| {
+            let mut wanted = pools.iter().filter(|(pool, _)| {
+                allows_fleet(request, &pool.fleet) && selector.matches_labels(&pool.labels)
+            });
+            let free = wanted.find(|(pool, ready)| **ready > self.spending.of(pool));
+            free.map(|(pool, _)| pool)
+        })
     }
 
-    /// For each server that the request holds, the attempts that were answered with it.
-    pub fn claims(&self, key: &Key) -> impl Iterator<Item = &[String]> {
-        self.held(key).map(|claim| claim.attempts.as_slice())
+    /// The stream has no labels or seats of running matches, so only the agent can say yes.
+    fn may_have_seats(&self, namespace: &str, request: &Request) -> bool {
+        selectors(request, ServerState::Allocated).any(|selector| {
+            let needs_seat = selector.counters.values().any(|it| it.min_available > 0)
+                || selector.lists.values().any(|it| it.min_available > 0);
+            let mut occupancies = self.occupancies.get(namespace).into_iter().flatten();
+            occupancies.any(|(fleet, it)| {
+                allows_fleet(request, fleet) && (it.with_seats > 0 || !needs_seat)
+            })
+        })
+    }
+
+    /// Deducts the server that an attempt is about to take. False if it may well take none.
+    pub fn spend(&mut self, key: &Key, request: &Request) -> bool {
+        if request.behind_others || request.may_share() || self.claims.contains_key(key) {
+            return false;
+        }
+        let pool = self.free_pool(&key.namespace, request).cloned();
+        pool.is_some_and(|pool| self.spending.spend(key, pool))
+    }
+
+    /// How many more such requests its fleets could serve by growing, as last known.
+    pub fn room(&self, namespace: &str, request: &Request) -> Option<u32> {
+        let fleets = self.fleets.get(namespace).into_iter().flatten();
+        let wanted = fleets.filter(|(name, fleet)| {
+            let mut selectors = selectors(request, ServerState::Ready);
+            allows_fleet(request, name) && selectors.any(|it| it.matches_labels(&fleet.labels))
+        });
+        let room = wanted.fold(0, |room, (_, fleet)| fleet.room.saturating_add(room));
+        (self.knowledge != Knowledge::None).then_some(room)
+    }
+
+    pub fn has_fleet(&self, namespace: &str, fleet: &str) -> bool {
+        let fleets = self.fleets.get(namespace);
+        fleets.is_some_and(|fleets| fleets.contains_key(fleet))
+    }
+
+    /// One for each server that the request has.
+    pub fn claims(&self, key: &Key) -> impl Iterator<Item = &Claim> {
+        self.claims.get(key).into_iter().flat_map(BTreeMap::values)
     }
 
     pub fn shows(&self, key: &Key, attempt: &str) -> bool {
-        self.claims(key).flatten().any(|id| id == attempt)
+        (self.claims(key).flat_map(|claim| &claim.attempts)).any(|id| id == attempt)
     }
 
     pub fn superseded_by(&self, key: &Key) -> impl Iterator<Item = &Superseded> {
-        self.held(key).flat_map(|claim| &claim.supersedes)
+        self.claims(key).flat_map(|claim| &claim.supersedes)
     }
 
     pub fn all_superseded(&self) -> impl Iterator<Item = (&Key, &Superseded)> {
@@ -159,10 +269,14 @@ impl Estimate {
     pub fn take_news(&mut self) -> Vec<Key> {
         std::mem::take(&mut self.news)
     }
+}
 
-    fn held(&self, key: &Key) -> impl Iterator<Item = &Claim> {
-        self.claims.get(key).into_iter().flat_map(BTreeMap::values)
-    }
+fn selectors(request: &Request, state: ServerState) -> impl Iterator<Item = &Selector> {
+    (request.selectors_or_any().iter()).filter(move |selector| selector.state == state)
+}
+
+fn allows_fleet(request: &Request, fleet: &str) -> bool {
+    request.fleet.as_deref().is_none_or(|name| name == fleet)
 }
 
 fn superseded(attempt: wire::Superseded) -> Superseded {
@@ -173,88 +287,23 @@ fn superseded(attempt: wire::Superseded) -> Superseded {
     }
 }
 
-fn set_membership<T: Ord>(
-    sets: &mut HashMap<String, BTreeSet<T>>,
+/// Sets or removes an entry, and returns the old one.
+fn put<K: Ord, V>(
+    tables: &mut ByNamespace<K, V>,
     namespace: String,
-    item: T,
-    present: bool,
-) {
-    if present {
-        sets.entry(namespace).or_default().insert(item);
-    } else if let Some(set) = sets.get_mut(&namespace) {
-        set.remove(&item);
-        if set.is_empty() {
-            sets.remove(&namespace);
-        }
+    key: K,
+    value: Option<V>,
+) -> Option<V> {
+    if let Some(value) = value {
+        return tables.entry(namespace).or_default().insert(key, value);
     }
+    let table = tables.get_mut(&namespace)?;
+    let old = table.remove(&key);
+    if table.is_empty() {
+        tables.remove(&namespace);
+    }
+    old
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::allocation::Selector;
-
-    fn mode(value: &str) -> Labels {
-        [("mode".into(), value.into())].into()
-    }
-
-    fn duel_pool(ready: u32) -> wire::Update {
-        wire::Update {
-            fresh: true,
-            pools: vec![wire::Pool {
-                namespace: "games".into(),
-                fleet: "arena".into(),
-                labels: mode("duel"),
-                ready,
-            }],
-            fleets: vec![wire::Fleet {
-                namespace: "games".into(),
-                name: "arena".into(),
-                removed: false,
-            }],
-            ..Default::default()
-        }
-    }
-
-    fn request(fleet: Option<&str>, modes: &[&str]) -> Request {
-        let selector = |value: &&str| Selector {
-            match_labels: mode(value),
-            ..Default::default()
-        };
-        Request {
-            fleet: fleet.map(Into::into),
-            selectors: modes.iter().map(selector).collect(),
-            ..Default::default()
-        }
-    }
-
-    #[test]
-    fn the_outlook_heeds_namespace_fleet_and_selectors() {
-        let mut estimate = Estimate::default();
-        estimate.apply(duel_pool(2));
-        for (namespace, fleet, modes, expected) in [
-            ("games", Some("arena"), &[][..], Outlook::Ready),
-            ("games", None, &["squad", "duel"], Outlook::Ready),
-            ("games", Some("arena"), &["squad"], Outlook::Empty),
-            ("games", Some("lobby"), &["duel"], Outlook::NoSuchFleet),
-            ("other", Some("arena"), &[], Outlook::NoSuchFleet),
-            ("other", None, &["duel"], Outlook::Empty),
-        ] {
-            let outlook = estimate.outlook(namespace, &request(fleet, modes));
-            assert_eq!(outlook, expected, "{namespace} {fleet:?} {modes:?}");
-        }
-    }
-
-    #[test]
-    fn unknown_is_not_zero() {
-        let arena = request(Some("arena"), &[]);
-        let mut estimate = Estimate::default();
-        assert_eq!(estimate.outlook("games", &arena), Outlook::Unknown);
-        estimate.apply(duel_pool(2));
-        estimate.apply(duel_pool(0));
-        assert_eq!(estimate.outlook("games", &arena), Outlook::Empty);
-        estimate.apply(wire::Update::default());
-        assert_eq!(estimate.outlook("games", &arena), Outlook::Unknown);
-        assert!(estimate.has_fleet("games", "arena"));
-    }
-}
+mod tests;

@@ -66,7 +66,9 @@ impl EstimateStream {
             let Some(update) = update.context("it fell silent")?? else {
                 bail!("it ended the stream");
             };
-            reader.read(update, &self.contact.estimate)?;
+            if reader.read(update, &self.contact.estimate)? {
+                self.contact.gains.send_replace(());
+            }
             let knowledge = self.contact.estimate.read().knowledge();
             self.fresh.set((knowledge == Knowledge::Fresh).into());
         }
@@ -91,15 +93,15 @@ impl Default for Reader {
 }
 
 impl Reader {
-    fn read(&mut self, update: Update, current: &RwLock<Estimate>) -> anyhow::Result<()> {
+    /// Returns whether the member may have more to give than before.
+    fn read(&mut self, update: Update, current: &RwLock<Estimate>) -> anyhow::Result<bool> {
         if let Some(last) = self.generation.replace(update.generation) {
             let next = update.generation;
             let in_order = matches!(next.checked_sub(last), Some(0 | 1));
             ensure!(in_order, "generation {next} followed {last}");
         }
         let Some(mut replacement) = self.replacement.take() else {
-            current.write().apply(update);
-            return Ok(());
+            return Ok(current.write().apply(update));
         };
         let (whole, fresh) = (!update.more, update.fresh);
         let has_entries = !(update.fleets.is_empty() && update.claims.is_empty());
@@ -110,14 +112,14 @@ impl Reader {
         });
         if !whole || replacement.knowledge() == Knowledge::None {
             self.replacement = Some(replacement);
-            return Ok(());
+            return Ok(false);
         }
         if !fresh {
             replacement.lose_touch();
         }
         // Freed once the lock is released.
         let _old = std::mem::replace(&mut *current.write(), replacement);
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -130,7 +132,7 @@ mod tests {
         let fleet = |name: &&str| Fleet {
             namespace: "games".into(),
             name: (*name).into(),
-            removed: false,
+            ..Default::default()
         };
         Update {
             generation,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use moka::sync::Cache;
 
 use super::directory::Place;
+use super::estimate::Claim;
 use super::revocations::Revocations;
 use crate::allocation::Key;
 
@@ -13,9 +14,12 @@ use crate::allocation::Key;
 const MAX_ANSWERS: u64 = 200_000;
 const ANSWER_MEMORY: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The strongest comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hint {
-    Holds,
+    Match,
+    /// A hold that is not known to be committed. It expires by itself.
+    Hold,
     /// It has a server for the id, but from an attempt that is being taken back.
     Abandoned,
     Nothing,
@@ -25,7 +29,7 @@ pub enum Hint {
 #[derive(Clone)]
 pub struct Hints {
     /// The member that this replica answered from, by the hub's key.
-    answers: Cache<Key, String>,
+    answers: Cache<Key, (String, Hint)>,
     revocations: Revocations,
 }
 
@@ -41,16 +45,39 @@ impl Hints {
         }
     }
 
-    pub fn remember(&self, key: &Key, place: &Place<'_>, attempt: &str) {
-        self.answers.insert(key.clone(), place.member().to_owned());
+    /// `hint` is `Match` or `Hold`.
+    pub fn remember(&self, key: &Key, place: &Place<'_>, attempt: &str, hint: Hint) {
+        (self.answers).insert(key.clone(), (place.member().to_owned(), hint));
         // The stream can be quicker than the reply, and will not bring this news again.
         if place.contact().estimate.read().shows(&place.key, attempt) {
+            self.leave_to_stream(key, place);
+        }
+    }
+
+    /// From the moment that a commit is sent, the hold may be a match.
+    pub fn expect_commit(&self, key: &Key, place: &Place<'_>) {
+        (self.answers).insert(key.clone(), (place.member().to_owned(), Hint::Match));
+        let estimate = place.contact().estimate.read();
+        if estimate.claims(&place.key).any(|claim| !claim.held) {
             self.answers.invalidate(key);
         }
     }
 
+    /// Forgets an answer that the stream has shown, unless that has yet to show its commit.
+    pub fn leave_to_stream(&self, key: &Key, place: &Place<'_>) {
+        let committed = matches!(self.answers.get(key), Some((_, Hint::Match)));
+        let estimate = place.contact().estimate.read();
+        if !(committed && estimate.claims(&place.key).any(|claim| claim.held)) {
+            self.forget(key, place.member());
+        }
+    }
+
     pub fn forget(&self, key: &Key, member: &str) {
-        if self.answers.get(key).is_some_and(|from| from == member) {
+        if self
+            .answers
+            .get(key)
+            .is_some_and(|(from, _)| from == member)
+        {
             self.answers.invalidate(key);
         }
     }
@@ -65,18 +92,21 @@ impl Hints {
             superseded.extend(attempts.map(|earlier| earlier.attempt.clone()));
         }
         let abandoned = |id: &String| superseded.contains(id) || self.revocations.is_pending(id);
-        let lives = |attempts: &[String]| attempts.is_empty() || !attempts.iter().all(abandoned);
+        let of_claim = |claim: &Claim| {
+            if !claim.attempts.is_empty() && claim.attempts.iter().all(abandoned) {
+                Hint::Abandoned
+            } else if claim.held {
+                Hint::Hold
+            } else {
+                Hint::Match
+            }
+        };
         let hint = |place: &Place<'_>| {
             let estimate = place.contact().estimate.read();
-            let mut claims = estimate.claims(&place.key).peekable();
-            let claimed = claims.peek().is_some();
-            if answered.as_deref() == Some(place.member()) || claims.any(lives) {
-                Hint::Holds
-            } else if claimed {
-                Hint::Abandoned
-            } else {
-                Hint::Nothing
-            }
+            let own = answered.iter().filter(|(from, _)| from == place.member());
+            let streamed = estimate.claims(&place.key).map(of_claim);
+            let hints = streamed.chain(own.map(|(_, hint)| *hint));
+            hints.min().unwrap_or(Hint::Nothing)
         };
         places.iter().map(hint).collect()
     }

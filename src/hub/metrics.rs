@@ -21,6 +21,7 @@ pub struct Metrics {
     requests: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram>,
     in_flight: Gauge,
+    waiting: Gauge,
     attempts: Family<Labels<2>, Counter>,
     member_up: Family<Labels<1>, Gauge>,
     estimate_fresh: Family<Labels<1>, Gauge>,
@@ -58,6 +59,11 @@ impl Metrics {
             durations,
             requests: add(ops, "requests", "Calls answered"),
             in_flight: add(ops, "requests_in_flight", "Calls in progress"),
+            waiting: add(
+                ops,
+                "requests_waiting",
+                "Calls in progress that wait for capacity if need be",
+            ),
             attempts: add(ops, "attempts", "Attempts to allocate at a member"),
             member_up: add(ops, "member_up", "Whether the member's agent serves"),
             estimate_fresh: add(
@@ -84,6 +90,11 @@ impl Metrics {
     pub fn begin_request(&self) -> InFlight<'_> {
         self.in_flight.inc();
         InFlight(&self.in_flight)
+    }
+
+    pub fn begin_waiting(&self) -> InFlight<'_> {
+        self.waiting.inc();
+        InFlight(&self.waiting)
     }
 
     pub fn count_request(&self, call: &str, failure: Option<Reason>, took: Duration) {

@@ -126,6 +126,7 @@ impl Hub {
         let sweep = Sweep::new(hints.clone(), revocations.clone(), metrics.clone());
         let forwarder = Forwarder::new(directory.clone(), hints, revocations.clone(), metrics);
         let routes = api::router(Arc::new(forwarder), api::Access::new(self.client.clone()));
+        let routes = api::count_refusals(routes, &self.ops);
         let listed = CancellationToken::new();
 
         let serve = async {

@@ -1,6 +1,6 @@
 //! Takes back attempts whose answers no caller got.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,8 +12,10 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::contact::Contact;
+use super::directory::Place;
 use super::metrics::Metrics;
 use crate::allocation::{Key, Superseded};
+use crate::api::shares::Share;
 
 /// The longest that an agent may act on an attempt.
 pub const MAX_ATTEMPT_LIFE: Duration = Duration::from_secs(10);
@@ -23,16 +25,71 @@ const CLOCK_SKEW: Duration = Duration::from_secs(5);
 /// Jitter adds up to as much again.
 const REPEAT: Duration = Duration::from_secs(1);
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
-/// A member that is down gets no attempts, so only those in flight as it went down wait here.
-const MAX_PENDING: usize = 50_000;
+/// Servers store the attempts that they supersede. Older ones are revoked by this replica alone.
+const MAX_SUPERSEDED: usize = 8;
 
 /// Clones share one set of pending revocations.
 #[derive(Clone)]
 pub struct Revocations {
-    pending: Arc<Mutex<HashSet<String>>>,
+    pending: Arc<Mutex<Pending>>,
     /// Has a token for each revocation that its member has not yet confirmed even once.
     unconfirmed: TaskTracker,
     metrics: Metrics,
+}
+
+#[derive(Default)]
+struct Pending {
+    attempts: HashSet<String>,
+    /// The latest of them that may have taken a server, by the hub's key and oldest first.
+    unsettled: HashMap<Key, Vec<Superseded>>,
+}
+
+/// An attempt that may have to be revoked, with its place among the member's open attempts.
+struct Debt {
+    contact: Arc<Contact>,
+    /// In the member's namespace.
+    key: Key,
+    attempt: Superseded,
+    /// The hub's key, if the next attempt with that key should supersede this one.
+    hub_key: Option<Key>,
+    _place: Share,
+}
+
+impl Debt {
+    fn new(place: &Place<'_>, attempt: Superseded, hub_key: Option<Key>) -> Option<Self> {
+        Some(Self {
+            _place: place.contact().open_attempts.take(&place.key.namespace)?,
+            contact: place.contact().clone(),
+            key: place.key.clone(),
+            attempt,
+            hub_key,
+        })
+    }
+}
+
+impl Pending {
+    /// False if it is there already.
+    fn insert(&mut self, debt: &Debt) -> bool {
+        let new = self.attempts.insert(debt.attempt.attempt.clone());
+        if new && let Some(key) = &debt.hub_key {
+            let earlier = self.unsettled.entry(key.clone()).or_default();
+            earlier.push(debt.attempt.clone());
+            earlier.drain(..earlier.len().saturating_sub(MAX_SUPERSEDED));
+        }
+        new
+    }
+
+    fn remove(&mut self, debt: &Debt) {
+        self.attempts.remove(&debt.attempt.attempt);
+        if let Some(key) = &debt.hub_key
+            && let Some(earlier) = self.unsettled.get_mut(key)
+        {
+            earlier.retain(|attempt| *attempt != debt.attempt);
+            if earlier.is_empty() {
+                self.unsettled.remove(key);
+            }
+        }
+    }
 }
 
 impl Revocations {
@@ -45,41 +102,58 @@ impl Revocations {
     }
 
     pub fn is_pending(&self, attempt: &str) -> bool {
-        self.pending.lock().contains(attempt)
+        self.pending.lock().attempts.contains(attempt)
     }
 
-    /// `key` is in the member's namespace. Does nothing if the attempt is being revoked already.
-    pub fn revoke(&self, contact: &Arc<Contact>, key: Key, attempt: Superseded) {
+    /// What the next attempt to allocate supersedes, be it of the same call or of a retry.
+    pub fn unsettled(&self, hub_key: &Key) -> Vec<Superseded> {
+        let pending = self.pending.lock();
+        pending.unsettled.get(hub_key).cloned().unwrap_or_default()
+    }
+
+    /// Nothing if the namespace has its fill of open attempts at that member. `hub_key` is given
+    /// for an attempt to allocate.
+    pub fn guard(
+        &self,
+        place: &Place<'_>,
+        attempt: Superseded,
+        hub_key: Option<Key>,
+    ) -> Option<RevokeOnDrop> {
+        Some(RevokeOnDrop {
+            armed: Some(Debt::new(place, attempt, hub_key)?),
+            revocations: self.clone(),
+        })
+    }
+
+    /// Revokes what may be another replica's attempt. False if there is no room for it now.
+    pub fn adopt(&self, place: &Place<'_>, attempt: Superseded) -> bool {
+        let debt = Debt::new(place, attempt, None);
+        debt.map(|debt| self.revoke(debt)).is_some()
+    }
+
+    fn revoke(&self, debt: Debt) {
         // There is no runtime when calls are dropped as the process ends.
         let Ok(runtime) = Handle::try_current() else {
             return;
         };
-        let mut pending = self.pending.lock();
-        if pending.contains(&attempt.attempt) {
+        if !self.pending.lock().insert(&debt) {
             return;
         }
-        if pending.len() >= MAX_PENDING {
-            return self.give_up(&key, &attempt, "too many revocations are pending");
-        }
-        pending.insert(attempt.attempt.clone());
-        drop(pending);
         self.metrics.revocations_pending.inc();
-        let (this, contact, unconfirmed) =
-            (self.clone(), contact.clone(), self.unconfirmed.token());
+        let (this, unconfirmed) = (self.clone(), self.unconfirmed.token());
         runtime.spawn(async move {
-            match settle(&contact, &key, &attempt, unconfirmed).await {
+            let (key, attempt) = (&debt.key, &debt.attempt);
+            match settle(&debt.contact, key, attempt, unconfirmed).await {
                 Some(()) => drop(this.metrics.revocations_settled.inc()),
-                None => this.give_up(&key, &attempt, "the member was removed"),
+                None => {
+                    this.metrics.revocations_dropped.inc();
+                    let member = &attempt.member;
+                    tracing::warn!(member, request = %key, "a removed member may keep a server allocated");
+                }
             }
-            this.pending.lock().remove(&attempt.attempt);
+            this.pending.lock().remove(&debt);
             this.metrics.revocations_pending.dec();
         });
-    }
-
-    fn give_up(&self, key: &Key, attempt: &Superseded, cause: &str) {
-        self.metrics.revocations_dropped.inc();
-        let member = &attempt.member;
-        tracing::warn!(member, request = %key, cause, "a server may be left allocated");
     }
 
     /// Before a stop: waits, at most `patience`, for each revocation to be confirmed once.
@@ -108,7 +182,7 @@ async fn settle(
     loop {
         serving.has_changed().ok()?;
         serving.wait_for(|up| *up).await.ok()?;
-        let turn = contact.revoking.acquire().await.ok()?;
+        let turn = contact.turn_to_revoke(&key.namespace).await?;
         let sent = Instant::now();
         let call = contact.agent.revoke(key.clone(), attempt.attempt.clone());
         let confirmed = tokio::select! {
@@ -130,24 +204,10 @@ async fn settle(
 /// a caller who hangs up among them.
 pub struct RevokeOnDrop {
     revocations: Revocations,
-    contact: Arc<Contact>,
-    armed: Option<(Key, Superseded)>,
+    armed: Option<Debt>,
 }
 
 impl RevokeOnDrop {
-    pub fn new(
-        revocations: &Revocations,
-        contact: &Arc<Contact>,
-        key: Key,
-        attempt: Superseded,
-    ) -> Self {
-        Self {
-            revocations: revocations.clone(),
-            contact: contact.clone(),
-            armed: Some((key, attempt)),
-        }
-    }
-
     pub fn disarm(mut self) {
         self.armed = None;
     }
@@ -155,8 +215,8 @@ impl RevokeOnDrop {
 
 impl Drop for RevokeOnDrop {
     fn drop(&mut self) {
-        if let Some((key, attempt)) = self.armed.take() {
-            self.revocations.revoke(&self.contact, key, attempt);
+        if let Some(debt) = self.armed.take() {
+            self.revocations.revoke(debt);
         }
     }
 }

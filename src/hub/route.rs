@@ -1,19 +1,40 @@
-//! The order in which admitted members are asked. It is a pure function, so replicas that see
-//! the same things agree.
+//! Which members a request may use, and the order in which they are asked. It is a pure function,
+//! so replicas that see the same things agree.
 
 use aws_lc_rs::digest::{SHA256, digest};
 
-use super::admission::Share;
+use super::admission::{Exclusion, Share, admit};
+use super::directory::Profile;
 use super::estimate::Outlook;
-use crate::allocation::Key;
+use crate::allocation::{Key, Player, Request};
+use crate::resources::allocation_policy::{AllocationPolicySpec, Order};
+
+/// Every member that the policy names or matches is in one of the lists, with the reason.
+#[derive(Debug, Default)]
+pub struct Route<'a> {
+    pub order: Vec<Candidate<'a>>,
+    pub excluded: Vec<(&'a str, Exclusion)>,
+}
 
 /// Everything that decides a member's turn.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Candidate<'a> {
     pub member: &'a str,
     pub share: Share,
+    pub fit: Fit,
     pub outlook: Outlook,
     pub health: Health,
+}
+
+/// How well a member's region suits the request. Less is better, field by field.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fit {
+    /// Its place in `preferredRegions`, or one past their end.
+    preference: usize,
+    /// Latency matters to the policy, and a player who reported some has none for this region.
+    unmeasured: bool,
+    /// The worst player's latency, if the policy orders by that.
+    latency_ms: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +45,7 @@ pub enum Health {
     Down,
 }
 
-/// Ranks before priority. It only ever puts a member later: nobody is left out on a guess.
+/// Ranks before all else. It only ever puts a member later: nobody is left out on a guess.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
     Promising,
@@ -35,12 +56,63 @@ enum Tier {
     Down,
 }
 
-pub fn order<'a>(key: &Key, mut candidates: Vec<Candidate<'a>>) -> Vec<Candidate<'a>> {
+/// `observe` gives what this replica knows of an admitted member.
+pub fn route<'a>(
+    request: &Request,
+    policy: &'a AllocationPolicySpec,
+    members: impl Iterator<Item = &'a Profile> + Clone,
+    observe: impl Fn(&str) -> (Outlook, Health),
+) -> Route<'a> {
+    let admission = admit(policy, &request.namespace, members.clone());
+    let (mut candidates, mut excluded) = (Vec::new(), admission.excluded);
+    for (member, share) in admission.admitted {
+        let profile = members.clone().find(|profile| profile.name == member);
+        let region = profile.map_or("", |profile| &profile.spec.region);
+        let Some(fit) = fit(request, policy, region) else {
+            excluded.push((member, Exclusion::LatencyTooHigh));
+            continue;
+        };
+        let (outlook, health) = observe(member);
+        candidates.push(Candidate {
+            member,
+            share,
+            fit,
+            outlook,
+            health,
+        });
+    }
+    let order = order(&request.key(), candidates);
+    Route { order, excluded }
+}
+
+/// Nothing if the region is known to be too far for a player.
+fn fit(request: &Request, policy: &AllocationPolicySpec, region: &str) -> Option<Fit> {
+    let reporting = request
+        .players
+        .iter()
+        .filter(|it| !it.latency_ms.is_empty());
+    let latency = |player: &Player| player.latency_ms.get(region).copied();
+    let worst = reporting.clone().filter_map(latency).max();
+    if policy.max_latency_ms.is_some_and(|most| worst > Some(most)) {
+        return None;
+    }
+    let by_latency = policy.order == Some(Order::Latency);
+    let latency_matters = by_latency || policy.max_latency_ms.is_some();
+    let preferred = &request.preferred_regions;
+    Some(Fit {
+        preference: (preferred.iter().position(|it| it == region)).unwrap_or(preferred.len()),
+        unmeasured: latency_matters && reporting.map(latency).any(|it| it.is_none()),
+        latency_ms: worst.filter(|_| by_latency).unwrap_or(u32::MAX),
+    })
+}
+
+fn order<'a>(key: &Key, mut candidates: Vec<Candidate<'a>>) -> Vec<Candidate<'a>> {
     candidates.sort_by_cached_key(|candidate| {
         // Floats that are not negative order as their bits do.
         let draw = draw(key, candidate).to_bits();
         (
             tier(candidate),
+            candidate.fit,
             candidate.share.priority,
             draw,
             candidate.member,

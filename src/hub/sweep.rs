@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::directory::{Directory, Federation};
+use super::directory::{Directory, Federation, Place};
 use super::estimate::Knowledge;
 use super::hints::{Hint, Hints};
 use super::metrics::Metrics;
@@ -40,6 +40,9 @@ impl Sweep {
             tokio::time::sleep(INTERVAL).await;
             let federation = directory.borrow().clone();
             self.revoke_superseded(&federation);
+            for site in federation.members.values() {
+                site.contact.estimate.write().spending.expire();
+            }
             let news = self.take_news(&federation);
             self.count_duplicates(&federation, news);
         }
@@ -60,9 +63,10 @@ impl Sweep {
             let seen =
                 estimate.knowledge() == Knowledge::Fresh && estimate.shows(&key, &earlier.attempt);
             drop(estimate);
-            adopted.insert(earlier.attempt.clone());
-            if seen || !self.adopted.contains(&earlier.attempt) {
-                self.revocations.revoke(&site.contact, key, earlier);
+            let attempt = earlier.attempt.clone();
+            let done = !seen && self.adopted.contains(&attempt);
+            if done || self.revocations.adopt(&Place { site, key }, earlier) {
+                adopted.insert(attempt);
             }
         }
         self.adopted = adopted;
@@ -74,9 +78,11 @@ impl Sweep {
         let mut keys = HashSet::new();
         for site in federation.members.values() {
             let news = site.contact.estimate.write().take_news();
-            for key in news.iter().filter_map(|key| site.profile.hub_key(key)) {
-                self.hints.forget(&key, &site.profile.name);
-                keys.insert(key);
+            for key in news {
+                if let Some(hub_key) = site.profile.hub_key(&key) {
+                    self.hints.leave_to_stream(&hub_key, &Place { site, key });
+                    keys.insert(hub_key);
+                }
             }
         }
         keys
@@ -87,7 +93,7 @@ impl Sweep {
         keys.retain(|key| {
             let places: Vec<_> = federation.places(key).collect();
             let hints = self.hints.of(key, &places).into_iter();
-            hints.filter(|hint| *hint == Hint::Holds).count() > 1
+            hints.filter(|hint| *hint == Hint::Match).count() > 1
         });
         for key in keys.difference(&self.duplicates) {
             self.metrics.duplicates.inc();

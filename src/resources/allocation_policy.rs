@@ -38,6 +38,7 @@ use crate::allocation::{Expression, Operator, Selector};
         json_path = ".metadata.creationTimestamp"
     )
 )]
+#[serde(rename_all = "camelCase")]
 pub struct AllocationPolicySpec {
     /// Each member takes the first target that matches it. One that none matches is not used.
     #[schemars(length(min = 1, max = 128))]
@@ -45,6 +46,20 @@ pub struct AllocationPolicySpec {
         "self.all(a, !has(a.cluster) || self.exists_one(b, has(b.cluster) && b.cluster == a.cluster))")
         .message("a cluster may be named only once, since a later target would never apply"))]
     pub targets: Vec<Target>,
+    /// Priority, the default, follows the targets. Latency first tries the region where the
+    /// worst-off player has the lowest latency, and priority breaks ties.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<Order>,
+    /// Skips a region where any player has reported a higher latency than this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 60_000))]
+    pub max_latency_ms: Option<u32>,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    Priority,
+    Latency,
 }
 
 /// One member, or all members with certain labels.

@@ -186,13 +186,75 @@ async fn a_hub_that_is_told_to_stop_finishes_its_calls() {
 }
 
 #[tokio::test]
-async fn a_hub_serves_known_callers_without_its_api_server() {
+async fn a_hub_serves_known_callers_without_its_api_server_and_estimators() {
+    let sandbox = Sandbox::exclusive().await;
+    arenas(&sandbox, 2, 1).await;
+    let hubs = [sandbox.hub(0), sandbox.hub(1)];
+    let first = allocate(&hubs[0], "before").await.ok();
+    assert_eq!(allocate(&hubs[1], "before").await.ok(), first);
+
+    // The estimators are pods of this node.
+    sandbox.stop("hub-node").await;
+    sandbox.kill("hub-apiserver").await;
+    for hub in ["hub-0", "hub-1"] {
+        for member in ["eu", "us"] {
+            wait_for_gauge(&sandbox, hub, "roadstead_hub_estimate_fresh", member, 0.0).await;
+        }
+    }
+    assert_eq!(allocate(&hubs[0], "during").await.ok()["cluster"], "eu");
+    let spilled = allocate(&hubs[0], "spilled").await.ok();
+    assert_eq!(spilled["cluster"], "us");
+
+    let waiting = json!({"fleet": "arena", "waitForCapacity": true, "timeout": "80s"});
+    let more = json!({"spec": {"maxReplicas": 4}});
+    let grow = sandbox.cluster("eu").patch("Fleet", "arena", more);
+    let (waited, _) = tokio::join!(hubs[0].allocate(waiting), grow);
+    assert_eq!(waited.ok()["cluster"], "eu");
+    // The other replica has heard of this id from no stream, and its first choice has room.
+    assert_eq!(allocate(&hubs[1], "spilled").await.ok(), spilled);
+    assert_eq!(allocate(&hubs[1], "before").await.ok(), first);
+}
+
+#[tokio::test]
+async fn a_hold_at_a_cut_member_is_replaced_and_only_one_is_committed() {
     let sandbox = Sandbox::exclusive().await;
     arenas(&sandbox, 1, 1).await;
     let hub = sandbox.hub(0);
-    let first = allocate(&hub, "before").await.ok();
+    let hold = json!({"fleet": "arena", "requestId": "a", "holdFor": "300s"});
+    let commit = async |held: &Value| {
+        let names = json!({"cluster": held["cluster"], "gameServer": held["gameServer"]});
+        let call = hub.request(reqwest::Method::POST, "/allocations/a:commit");
+        Reply::of(call.json(&names)).await.unwrap()
+    };
+    let first = hub.allocate(hold.clone()).await.ok();
+    assert_eq!([&first["cluster"], &first["state"]], ["eu", "HELD"]);
 
-    sandbox.kill("hub-apiserver").await;
-    assert_eq!(allocate(&hub, "during").await.ok()["cluster"], "us");
-    assert_eq!(allocate(&hub, "before").await.ok(), first);
+    sandbox.cut("eu").await;
+    let second = hub.allocate(hold).await.ok();
+    assert_eq!([&second["cluster"], &second["state"]], ["us", "HELD"]);
+    for _ in 0..2 {
+        assert_eq!(commit(&second).await.ok()["state"], "ALLOCATED");
+    }
+
+    sandbox.heal("eu").await;
+    sandbox.settled().await;
+    commit(&first).await.refused(409, "REQUEST_ID_REUSED");
+    assert_eq!(sandbox.hub(1).get("a").await.ok()["cluster"], "us");
+    assert!(allocated(&sandbox, "eu").await.is_empty());
+}
+
+#[tokio::test]
+async fn calls_that_the_gate_refuses_are_counted() {
+    let sandbox = Sandbox::shared().await;
+    let refusals = async || {
+        let metrics = sandbox.metrics("hub-0").await;
+        metrics.sum(
+            "roadstead_api_refusals_total",
+            &[("reason", "UNAUTHENTICATED")],
+        )
+    };
+    let before = refusals().await;
+    let stranger = allocate(&sandbox.hub(0).anonymous(), "a").await;
+    stranger.refused(401, "UNAUTHENTICATED");
+    assert!(refusals().await > before);
 }

@@ -1,15 +1,20 @@
 //! One round of an allocation.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 
 use super::call::{Answer, Call, Patience, Question};
+use super::demand::Grower;
 use super::verdict::{self, LastSeen, Miss, Tally, Verdict};
-use crate::allocation::{Allocation, Reason, Request};
-use crate::hub::admission::{Admission, admit};
+use crate::allocation::{Allocation, Reason, Request, State};
 use crate::hub::directory::{Federation, Place};
-use crate::hub::estimate::Knowledge;
+use crate::hub::estimate::{Knowledge, Outlook};
 use crate::hub::hints::Hint;
-use crate::hub::route::{self, Candidate, Health};
+use crate::hub::route::{Health, Route, route};
+
+/// A request with this much time left can try a member that stalled, and still ask another.
+const TIME_FOR_A_TRIAL: Duration = Duration::from_secs(4);
 
 pub async fn round(
     call: &Call<'_>,
@@ -17,17 +22,22 @@ pub async fn round(
     request: &Request,
 ) -> Result<Allocation, Verdict> {
     let places: Vec<_> = federation.places(call.key).collect();
+    let place_of = |member: &str| places.iter().find(|place| place.member() == member);
     let policy = federation.policy(&request.namespace, &request.policy);
-    let profiles = federation.members.values().map(|site| &site.profile);
-    let admission = policy.map(|policy| admit(&policy.spec, &request.namespace, profiles));
-    let admission = admission.unwrap_or_default();
+    let Route { order, excluded } = policy.map_or_else(Route::default, |policy| {
+        route(request, &policy.spec, federation.profiles(), |member| {
+            let unusable = (Outlook::Unknown, Health::Down);
+            place_of(member).map_or(unusable, |place| observe(call, request, place))
+        })
+    });
+    let stop = |member, health| Some((place_of(member)?, health));
     let mut round = Round {
         call,
         request,
-        route: plan(call, request, &admission, &places),
+        route: (order.iter().filter_map(|it| stop(it.member, it.health))).collect(),
         tally: Tally::default(),
     };
-    round.tally.excluded = admission.excluded;
+    round.tally.excluded = excluded;
 
     // A retry gets its server even if the policy has since been changed or deleted.
     if let Some(allocation) = round.ask_holders(&places).await? {
@@ -39,41 +49,27 @@ pub async fn round(
         let message = format!("AllocationPolicy {name} in namespace {namespace} {problem}");
         return Err(Verdict::Final(round.tally.error(Reason::NoPolicy, message)));
     }
-    round.follow_route().await
+    match round.ask_for_new_server().await {
+        Some(allocation) => Ok(allocation),
+        None => Err(round.verdict()),
+    }
 }
 
-/// Gathers what the router needs, and returns its order.
-fn plan<'p, 'f>(
-    call: &Call<'_>,
-    request: &Request,
-    admission: &Admission<'_>,
-    places: &'p [Place<'f>],
-) -> Vec<&'p Place<'f>> {
-    let place_of = |member: &str| places.iter().find(|place| place.member() == member);
-    let candidates = admission.admitted.iter().filter_map(|&(member, share)| {
-        let place = place_of(member)?;
-        let contact = place.contact();
-        let health = match (contact.is_up(), contact.stalled_lately()) {
-            (false, _) => Health::Down,
-            (true, true) => Health::Stalled,
-            (true, false) => Health::Up,
-        };
-        let outlook = (contact.estimate.read()).outlook(&place.key.namespace, request);
-        Some(Candidate {
-            member,
-            share,
-            outlook,
-            health,
-        })
-    });
-    let order = route::order(call.key, candidates.collect());
-    order.iter().filter_map(|it| place_of(it.member)).collect()
+fn observe(call: &Call<'_>, request: &Request, place: &Place<'_>) -> (Outlook, Health) {
+    let contact = place.contact();
+    let may_try = !request.behind_others && call.time_left() >= TIME_FOR_A_TRIAL;
+    let health = match contact.health() {
+        Health::Stalled if may_try && contact.take_trial() => Health::Up,
+        health => health,
+    };
+    let outlook = (contact.estimate.read()).outlook(&place.key.namespace, request);
+    (outlook, health)
 }
 
 struct Round<'a> {
     call: &'a Call<'a>,
     request: &'a Request,
-    route: Vec<&'a Place<'a>>,
+    route: Vec<(&'a Place<'a>, Health)>,
     tally: Tally<'a>,
 }
 
@@ -84,95 +80,196 @@ impl<'a> Round<'a> {
         places: &'a [Place<'a>],
     ) -> Result<Option<Allocation>, Verdict> {
         let call = self.call;
+        let mut hinted: Vec<_> = places.iter().zip(call.hints(places)).collect();
+        hinted.sort_by_key(|(_, hint)| *hint);
         let mut unwatched = Vec::new();
-        for (place, hint) in places.iter().zip(call.hints(places)) {
-            let allocation = match (hint, self.is_first(place)) {
-                (Hint::Holds, true) => self.ask_holder(place, None).await?,
-                // Looking first keeps a stale hint from placing a new match against the policy.
-                (Hint::Holds, false) => {
-                    match call
-                        .ask(place, Question::Get, Patience::UntilDeadline)
-                        .await
-                    {
-                        Ok(found) => self.ask_holder(place, Some(found)).await?,
-                        Err(miss) if miss.is_denial() => None,
-                        Err(miss) => return Err(verdict::of_holder(place.member(), miss)),
-                    }
+        for (place, hint) in hinted {
+            if hint <= Hint::Hold {
+                if let Some(allocation) = self.ask_holder(place, hint, None).await? {
+                    return Ok(Some(allocation));
                 }
-                (Hint::Nothing, false) if is_unwatched(place) => {
-                    unwatched.push(place);
-                    None
-                }
-                _ => None,
-            };
-            if allocation.is_some() {
-                return Ok(allocation);
+            } else if hint == Hint::Nothing && self.must_probe(place) {
+                unwatched.push(place);
             }
         }
         // No short timeout: the member that is slow to answer is the one that has the id.
         let probe = |place| call.ask(place, Question::Get, Patience::UntilStalled);
         let probes = join_all(unwatched.into_iter().map(probe).collect::<Vec<_>>()).await;
-        match probes.into_iter().find_map(Result::ok) {
-            Some(found) => self.ask_holder(&found.place().clone(), Some(found)).await,
-            None => Ok(None),
-        }
+        let answers = probes.into_iter().filter_map(Result::ok);
+        let Some(found) = answers.min_by_key(|answer| answer.state() == State::Held) else {
+            return Ok(None);
+        };
+        let place = found.place().clone();
+        self.ask_holder(&place, found.hint(), Some(found)).await
     }
 
     /// Even a server that was `found` is asked for, since only that compares the two requests.
     async fn ask_holder(
         &mut self,
         place: &Place<'a>,
-        found: Option<Answer<'a>>,
+        hint: Hint,
+        mut found: Option<Answer<'a>>,
     ) -> Result<Option<Allocation>, Verdict> {
-        let question = Question::Allocate(self.request);
-        match self
-            .call
-            .ask(place, question, Patience::UntilDeadline)
-            .await
-        {
+        let (call, member) = (self.call, place.member());
+        // A second hold splits no match: the caller commits one, and the other expires.
+        let replaceable = hint == Hint::Hold && self.request.hold_for.is_some();
+        let patience = match replaceable {
+            true => self.patience_with(member),
+            false => Patience::UntilDeadline,
+        };
+        // Looking first keeps a stale hint from placing a new match against the policy.
+        let mut looked = Ok(());
+        if found.is_none() && !self.is_first(place) {
+            match call.ask(place, Question::Get, patience).await {
+                Ok(answer) => found = Some(answer),
+                Err(miss) if miss.is_denial() => return Ok(None),
+                Err(miss) => looked = Err(miss),
+            }
+        }
+        let outcome = match looked {
+            Ok(()) => (call.ask(place, Question::Allocate(self.request), patience)).await,
+            Err(miss) => Err(miss),
+        };
+        match outcome {
             Ok(answer) => {
                 found.into_iter().for_each(Answer::let_stand);
-                Ok(Some(self.call.disclose(answer)))
+                Ok(Some(call.disclose(answer)))
             }
-            Err(miss) if miss.is_denial() => {
-                self.tally.record(place.member(), miss, LastSeen::WithIt);
+            Err(miss) if miss.is_denial() || (replaceable && miss.is_silence()) => {
+                self.tally.record(member, miss, LastSeen::WithIt);
                 Ok(None)
             }
-            Err(miss) => Err(verdict::of_holder(place.member(), miss)),
+            Err(miss) => Err(verdict::of_holder(member, miss)),
         }
     }
 
-    async fn follow_route(mut self) -> Result<Allocation, Verdict> {
+    async fn ask_for_new_server(&mut self) -> Option<Allocation> {
+        if self.is_reminder() {
+            let healthy = self
+                .route
+                .iter()
+                .filter(|(_, health)| *health == Health::Up);
+            let mut places: Vec<_> = healthy.map(|(place, _)| *place).collect();
+            places.retain(|place| self.may_have_fleet(place));
+            let allocation = self.raise_demand(&places).await;
+            if allocation.is_some() || self.tally.any_full() {
+                return allocation;
+            }
+            self.call.demand().settle(self.call.key);
+        }
+        let allocation = self.follow_route().await;
+        let waits = self.request.wait_for_capacity && self.call.demand().is_due(self.call.key);
+        if allocation.is_some() || !waits {
+            return allocation;
+        }
+        let mut full: Vec<_> = self.route.iter().map(|(place, _)| *place).collect();
+        full.retain(|place| self.tally.is_full(place.member()));
+        self.raise_demand(&full).await
+    }
+
+    async fn follow_route(&mut self) -> Option<Allocation> {
         let question = Question::Allocate(self.request);
-        for (turn, place) in self.route.iter().enumerate() {
-            if self.tally.has(place.member()) {
+        for (place, health) in self.route.clone() {
+            let member = place.member();
+            if self.tally.has(member) {
                 continue;
             }
-            let patience = match self.route[turn + 1..].iter().any(|it| it.contact().is_up()) {
+            // A request in the queue has better things to wait for than a member that is stuck.
+            let queued = self.is_queued() && self.tally.any_full();
+            let patience = match queued {
                 true => Patience::UntilStalled,
-                false => Patience::UntilDeadline,
+                false => self.patience_with(member),
             };
-            let miss = match self.call.ask(place, question, patience).await {
-                Ok(answer) => return Ok(self.call.disclose(answer)),
-                Err(miss) => miss,
+            let miss = match queued && health == Health::Stalled {
+                true => Miss::Failed,
+                false => match self.call.ask(place, question, patience).await {
+                    Ok(answer) => return Some(self.call.disclose(answer)),
+                    Err(miss) => miss,
+                },
             };
             let stop = matches!(miss, Miss::CallersFault(_) | Miss::OutOfTime);
             let last_seen = self.last_seen(place);
-            self.tally.record(place.member(), miss, last_seen);
+            self.tally.record(member, miss, last_seen);
             if stop {
                 break;
             }
         }
+        None
+    }
+
+    /// Tells one of `full` that the request is waiting. It may have gained a server meanwhile.
+    async fn raise_demand(&mut self, full: &[&'a Place<'a>]) -> Option<Allocation> {
+        let (call, request) = (self.call, self.request);
+        let grower = |place: &&'a Place<'a>| {
+            let estimate = place.contact().estimate.read();
+            Grower {
+                member: place.member(),
+                room: estimate.room(&place.key.namespace, request),
+                fresh: estimate.knowledge() == Knowledge::Fresh,
+            }
+        };
+        let growers: Vec<_> = full.iter().map(grower).collect();
+        let told = call.demand().raise(request, &growers);
+        for place in full {
+            if !told.contains(&place.member()) {
+                continue;
+            }
+            match (call.ask(place, Question::Demand(request), Patience::UntilStalled)).await {
+                Ok(answer) => return Some(call.disclose(answer)),
+                Err(_) if self.tally.is_full(place.member()) => {}
+                Err(miss) => self.tally.record(place.member(), miss, LastSeen::WithIt),
+            }
+        }
+        None
+    }
+
+    fn verdict(&self) -> Verdict {
         let wanted = match &self.request.fleet {
             Some(fleet) => format!("the fleet {fleet}"),
             None => "such servers".into(),
         };
-        Err(self.tally.verdict(&wanted))
+        match self.tally.verdict(&wanted) {
+            // The queue does the going round, in its own order.
+            Verdict::MayChange(_) if self.is_queued() && self.tally.any_full() => {
+                Verdict::Final(self.tally.no_capacity())
+            }
+            verdict => verdict,
+        }
+    }
+
+    /// A member is given up on only for another that is up and has yet to be asked.
+    fn patience_with(&self, member: &str) -> Patience {
+        let open = |place: &Place<'_>| !self.tally.has(place.member()) && place.contact().is_up();
+        match (self.route.iter()).any(|(place, _)| place.member() != member && open(place)) {
+            true => Patience::UntilStalled,
+            false => Patience::UntilDeadline,
+        }
+    }
+
+    fn is_queued(&self) -> bool {
+        self.request.wait_for_capacity || self.request.behind_others
+    }
+
+    /// It can take no new server, and every member was asked when it began to wait.
+    fn is_reminder(&self) -> bool {
+        let waits_behind = self.request.behind_others && self.request.wait_for_capacity;
+        waits_behind && self.call.demand().is_raised(self.call.key)
     }
 
     fn is_first(&self, place: &Place<'_>) -> bool {
         let first = self.route.first();
-        first.is_some_and(|first| first.member() == place.member())
+        first.is_some_and(|(first, _)| first.member() == place.member())
+    }
+
+    /// Without its estimator, only the agent can say whether another replica placed the id there.
+    fn must_probe(&self, place: &Place<'_>) -> bool {
+        let contact = place.contact();
+        let unwatched = contact.estimate.read().knowledge() != Knowledge::Fresh;
+        unwatched && contact.health() == Health::Up && !self.is_first(place) && !self.is_reminder()
+    }
+
+    fn may_have_fleet(&self, place: &Place<'_>) -> bool {
+        self.last_seen(place) != LastSeen::WithoutIt
     }
 
     fn last_seen(&self, place: &Place<'_>) -> LastSeen {
@@ -183,10 +280,4 @@ impl<'a> Round<'a> {
             false => super::lookup::without_it(place, estimate.knowledge()),
         }
     }
-}
-
-/// Without its estimator, only the agent can say whether another replica placed the id there.
-fn is_unwatched(place: &Place<'_>) -> bool {
-    let contact = place.contact();
-    contact.estimate.read().knowledge() != Knowledge::Fresh && !contact.stalled_lately()
 }

@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tower::retry::budget::Budget;
 
-use super::Forwarder;
+use super::demand::Demand;
+use super::dispatch::Dispatcher;
 use super::verdict::Miss;
-use crate::allocation::{Allocation, Attempt, Key, Reason, Request, Superseded};
+use crate::allocation::{Allocation, Attempt, Key, Reason, Request, State, Superseded};
 use crate::api::member;
 use crate::hub::directory::Place;
 use crate::hub::hints::Hint;
@@ -18,8 +19,6 @@ use crate::hub::revocations::{MAX_ATTEMPT_LIFE, RevokeOnDrop};
 
 /// However short the deadline, an agent whose clock is a little ahead must accept the attempt.
 const MIN_ATTEMPT_LIFE: Duration = Duration::from_secs(2);
-/// Servers store these. Older ones are revoked by this replica alone.
-const MAX_SUPERSEDED: usize = 8;
 /// A member is stalled when it has finished no call for half the time left, within these bounds.
 const MIN_STALL: Duration = Duration::from_secs(1);
 const MAX_STALL: Duration = Duration::from_secs(3);
@@ -27,16 +26,29 @@ const MAX_STALL: Duration = Duration::from_secs(3);
 #[derive(Clone, Copy)]
 pub enum Question<'a> {
     Allocate(&'a Request),
+    /// As `Allocate`, but a member that is full counts the request as waiting there.
+    Demand(&'a Request),
     Get,
+    Commit {
+        game_server: &'a str,
+    },
     Release,
 }
 
-impl Question<'_> {
-    pub fn name(self) -> &'static str {
+impl<'a> Question<'a> {
+    fn name(self) -> &'static str {
         match self {
-            Self::Allocate(_) => "allocate",
+            Self::Allocate(_) | Self::Demand(_) => "allocate",
             Self::Get => "get",
+            Self::Commit { .. } => "commit",
             Self::Release => "release",
+        }
+    }
+
+    fn request(self) -> Option<&'a Request> {
+        match self {
+            Self::Allocate(request) | Self::Demand(request) => Some(request),
+            _ => None,
         }
     }
 }
@@ -53,13 +65,25 @@ pub enum Patience {
 pub struct Answer<'a> {
     place: Place<'a>,
     allocation: Allocation,
-    /// A release makes no attempt.
+    /// Commits and releases are never revoked.
     attempt: Option<(String, RevokeOnDrop)>,
 }
 
 impl<'a> Answer<'a> {
     pub fn place(&self) -> &Place<'a> {
         &self.place
+    }
+
+    pub fn state(&self) -> State {
+        self.allocation.state
+    }
+
+    pub fn hint(&self) -> Hint {
+        match self.state() {
+            State::Allocated => Hint::Match,
+            State::Held => Hint::Hold,
+            State::Released => Hint::Nothing,
+        }
     }
 
     /// Leaves the attempt on its server, which another answer is about to disclose.
@@ -71,12 +95,10 @@ impl<'a> Answer<'a> {
 }
 
 pub struct Call<'a> {
-    forwarder: &'a Forwarder,
+    dispatcher: &'a Dispatcher,
     /// In the hub's namespace.
     pub key: &'a Key,
     pub deadline: Instant,
-    /// Attempts to allocate whose outcome is unknown, oldest first.
-    abandoned: Mutex<Vec<Superseded>>,
     /// Members that were asked and failed. Asking them again draws on the retry budget.
     failed: Mutex<HashSet<String>>,
     /// What a release has ended, or may have. It is the answer once no member holds the id.
@@ -84,30 +106,34 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub fn new(forwarder: &'a Forwarder, key: &'a Key, deadline: Instant) -> Self {
+    pub fn new(dispatcher: &'a Dispatcher, key: &'a Key, deadline: Instant) -> Self {
         Self {
-            forwarder,
+            dispatcher,
             key,
             deadline,
-            abandoned: Mutex::default(),
             failed: Mutex::default(),
             ended: Mutex::default(),
         }
     }
 
     pub fn hints(&self, places: &[Place<'_>]) -> Vec<Hint> {
-        self.forwarder.hints.of(self.key, places)
+        self.dispatcher.hints.of(self.key, places)
+    }
+
+    pub fn demand(&self) -> &Demand {
+        &self.dispatcher.demand
     }
 
     /// Makes the answer the caller's.
     pub fn disclose(&self, answer: Answer<'_>) -> Allocation {
-        let (hints, place) = (&self.forwarder.hints, answer.place);
-        match answer.attempt {
-            Some((attempt, guard)) => {
-                guard.disarm();
-                hints.remember(self.key, &place, &attempt);
-            }
-            None => hints.forget(self.key, place.member()),
+        let hint = answer.hint();
+        let (hints, place) = (&self.dispatcher.hints, answer.place);
+        if let Some((attempt, guard)) = answer.attempt {
+            guard.disarm();
+            hints.remember(self.key, &place, &attempt, hint);
+        } else if hint == Hint::Nothing {
+            hints.forget(self.key, place.member());
+            place.contact().estimate.write().spending.refund(&place.key);
         }
         Allocation {
             cluster: place.member().to_owned(),
@@ -122,28 +148,36 @@ impl<'a> Call<'a> {
         question: Question<'_>,
         patience: Patience,
     ) -> Result<Answer<'p>, Miss> {
-        let (member, forwarder) = (place.member(), self.forwarder);
+        let (member, dispatcher) = (place.member(), self.dispatcher);
         if !place.contact().is_up() {
             return Err(Miss::Down);
         }
         if Instant::now() >= self.deadline {
             return Err(Miss::OutOfTime);
         }
-        if self.failed.lock().contains(member) && !forwarder.retries.withdraw() {
+        if self.failed.lock().contains(member) && !dispatcher.retries.withdraw() {
             return Err(Miss::Overloaded);
         }
+        let estimate = &place.contact().estimate;
+        let spent = (question.request()).is_some_and(|it| estimate.write().spend(&place.key, it));
+        if let Question::Commit { .. } = question {
+            dispatcher.hints.expect_commit(self.key, place);
+        }
         let outcome = self.attempt(place, question, patience).await;
+        if spent && outcome.is_err() {
+            estimate.write().spending.refund(&place.key);
+        }
         match &outcome {
             Ok(_) => place.contact().note_success(),
-            Err(Miss::Full | Miss::Absent) => forwarder.hints.forget(self.key, member),
+            Err(Miss::Full | Miss::Absent) => dispatcher.hints.forget(self.key, member),
             Err(Miss::Failed | Miss::Overloaded) => {
                 self.failed.lock().insert(member.to_owned());
             }
             Err(_) => {}
         }
-        if let Question::Allocate(_) = question {
+        if question.request().is_some() {
             let failure = outcome.as_ref().err().map(Miss::reason);
-            forwarder.metrics.count_attempt(member, failure);
+            dispatcher.metrics.count_attempt(member, failure);
         }
         outcome
     }
@@ -155,22 +189,27 @@ impl<'a> Call<'a> {
         patience: Patience,
     ) -> Result<Answer<'p>, Miss> {
         let attempt = self.new_attempt(question);
-        let record = Superseded {
-            member: place.member().to_owned(),
-            attempt: attempt.id.clone(),
-            expires: attempt.expires,
+        let id = attempt.id.clone();
+        let guard = match question {
+            Question::Commit { .. } | Question::Release => None,
+            _ => {
+                let record = Superseded {
+                    member: place.member().to_owned(),
+                    attempt: id.clone(),
+                    expires: attempt.expires,
+                };
+                let hub_key = question.request().map(Request::key);
+                let guard = self.dispatcher.revocations.guard(place, record, hub_key);
+                Some(guard.ok_or(Miss::Overloaded)?)
+            }
         };
-        let guard = (!matches!(question, Question::Release)).then(|| {
-            let (revocations, key) = (&self.forwarder.revocations, place.key.clone());
-            RevokeOnDrop::new(revocations, place.contact(), key, record.clone())
-        });
         let (miss, cause) = tokio::select! {
             biased;
             reply = send(place, question, attempt) => match reply {
                 Ok(allocation) => return Ok(Answer {
                     place: place.clone(),
                     allocation,
-                    attempt: guard.map(|guard| (record.attempt, guard)),
+                    attempt: guard.map(|guard| (id, guard)),
                 }),
                 Err(member::Error::Refused(refusal)) => {
                     guard.into_iter().for_each(RevokeOnDrop::disarm);
@@ -182,23 +221,16 @@ impl<'a> Call<'a> {
         };
         let (member, call) = (place.member(), question.name());
         tracing::warn!(member, call, request = %self.key, cause, "gave up on an attempt");
-        if let Question::Allocate(_) = question {
-            self.abandoned.lock().push(record);
-        }
         Err(miss)
     }
 
     fn new_attempt(&self, question: Question<'_>) -> Attempt {
         let life = self.time_left().clamp(MIN_ATTEMPT_LIFE, MAX_ATTEMPT_LIFE);
-        let abandoned = self.abandoned.lock();
-        let supersedes = match question {
-            Question::Allocate(_) => &abandoned[abandoned.len().saturating_sub(MAX_SUPERSEDED)..],
-            Question::Get | Question::Release => &[],
-        };
+        let unsettled = |_| self.dispatcher.revocations.unsettled(self.key);
         Attempt {
             id: format!("{:024x}", rand::random::<u128>() >> 32),
             expires: Timestamp::now() + life,
-            supersedes: supersedes.to_vec(),
+            supersedes: question.request().map(unsettled).unwrap_or_default(),
         }
     }
 
@@ -230,7 +262,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn time_left(&self) -> Duration {
+    pub fn time_left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
     }
 }
@@ -242,12 +274,14 @@ async fn send(
 ) -> Result<Allocation, member::Error> {
     let (agent, key) = (&place.contact().agent, place.key.clone());
     match question {
-        Question::Allocate(request) => {
+        Question::Allocate(request) | Question::Demand(request) => {
             let mut request = request.clone();
+            request.wait_for_capacity = matches!(question, Question::Demand(_));
             request.namespace = key.namespace;
             agent.allocate(request, attempt).await
         }
         Question::Get => agent.get(key, attempt).await,
+        Question::Commit { game_server } => agent.commit(key, game_server.into(), attempt).await,
         Question::Release => agent.release(key, Timestamp::now()).await,
     }
 }

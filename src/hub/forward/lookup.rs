@@ -1,6 +1,6 @@
 //! One round of a get or a release. These ignore policies: a match may be on any member.
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 
 use super::call::{Answer, Call, Patience, Question};
 use super::verdict::{self, LastSeen, Miss, Tally, Verdict};
@@ -15,50 +15,113 @@ pub async fn round(
     question: Question<'_>,
 ) -> Result<Allocation, Verdict> {
     let places: Vec<_> = federation.places(call.key).collect();
-    let (mut holders, mut others) = (Vec::new(), Vec::new());
+    let (mut matches, mut holds, mut others) = (Vec::new(), Vec::new(), Vec::new());
     for (place, hint) in places.iter().zip(call.hints(&places)) {
         match (hint, question) {
-            (Hint::Holds, _) => holders.push(place),
+            (Hint::Match, _) => matches.push(place),
+            (Hint::Hold, _) => holds.push(place),
             // Disclosing that server would save it from being reclaimed.
             (Hint::Abandoned, Question::Get) => {}
             _ => others.push(place),
         }
     }
+    let mut search = Search {
+        call,
+        is_release: matches!(question, Question::Release),
+        found: Vec::new(),
+        tally: Tally::default(),
+    };
 
-    let (mut tally, mut silent) = (Tally::default(), None);
-    let is_release = matches!(question, Question::Release);
-    let outcomes = ask_all(call, &holders, question, Patience::UntilDeadline).await;
-    for (place, outcome) in holders.iter().zip(outcomes) {
+    // A hold that is the id's only claim is waited for. Beside another, it may be left to expire.
+    let patience = match matches.len() + holds.len() {
+        1 => Patience::UntilDeadline,
+        _ => Patience::UntilStalled,
+    };
+    let (at_matches, at_holds) = join(
+        ask_all(call, &matches, question, Patience::UntilDeadline),
+        ask_all(call, &holds, question, patience),
+    )
+    .await;
+    let silent_match = search.hear_holders(&matches, at_matches);
+    let silent_hold = search.hear_holders(&holds, at_holds);
+    let has_match = search.found.iter().any(|it| it.state == State::Allocated);
+    let silent = silent_match.or(silent_hold.filter(|_| search.found.is_empty()));
+    if let Some(verdict) = silent.filter(|_| !has_match) {
+        return Err(verdict);
+    }
+
+    let ended = call.ended.lock().take();
+    if ended.is_some() || !search.found.is_empty() {
+        // The hold that was found may have been replaced by one that no stream has shown.
+        let only_holds = matches.is_empty() && !has_match;
+        others.retain(|place| only_holds && knowledge(place) != Knowledge::Fresh);
+    }
+    let outcomes = ask_all(call, &others, question, Patience::UntilStalled).await;
+    let mut answers = Vec::new();
+    for (place, outcome) in others.iter().zip(outcomes) {
         match outcome {
-            Ok(answer) if is_release => *call.ended.lock() = Some(call.disclose(answer)),
-            Ok(answer) => return Ok(call.disclose(answer)),
-            Err(miss) if miss.is_denial() => tally.record(place.member(), miss, LastSeen::WithIt),
+            Ok(answer) => answers.push(answer),
             Err(miss) => {
-                if is_release {
-                    call.ended
-                        .lock()
-                        .get_or_insert_with(|| released_unseen(place));
-                }
-                silent.get_or_insert(verdict::of_holder(place.member(), miss));
+                let last_seen = without_it(place, knowledge(place));
+                search.tally.record(place.member(), miss, last_seen);
             }
         }
     }
-    if let Some(verdict) = silent {
-        return Err(verdict);
+    let best = answers.into_iter().min_by_key(Answer::hint);
+    search
+        .found
+        .extend(best.map(|answer| call.disclose(answer)));
+    let best = search
+        .found
+        .into_iter()
+        .min_by_key(|it| it.state == State::Held);
+    let wanted = || format!("the request id {}", call.key.request_id);
+    best.or(ended)
+        .ok_or_else(|| search.tally.verdict(&wanted()))
+}
+
+struct Search<'a> {
+    call: &'a Call<'a>,
+    is_release: bool,
+    found: Vec<Allocation>,
+    tally: Tally<'a>,
+}
+
+impl<'a> Search<'a> {
+    /// Returns the error for the first of them that neither answered nor denied.
+    fn hear_holders(
+        &mut self,
+        holders: &[&Place<'a>],
+        outcomes: Vec<Result<Answer<'_>, Miss>>,
+    ) -> Option<Verdict> {
+        let mut silent = None;
+        for (place, outcome) in holders.iter().zip(outcomes) {
+            match outcome {
+                Ok(answer) => {
+                    let allocation = self.call.disclose(answer);
+                    if self.is_release {
+                        *self.call.ended.lock() = Some(allocation.clone());
+                    }
+                    self.found.push(allocation);
+                }
+                Err(miss) if miss.is_denial() => {
+                    self.tally.record(place.member(), miss, LastSeen::WithIt);
+                }
+                Err(miss) => {
+                    if self.is_release {
+                        let mut ended = self.call.ended.lock();
+                        ended.get_or_insert_with(|| released_unseen(place));
+                    }
+                    silent.get_or_insert(verdict::of_holder(place.member(), miss));
+                }
+            }
+        }
+        silent
     }
-    if let Some(ended) = call.ended.lock().take() {
-        return Ok(ended);
-    }
-    let outcomes = ask_all(call, &others, question, Patience::UntilStalled).await;
-    for (place, outcome) in others.iter().zip(outcomes) {
-        let miss = match outcome {
-            Ok(answer) => return Ok(call.disclose(answer)),
-            Err(miss) => miss,
-        };
-        let knowledge = place.contact().estimate.read().knowledge();
-        tally.record(place.member(), miss, without_it(place, knowledge));
-    }
-    Err(tally.verdict(&format!("the request id {}", call.key.request_id)))
+}
+
+fn knowledge(place: &Place<'_>) -> Knowledge {
+    place.contact().estimate.read().knowledge()
 }
 
 /// All that is known of a match whose release took effect and lost its reply.

@@ -1,61 +1,84 @@
-//! Answers calls by asking members, in rounds, under the caller's deadline.
+//! Answers the hub's calls.
 //!
-//! A round reads the directory once, asks whoever seems to hold the request id, and then goes
-//! down the route. `verdict` turns what the members said into an error, and says whether another
-//! round could end differently.
+//! ```text
+//! Forwarder ──► api::waiting ──► dispatch ──► allocate, commit or lookup ──► call ──► a member
+//! limits,       the queue        rounds       one round                      one attempt
+//! metrics
+//! ```
 
 mod allocate;
 mod call;
+mod commit;
+mod demand;
+mod dispatch;
 mod lookup;
 mod turns;
 mod verdict;
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use tokio::time::{Instant, sleep_until, timeout_at};
-use tower::retry::budget::{Budget, TpsBudget};
+use futures::{StreamExt, stream};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_stream::wrappers::WatchStream;
+use tokio_util::task::AbortOnDropHandle;
 
-use self::call::{Call, Question};
-use self::turns::Turns;
-use self::verdict::Verdict;
-use super::directory::Directory;
+use self::dispatch::Dispatcher;
+use self::verdict::RETRY_AFTER;
+use super::directory::{Directory, Federation};
+use super::estimate::Outlook;
 use super::hints::Hints;
 use super::metrics::Metrics;
 use super::revocations::Revocations;
+use super::route::{Health, route};
 use crate::allocation::{Allocation, Error, Key, Reason, Request};
 use crate::api::Allocator;
+use crate::api::shares::Shares;
+use crate::api::waiting::Waiting;
 
-const MIN_PAUSE: Duration = Duration::from_millis(25);
-/// Between rounds. Jitter can double it.
-const MAX_PAUSE: Duration = Duration::from_millis(250);
-/// A member that failed a call is asked again for at most this share of all calls, plus a fixed
-/// allowance, so that retries cannot finish off a member that is struggling.
-const RETRY_SHARE: f32 = 0.2;
-const RETRIES_PER_SECOND: u32 = 50;
-const RETRY_WINDOW: Duration = Duration::from_secs(10);
+/// One namespace can take half. Its waiting requests can take half of that.
+const MAX_CALLS: usize = 8192;
 
 pub struct Forwarder {
-    directory: Directory,
-    hints: Hints,
-    revocations: Revocations,
+    queue: Waiting,
+    calls: Shares,
     metrics: Metrics,
-    turns: Turns,
-    retries: TpsBudget,
+    _relay: AbortOnDropHandle<()>,
 }
 
 #[tonic::async_trait]
 impl Allocator for Forwarder {
     async fn allocate(&self, request: Request, deadline: Instant) -> Result<Allocation, Error> {
-        (self.answer(Question::Allocate(&request), request.key(), deadline)).await
+        let _waiting = (request.wait_for_capacity).then(|| self.metrics.begin_waiting());
+        let namespace = request.namespace.clone();
+        (self.admit(
+            "allocate",
+            &namespace,
+            self.queue.allocate(request, deadline),
+        ))
+        .await
     }
 
     async fn get(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
-        self.answer(Question::Get, key, deadline).await
+        let namespace = key.namespace.clone();
+        (self.admit("get", &namespace, self.queue.get(key, deadline))).await
+    }
+
+    async fn commit(
+        &self,
+        key: Key,
+        cluster: String,
+        game_server: String,
+        deadline: Instant,
+    ) -> Result<Allocation, Error> {
+        let namespace = key.namespace.clone();
+        let commit = self.queue.commit(key, cluster, game_server, deadline);
+        self.admit("commit", &namespace, commit).await
     }
 
     async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
-        self.answer(Question::Release, key, deadline).await
+        let namespace = key.namespace.clone();
+        (self.admit("release", &namespace, self.queue.release(key, deadline))).await
     }
 }
 
@@ -66,71 +89,69 @@ impl Forwarder {
         revocations: Revocations,
         metrics: Metrics,
     ) -> Self {
+        let (gains, capacity) = watch::channel(());
+        let relay = tokio::spawn(relay_gains(directory.clone(), gains));
+        let dispatcher = Dispatcher::new(directory.clone(), hints, revocations, metrics.clone());
+        let queue = Waiting::new(Arc::new(dispatcher), capacity).with_reach(move |request| {
+            let federation = directory.borrow().clone();
+            reach(&federation, request)
+        });
         Self {
-            directory,
-            hints,
-            revocations,
+            queue,
+            calls: Shares::new(MAX_CALLS),
             metrics,
-            turns: Turns::default(),
-            retries: TpsBudget::new(RETRY_WINDOW, RETRIES_PER_SECOND, RETRY_SHARE),
+            _relay: AbortOnDropHandle::new(relay),
         }
     }
 
-    async fn answer(
+    async fn admit(
         &self,
-        question: Question<'_>,
-        key: Key,
-        deadline: Instant,
+        name: &str,
+        namespace: &str,
+        call: impl Future<Output = Result<Allocation, Error>>,
     ) -> Result<Allocation, Error> {
         let (started, _in_flight) = (Instant::now(), self.metrics.begin_request());
-        let outcome = self.in_turn(question, &key, deadline).await;
+        let outcome = match self.calls.take(namespace) {
+            Some(_place) => call.await,
+            None => {
+                let message = format!("namespace {namespace} has too many calls in progress here");
+                Err(Error::new(Reason::Overloaded, message).with_retry_after(RETRY_AFTER))
+            }
+        };
         let failure = outcome.as_ref().err().map(|error| error.reason);
-        (self.metrics).count_request(question.name(), failure, started.elapsed());
+        self.metrics.count_request(name, failure, started.elapsed());
         outcome
     }
+}
 
-    async fn in_turn(
-        &self,
-        question: Question<'_>,
-        key: &Key,
-        deadline: Instant,
-    ) -> Result<Allocation, Error> {
-        let _turn = timeout_at(deadline, self.turns.take(key))
-            .await
-            .map_err(|_| {
-                let message = "an earlier call with this request id is still in progress";
-                Error::new(Reason::Deadline, message)
-            })?;
-        self.retries.deposit();
-        self.rounds(question, Call::new(self, key, deadline)).await
-    }
+/// The members that a request may use, by name.
+fn reach(federation: &Federation, request: &Request) -> Vec<String> {
+    let Some(policy) = federation.policy(&request.namespace, &request.policy) else {
+        return Vec::new();
+    };
+    let unseen = |_: &str| (Outlook::Unknown, Health::Up);
+    let order = route(request, &policy.spec, federation.profiles(), unseen).order;
+    let mut members: Vec<_> = order.iter().map(|it| it.member.to_owned()).collect();
+    members.sort();
+    members
+}
 
-    async fn rounds(&self, question: Question<'_>, call: Call<'_>) -> Result<Allocation, Error> {
-        let mut pauses = ExponentialBuilder::new()
-            .with_min_delay(MIN_PAUSE)
-            .with_max_delay(MAX_PAUSE)
-            .with_jitter()
-            .without_max_times()
-            .build();
+/// Tells `capacity` of every member's gains, for as long as there is a directory.
+async fn relay_gains(mut directory: Directory, capacity: watch::Sender<()>) {
+    loop {
+        let federation = directory.borrow_and_update().clone();
+        let sites = federation.members.values();
+        // Each stream begins with an item, which covers a gain while they were being replaced.
+        let streams = sites.map(|site| WatchStream::new(site.contact.gains.subscribe()));
+        let mut gains = stream::select_all(streams);
         loop {
-            let federation = self.directory.borrow().clone();
-            let round = match question {
-                Question::Allocate(request) => allocate::round(&call, &federation, request).await,
-                Question::Get | Question::Release => {
-                    lookup::round(&call, &federation, question).await
-                }
-            };
-            let error = match round {
-                Ok(allocation) => return Ok(allocation),
-                Err(Verdict::Final(error)) => return Err(error),
-                Err(Verdict::MayChange(error)) => error,
-            };
-            let next_round = Instant::now() + pauses.next().unwrap_or(MAX_PAUSE);
-            // A round with no time to finish would only turn this error into DEADLINE.
-            if next_round + MIN_PAUSE >= call.deadline {
-                return Err(error);
+            tokio::select! {
+                Some(()) = gains.next() => capacity.send_replace(()),
+                changed = directory.changed() => match changed {
+                    Ok(()) => break,
+                    Err(_) => return,
+                },
             }
-            sleep_until(next_round).await;
         }
     }
 }

@@ -40,6 +40,11 @@ impl Miss {
     pub fn is_denial(&self) -> bool {
         matches!(self, Self::Full | Self::Absent)
     }
+
+    /// Whether the member has said nothing of the request, while there is time to ask another.
+    pub fn is_silence(&self) -> bool {
+        matches!(self, Self::Overloaded | Self::Failed | Self::Down)
+    }
 }
 
 /// Whether a member had what is wanted when it was last seen. It counts while that one is down.
@@ -73,6 +78,18 @@ impl<'a> Tally<'a> {
         self.misses.contains_key(member)
     }
 
+    pub fn is_full(&self, member: &str) -> bool {
+        matches!(self.misses.get(member), Some((Miss::Full, _)))
+    }
+
+    pub fn any_full(&self) -> bool {
+        self.misses.values().any(|(miss, _)| *miss == Miss::Full)
+    }
+
+    pub fn no_capacity(&self) -> Error {
+        self.error(Reason::NoCapacity, "every member that answered is full")
+    }
+
     /// `wanted` is what an `Absent` member lacks, in words.
     pub fn verdict(&self, wanted: &str) -> Verdict {
         let any = |wanted: Miss| self.misses.values().any(|(miss, _)| *miss == wanted);
@@ -91,7 +108,7 @@ impl<'a> Tally<'a> {
             return Verdict::MayChange(self.error(Reason::Overloaded, message));
         }
         if any(Miss::Full) {
-            let error = self.error(Reason::NoCapacity, "every member that answered is full");
+            let error = self.no_capacity();
             // Nobody waits for a member that is down, but one that is up may yet have room.
             return match any(Miss::Failed) {
                 true => Verdict::MayChange(error),

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
 
 use super::Health::{Down, Stalled, Up};
 use super::*;
@@ -19,6 +20,7 @@ fn candidates(rows: &[(u32, u32, Outlook, Health)]) -> Vec<Candidate<'static>> {
     let candidate = |(&(priority, weight, outlook, health), member)| Candidate {
         member,
         share: Share { priority, weight },
+        fit: Fit::default(),
         outlook,
         health,
     };
@@ -53,6 +55,79 @@ fn overflow_splits_by_weight() {
     let (to_b, to_c): (Vec<_>, Vec<_>) = orders.partition(|order| order == "bca");
     assert!((2900..=3100).contains(&to_b.len()), "{}", to_b.len());
     assert!(to_c.iter().all(|order| order == "cba"));
+}
+
+/// `a` is in the region A, and so on; the policy prefers them in that order.
+fn placed(mut policy: Value, players: Value, preferred: &[&str], empty: &str) -> String {
+    let profiles = ["a", "b", "c"].map(|name| {
+        let mut profile = Profile::default();
+        (profile.name, profile.spec.region) = (name.into(), name.to_uppercase());
+        profile
+    });
+    let targets = (1..)
+        .zip(&profiles)
+        .map(|(priority, it)| json!({"cluster": it.name, "priority": priority}));
+    policy["targets"] = targets.collect();
+    let policy = serde_json::from_value(policy).unwrap();
+    let latencies: Vec<_> = serde_json::from_value(players).unwrap();
+    let player = |latency_ms| Player {
+        latency_ms,
+        ..Default::default()
+    };
+    let request = Request {
+        players: latencies.into_iter().map(player).collect(),
+        preferred_regions: preferred.iter().map(|it| it.to_string()).collect(),
+        ..Default::default()
+    };
+    let observe = |member: &str| (if member == empty { Empty } else { Ready }, Up);
+    let Route { order, excluded } = route(&request, &policy, profiles.iter(), observe);
+    assert!(excluded.iter().all(|it| it.1 == Exclusion::LatencyTooHigh));
+    assert_eq!(order.len() + excluded.len(), profiles.len());
+    order.iter().map(|it| it.member).collect()
+}
+
+#[test]
+fn latency_orders_by_the_worst_player_and_a_limit_excludes() {
+    let (nearest, capped) = (json!({"order": "Latency"}), json!({"maxLatencyMs": 100}));
+    let apart = json!([{"A": 5, "B": 100, "C": 70}, {"A": 101, "B": 10, "C": 70}]);
+    for (policy, players, expected) in [
+        (&json!({}), &apart, "abc"),
+        (&nearest, &apart, "cba"),
+        (&capped, &apart, "bc"),
+        (&json!({"maxLatencyMs": 69}), &apart, ""),
+        (&nearest, &json!([{"A": 50, "B": 20, "C": 20}]), "bca"),
+        (&nearest, &json!([]), "abc"),
+        (&capped, &json!([]), "abc"),
+        // One who reports nothing has no say, and a gap in a report is not taken for 0 ms.
+        (&nearest, &json!([{}, {"A": 9, "B": 8, "C": 7}]), "cba"),
+        (&nearest, &json!([{"B": 5, "C": 90}, {"C": 90}]), "cba"),
+        (&capped, &json!([{"B": 500, "C": 90}]), "ca"),
+        (&json!({}), &json!([{"C": 90}]), "abc"),
+    ] {
+        assert_eq!(
+            placed(policy.clone(), players.clone(), &[], ""),
+            expected,
+            "{policy} {players}"
+        );
+    }
+}
+
+#[test]
+fn preferred_regions_come_first_unless_they_look_empty_or_are_too_far() {
+    let players = json!([{"A": 10, "B": 20, "C": 200}]);
+    for (policy, preferred, empty, expected) in [
+        (json!({}), &["C", "B"][..], "", "cba"),
+        (json!({}), &["nowhere", "B"], "", "bac"),
+        (json!({"order": "Latency"}), &["C"], "", "cab"),
+        (json!({}), &["C"], "c", "abc"),
+        (json!({"maxLatencyMs": 100}), &["C"], "", "ab"),
+    ] {
+        assert_eq!(
+            placed(policy, players.clone(), preferred, empty),
+            expected,
+            "{preferred:?}"
+        );
+    }
 }
 
 fn any_candidates() -> impl Strategy<Value = Vec<Candidate<'static>>> {

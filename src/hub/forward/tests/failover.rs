@@ -78,9 +78,63 @@ async fn a_member_that_pongs_but_finishes_nothing_is_passed_over_for_a_while() {
     assert_eq!(hub.send(request("a"), SECOND * 2).await, "us-1");
     assert_eq!(timed(hub.allocate("b")).await, ("us-2".into(), ROUND_TRIP));
 
+    // One request finds out whether it is over, and only one that has time to spare.
+    sleep(SECOND * 5).await;
+    assert_eq!(timed(hub.send(request("c"), SECOND)).await.1, ROUND_TRIP);
+    let (trial, other) = tokio::join!(biased; hub.allocate("d"), hub.allocate("e"));
+    assert_eq!((&*trial, &*other, eu.asked()), ("us-5", "us-4", 2));
+
     eu.heal();
-    sleep(SECOND * 10).await;
-    assert_eq!(hub.allocate("c").await, "eu-1");
+    sleep(SECOND * 5).await;
+    assert_eq!(hub.allocate("f").await, "eu-1");
+    assert_eq!(hub.allocate("g").await, "eu-2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_distant_member_is_not_taken_for_dead() {
+    let (eu, us, hub) = world(5, 5);
+    for (id, delay, timeout) in [("a", 900, SECOND), ("b", 2900, TIMEOUT)] {
+        eu.set_fault(Fault::Slow(Duration::from_millis(delay)));
+        assert!(hub.send(request(id), timeout).await.starts_with("eu-"));
+    }
+    assert_eq!((us.asked(), hub.metrics.revocations_pending.get()), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_with_seats_and_no_ready_server_keeps_its_turn() {
+    let (eu, _us, hub) = world(0, 5);
+    eu.books.lock().seats = 1;
+    hub.catch_up();
+    assert_eq!(hub.send(for_seat("a"), TIMEOUT).await, "eu-lobby");
+    hub.catch_up();
+    assert_eq!(hub.send(for_seat("b"), TIMEOUT).await, "us-1");
+    assert_eq!(hub.send(for_seat("a"), TIMEOUT).await, "eu-lobby");
+    assert_eq!(eu.asked(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_follow_a_fleet_that_moves_among_five_members() {
+    let members = ["a", "b", "c", "d", "e"].map(|name| Fake::new(name, 0));
+    let hub = Replica::new(&members.each_ref());
+    for (id, home) in [("first", &members[3]), ("moved", &members[1])] {
+        for member in &members {
+            member.books.lock().lacks_fleet = member.name != home.name;
+        }
+        home.books.lock().ready = 1;
+        hub.catch_up();
+        let expected = (format!("{}-1", home.name), ROUND_TRIP);
+        assert_eq!(timed(hub.allocate(id)).await, expected);
+    }
+    assert!(
+        hub.allocate("full")
+            .await
+            .starts_with("NO_CAPACITY a=NOT_FOUND b=NO_CAPACITY")
+    );
+    assert!(
+        hub.send(for_fleet("typo", "typo"), TIMEOUT)
+            .await
+            .starts_with("NOT_FOUND")
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,8 +150,8 @@ async fn a_busy_member_keeps_its_burst() {
 
 #[tokio::test(start_paused = true)]
 async fn the_last_member_is_waited_for_until_the_deadline_and_no_longer() {
-    let (_eu, us, hub) = world(1, 1);
-    hub.allocate("a").await;
+    let (eu, us, hub) = world(1, 1);
+    eu.books.lock().ready = 0;
     us.set_fault(Fault::Swallow);
     let expected = "DEADLINE eu=NO_CAPACITY us=DEADLINE";
     assert_eq!(timed(hub.allocate("b")).await, (expected.into(), TIMEOUT));
@@ -120,8 +174,9 @@ async fn retries_at_a_struggling_member_stay_within_the_budget() {
     let hub = Replica::new(&[&eu]);
     eu.set_fault(Fault::Refuse(Reason::Overloaded));
     let burst = (0..1000).map(|id| hub.send(request(&id.to_string()), SECOND * 5));
-    let told = join_all(burst).await;
+    let (told, took) = timed(join_all(burst)).await;
     assert!(told.iter().all(|it| it == "OVERLOADED eu=OVERLOADED"));
+    assert!(took < SECOND / 2, "{took:?}");
     assert!((1001..=1700).contains(&eu.asked()), "{}", eu.asked());
 }
 

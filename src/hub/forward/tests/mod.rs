@@ -1,17 +1,23 @@
 //! The forwarder against members in memory. The clock is paused, so times are exact.
 
 mod failover;
+mod fake;
+mod holds;
+mod load;
 mod request_ids;
 mod revocation;
+mod waiting;
 mod world;
 
 use std::time::Duration;
 
 use futures::future::join_all;
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use self::fake::*;
 use self::world::*;
-use crate::allocation::{Reason, Request};
+use crate::allocation::{CounterSelector, Reason, Request, Selector, ServerState};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -23,6 +29,23 @@ async fn timed<T>(call: impl Future<Output = T>) -> (T, Duration) {
 fn for_fleet(request_id: &str, fleet: &str) -> Request {
     Request {
         fleet: Some(fleet.into()),
+        ..request(request_id)
+    }
+}
+
+/// Joins a running match, or else starts one.
+fn for_seat(request_id: &str) -> Request {
+    let free = CounterSelector {
+        min_available: 1,
+        ..Default::default()
+    };
+    let running = Selector {
+        state: ServerState::Allocated,
+        counters: [("seats".into(), free)].into(),
+        ..Default::default()
+    };
+    Request {
+        selectors: vec![running, Selector::default()],
         ..request(request_id)
     }
 }

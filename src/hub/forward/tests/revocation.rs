@@ -108,3 +108,60 @@ async fn a_refusal_needs_no_revocation() {
     hub.get("a").await;
     assert_eq!(hub.metrics.revocations_pending.get(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_at_another_replica_that_got_the_very_server_keeps_it() {
+    let (eu, us, hub) = world(5, 0);
+    let mut eu_direct = Fake::new("eu", 0);
+    eu_direct.books = eu.books.clone();
+    let other = Replica::new(&[&eu_direct, &us]);
+    eu.cut(Fault::LoseReplies);
+    assert!(hub.allocate("a").await.starts_with("NO_CAPACITY"));
+
+    eu_direct.heal();
+    assert_eq!(other.allocate("a").await, "eu-1");
+    eu.heal();
+    sleep(SECOND * 30).await;
+    assert_eq!(
+        (hub.metrics.revocations_settled.get(), eu.matches()),
+        (1, 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_seat_is_given_back_and_the_other_players_stay() {
+    let (eu, us, hub) = world(0, 0);
+    (eu.books.lock().seats, us.books.lock().seats) = (8, 8);
+    hub.catch_up();
+    assert_eq!(hub.send(for_seat("first"), TIMEOUT).await, "eu-lobby");
+    eu.cut(Fault::LoseReplies);
+    for _ in 0..2 {
+        assert_eq!(hub.send(for_seat("lost"), TIMEOUT).await, "us-lobby");
+    }
+    assert_eq!(eu.books.lock().seats, 6);
+    eu.heal();
+    sleep(SECOND).await;
+    assert_eq!((eu.books.lock().seats, us.books.lock().seats), (7, 7));
+    assert_eq!(hub.get("first").await, "eu-lobby");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_callers_retry_supersedes_what_its_first_call_left_behind() {
+    let (eu, us, hub) = world(5, 5);
+    eu.cut(Fault::LoseReplies);
+    assert_eq!(
+        hub.send(request("a"), SECOND / 2).await,
+        "DEADLINE eu=DEADLINE"
+    );
+    sleep(SECOND).await;
+    assert_eq!(hub.allocate("a").await, "us-1");
+
+    // The first replica never reaches `eu` again.
+    let mut eu_again = Fake::new("eu", 0);
+    eu_again.books = eu.books.clone();
+    eu_again.heal();
+    let other = Replica::new(&[&eu_again, &us]);
+    assert_eq!(other.allocate("a").await, "us-1");
+    sleep(SECOND).await;
+    assert_eq!(eu.matches(), 0);
+}

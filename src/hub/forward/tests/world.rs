@@ -1,17 +1,16 @@
-//! Members in memory, and hub replicas in front of them.
+//! Hub replicas in front of members in memory.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::allocation::{self, Allocation, Attempt, Key, Reason, Request, State, Superseded};
+use super::fake::Fake;
+use crate::allocation::{self, Allocation, Key, Request};
 use crate::api::Allocator;
-use crate::api::member::{Error, Member};
 use crate::hub::contact::Contact;
 use crate::hub::directory::{Federation, Profile, Site};
 use crate::hub::estimate::Estimate;
@@ -20,246 +19,10 @@ use crate::hub::hints::Hints;
 use crate::hub::metrics::Metrics;
 use crate::hub::revocations::Revocations;
 use crate::hub::sweep::Sweep;
-use crate::proto::estimator as wire;
 use crate::resources::allocation_policy::AllocationPolicy;
 use crate::telemetry::Ops;
 
-pub const ROUND_TRIP: Duration = Duration::from_millis(10);
 pub const TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Fault {
-    #[default]
-    None,
-    /// Calls vanish.
-    Swallow,
-    /// Calls take effect, and their replies vanish.
-    LoseReplies,
-    /// Calls take effect, and fail at once.
-    BreakReplies,
-    Refuse(Reason),
-    /// Replies take this long.
-    Slow(Duration),
-    /// Allocations take effect this late, even if the hub has stopped waiting.
-    Delay(Duration),
-}
-
-pub struct Claim {
-    server: String,
-    fingerprint: String,
-    attempts: Vec<String>,
-    supersedes: Vec<Superseded>,
-}
-
-#[derive(Default)]
-pub struct Books {
-    pub ready: u32,
-    pub claims: BTreeMap<Key, Claim>,
-    pub fault: Fault,
-    /// How many attempts to allocate were sent here.
-    pub asked: usize,
-    given: usize,
-}
-
-/// A member with one fleet, `arena`.
-#[derive(Clone)]
-pub struct Fake {
-    name: &'static str,
-    pub books: Arc<Mutex<Books>>,
-    serving: watch::Sender<bool>,
-}
-
-fn refusal(reason: Reason) -> Error {
-    allocation::Error::new(reason, "refused").into()
-}
-
-fn given(key: &Key, claim: &Claim, state: State) -> Allocation {
-    Allocation {
-        request_id: key.request_id.clone(),
-        game_server: claim.server.clone(),
-        state,
-        ..Default::default()
-    }
-}
-
-impl Fake {
-    pub fn new(name: &'static str, ready: u32) -> Self {
-        let books = Books {
-            ready,
-            ..Default::default()
-        };
-        Self {
-            name,
-            books: Arc::new(Mutex::new(books)),
-            serving: watch::Sender::new(true),
-        }
-    }
-
-    pub fn matches(&self) -> usize {
-        self.books.lock().claims.len()
-    }
-
-    pub fn asked(&self) -> usize {
-        self.books.lock().asked
-    }
-
-    pub fn set_fault(&self, fault: Fault) {
-        self.books.lock().fault = fault;
-    }
-
-    pub fn set_up(&self, up: bool) {
-        (self.serving).send_if_modified(|was| std::mem::replace(was, up) != up);
-    }
-
-    /// The link dies as the pulse would have it: after 750 ms.
-    pub fn cut(&self, fault: Fault) {
-        self.set_fault(fault);
-        let this = self.clone();
-        tokio::spawn(async move {
-            sleep(Duration::from_millis(750)).await;
-            this.set_up(false);
-        });
-    }
-
-    pub fn heal(&self) {
-        self.set_fault(Fault::None);
-        self.set_up(true);
-    }
-
-    async fn exchange<T>(
-        &self,
-        act: impl FnOnce(&mut Books) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let fault = self.books.lock().fault;
-        let reply = match fault {
-            Fault::Swallow => None,
-            Fault::Refuse(reason) => Some(Err(refusal(reason))),
-            _ => Some(act(&mut self.books.lock())),
-        };
-        sleep(ROUND_TRIP).await;
-        if let Fault::Slow(delay) = fault {
-            sleep(delay).await;
-        }
-        match (fault, reply) {
-            (Fault::LoseReplies, _) | (_, None) => std::future::pending().await,
-            (Fault::BreakReplies, _) => Err(Error::Unknown("reset".into())),
-            (_, Some(reply)) => reply,
-        }
-    }
-
-    fn snapshot(&self) -> wire::Update {
-        let books = self.books.lock();
-        let superseded = |earlier: &Superseded| wire::Superseded {
-            member: earlier.member.clone(),
-            attempt: earlier.attempt.clone(),
-            expires_unix_ms: earlier.expires.as_millisecond(),
-        };
-        let claims = books.claims.iter().map(|(key, claim)| wire::Claim {
-            namespace: key.namespace.clone(),
-            request_id: key.request_id.clone(),
-            game_server: claim.server.clone(),
-            attempts: claim.attempts.clone(),
-            supersedes: claim.supersedes.iter().map(superseded).collect(),
-            removed: false,
-        });
-        wire::Update {
-            fresh: true,
-            claims: claims.collect(),
-            fleets: vec![wire::Fleet {
-                namespace: "games".into(),
-                name: "arena".into(),
-                removed: false,
-            }],
-            pools: vec![wire::Pool {
-                namespace: "games".into(),
-                fleet: "arena".into(),
-                ready: books.ready,
-                ..Default::default()
-            }],
-            ..Default::default()
-        }
-    }
-}
-
-fn take(
-    books: &mut Books,
-    member: &str,
-    request: Request,
-    attempt: Attempt,
-) -> Result<Allocation, Error> {
-    let (key, fingerprint) = (request.key(), request.fingerprint());
-    if !books.claims.contains_key(&key) {
-        if request.fleet.as_deref() != Some("arena") {
-            return Err(refusal(Reason::NotFound));
-        }
-        books.ready = (books.ready.checked_sub(1)).ok_or(refusal(Reason::NoCapacity))?;
-        books.given += 1;
-    }
-    let claim = books.claims.entry(key.clone()).or_insert(Claim {
-        server: format!("{member}-{}", books.given),
-        fingerprint: fingerprint.clone(),
-        attempts: Vec::new(),
-        supersedes: Vec::new(),
-    });
-    if claim.fingerprint != fingerprint {
-        return Err(refusal(Reason::RequestIdReused));
-    }
-    claim.attempts.push(attempt.id);
-    claim.supersedes.extend(attempt.supersedes);
-    Ok(given(&key, claim, State::Allocated))
-}
-
-#[tonic::async_trait]
-impl Member for Fake {
-    async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
-        self.books.lock().asked += 1;
-        let Fault::Delay(delay) = self.books.lock().fault else {
-            return (self.exchange(|books| take(books, self.name, request, attempt))).await;
-        };
-        let this = self.clone();
-        let late = tokio::spawn(async move {
-            sleep(delay).await;
-            take(&mut this.books.lock(), this.name, request, attempt)
-        });
-        late.await.unwrap()
-    }
-
-    async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
-        self.exchange(|books| {
-            let claim = books
-                .claims
-                .get_mut(&key)
-                .ok_or(refusal(Reason::NotFound))?;
-            claim.attempts.push(attempt.id);
-            Ok(given(&key, claim, State::Allocated))
-        })
-        .await
-    }
-
-    async fn release(&self, key: Key, _: jiff::Timestamp) -> Result<Allocation, Error> {
-        self.exchange(|books| {
-            let claim = books.claims.remove(&key).ok_or(refusal(Reason::NotFound))?;
-            Ok(given(&key, &claim, State::Released))
-        })
-        .await
-    }
-
-    /// Keeps no record of the revocation, so a late attempt still lands.
-    async fn revoke(&self, _: Key, attempt_id: String) -> Result<(), Error> {
-        self.exchange(|books| {
-            books.claims.retain(|_, claim| {
-                claim.attempts.retain(|id| *id != attempt_id);
-                !claim.attempts.is_empty()
-            });
-            Ok(())
-        })
-        .await
-    }
-
-    fn serving(&self) -> watch::Receiver<bool> {
-        self.serving.subscribe()
-    }
-}
 
 pub struct Replica {
     pub forwarder: Forwarder,
@@ -288,6 +51,7 @@ pub type Outcome = Result<Allocation, allocation::Error>;
 /// The server's name, or the error's reason and each member's.
 pub fn told(outcome: Outcome) -> String {
     match outcome {
+        Ok(held) if held.state == allocation::State::Held => held.game_server + " held",
         Ok(allocation) => allocation.game_server,
         Err(error) => {
             let members = error
@@ -305,11 +69,12 @@ impl Replica {
         let mut federation = Federation::default();
         let mut targets = Vec::new();
         for (priority, member) in members.iter().enumerate() {
-            let profile = Profile {
+            let mut profile = Profile {
                 name: member.name.into(),
                 endpoints: vec!["in-memory".into()],
                 ..Default::default()
             };
+            profile.spec.region = member.name.to_uppercase();
             let contact = Arc::new(Contact::new(Arc::new((*member).clone())));
             (federation.members).insert(member.name.into(), Arc::new(Site { profile, contact }));
             targets.push(serde_json::json!({"cluster": member.name, "priority": priority}));
@@ -339,11 +104,18 @@ impl Replica {
         for member in &self.members {
             let mut estimate = Estimate::default();
             estimate.apply(member.snapshot());
-            *self.federation.borrow().members[member.name]
-                .contact
-                .estimate
-                .write() = estimate;
+            let contact = &self.federation.borrow().members[member.name].contact;
+            *contact.estimate.write() = estimate;
+            contact.gains.send_replace(());
         }
+    }
+
+    pub fn set_policy(&self, namespace: &str, spec: Value) {
+        let policy = AllocationPolicy::new("default", serde_json::from_value(spec).unwrap());
+        self.federation.send_modify(|federation| {
+            let policies = &mut Arc::make_mut(federation).policies;
+            policies.insert((namespace.into(), "default".into()), Arc::new(policy));
+        });
     }
 
     pub fn lose_estimators(&self) {
@@ -375,6 +147,18 @@ impl Replica {
 
     pub async fn get(&self, id: &str) -> String {
         told(self.forwarder.get(key(id), Instant::now() + TIMEOUT).await)
+    }
+
+    /// The fakes' servers are named after their member.
+    pub async fn commit(&self, id: &str, server: &str) -> String {
+        let (cluster, _) = server.split_once('-').unwrap();
+        let deadline = Instant::now() + TIMEOUT;
+        told(
+            (self
+                .forwarder
+                .commit(key(id), cluster.into(), server.into(), deadline))
+            .await,
+        )
     }
 
     pub async fn release(&self, id: &str) -> String {

@@ -1,0 +1,244 @@
+//! `waitForCapacity`: a bounded, first-come queue in front of any [`Allocator`].
+//!
+//! Requests that the same servers would satisfy stand in one line. Its front tries whenever there
+//! may be a new server. The others ask now and then as `behind_others`, which takes nothing new:
+//! it keeps their demand alive at the member, and finds the server of a retry. A waiter is only
+//! its caller's future, so one that goes away leaves nothing behind.
+
+mod kind;
+mod lines;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use self::kind::Kind;
+use self::lines::{Lines, Place, Standing};
+use super::Allocator;
+use super::shares::Shares;
+use crate::allocation::{Allocation, Error, Key, Reason, Request};
+
+/// One namespace can take half.
+const MAX_WAITING: usize = 4096;
+/// How often a front tries when nothing wakes it, as while the estimators are down.
+const POLL: Duration = Duration::from_millis(250);
+/// A front rests this long after a refusal for each line that there is, so that together they
+/// make about 500 tries a second however often they are woken.
+const REST_PER_LINE: Duration = Duration::from_millis(2);
+/// Half the time for which a member counts a waiting request as demand.
+const REMINDER: Duration = Duration::from_millis(1500);
+/// A try that takes longer is stuck on something of its own, and the line goes on without it.
+const SLOW_TRY: Duration = Duration::from_secs(1);
+/// A try begun later than this before the deadline would take a server only to have it reclaimed.
+const LAST_TRY: Duration = Duration::from_millis(50);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// The members that a request may use.
+type Reach = Box<dyn Fn(&Request) -> Vec<String> + Send + Sync>;
+
+pub struct Waiting {
+    inner: Arc<dyn Allocator>,
+    capacity: watch::Receiver<()>,
+    reach: Reach,
+    lines: Lines,
+    room: Shares,
+    tickets: AtomicU64,
+}
+
+#[tonic::async_trait]
+impl Allocator for Waiting {
+    async fn allocate(&self, mut request: Request, deadline: Instant) -> Result<Allocation, Error> {
+        if !request.wait_for_capacity {
+            return self.serve(request, deadline).await;
+        }
+        if let Some(_place) = self.room.take(&request.namespace) {
+            return self.serve(request, deadline).await;
+        }
+        // A full queue must not keep from it a server that is free, or already its own.
+        request.wait_for_capacity = false;
+        let outcome = self.serve(request, deadline).await;
+        outcome.map_err(|error| match error.reason {
+            Reason::NoCapacity => {
+                Error::new(Reason::Overloaded, "too many requests wait for capacity")
+                    .with_members(error.members)
+                    .with_retry_after(RETRY_AFTER)
+            }
+            _ => error,
+        })
+    }
+
+    async fn get(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
+        self.inner.get(key, deadline).await
+    }
+
+    async fn commit(
+        &self,
+        key: Key,
+        cluster: String,
+        game_server: String,
+        deadline: Instant,
+    ) -> Result<Allocation, Error> {
+        self.inner.commit(key, cluster, game_server, deadline).await
+    }
+
+    async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
+        self.inner.release(key, deadline).await
+    }
+}
+
+impl Waiting {
+    /// `capacity` changes when a server may have become free. Its sender may be dropped.
+    pub fn new(inner: Arc<dyn Allocator>, capacity: watch::Receiver<()>) -> Self {
+        Self {
+            inner,
+            capacity,
+            reach: Box::new(|_| Vec::new()),
+            lines: Lines::default(),
+            room: Shares::new(MAX_WAITING),
+            tickets: AtomicU64::new(0),
+        }
+    }
+
+    /// Keeps requests that may use different members from standing in each other's way.
+    pub fn with_reach(
+        self,
+        reach: impl Fn(&Request) -> Vec<String> + Send + Sync + 'static,
+    ) -> Self {
+        let reach = Box::new(reach);
+        Self { reach, ..self }
+    }
+
+    async fn serve(&self, request: Request, deadline: Instant) -> Result<Allocation, Error> {
+        let patient = request.wait_for_capacity;
+        if !patient && self.lines.count() == 0 {
+            return self.inner.allocate(request, deadline).await;
+        }
+        let ticket = self.tickets.fetch_add(1, Ordering::Relaxed);
+        let kind = Kind::of(&request, (self.reach)(&request));
+        let mut capacity = self.capacity.clone();
+        capacity.mark_unchanged();
+        let mut refusal = None;
+        if !self.lines.has(&kind) {
+            match self.inner.allocate(request.clone(), deadline).await {
+                Err(full) if patient && full.reason == Reason::NoCapacity => refusal = Some(full),
+                outcome => return outcome,
+            }
+        }
+        let waiter = Waiter {
+            queue: self,
+            place: self.lines.join(kind, ticket, patient),
+            request,
+            deadline,
+            capacity,
+            refusal,
+            remind_at: Instant::now(),
+        };
+        waiter.wait().await
+    }
+}
+
+/// A request in a line. Without `wait_for_capacity` it stays only while the line moves.
+struct Waiter<'a> {
+    queue: &'a Waiting,
+    place: Place<'a>,
+    request: Request,
+    deadline: Instant,
+    capacity: watch::Receiver<()>,
+    /// The answer if time runs out.
+    refusal: Option<Error>,
+    remind_at: Instant,
+}
+
+impl Waiter<'_> {
+    async fn wait(mut self) -> Result<Allocation, Error> {
+        let patient = self.request.wait_for_capacity;
+        if self.refusal.is_some() {
+            self.remind_at += REMINDER;
+            self.place.note_refused();
+            self.rest().await;
+        }
+        loop {
+            let standing = self.place.standing();
+            let late = Instant::now() + LAST_TRY >= self.deadline;
+            let hopeless = !patient && standing == Standing::Blocked;
+            if let Some(refusal) = self.refusal.take_if(|_| late || hopeless) {
+                if patient {
+                    sleep_until(self.deadline).await;
+                }
+                return Err(refusal);
+            }
+            let at_front = standing == Standing::Front;
+            if !at_front && Instant::now() < self.remind_at {
+                tokio::select! {
+                    () = self.place.called() => {}
+                    () = sleep_until(self.remind_at.min(self.deadline)) => {}
+                }
+                continue;
+            }
+            match self.try_once(at_front).await {
+                Ok(allocation) => return Ok(allocation),
+                Err(error) => self.bear(error, at_front)?,
+            }
+            if at_front {
+                self.rest().await;
+            }
+        }
+    }
+
+    async fn try_once(&mut self, at_front: bool) -> Result<Allocation, Error> {
+        self.capacity.mark_unchanged();
+        self.remind_at = Instant::now() + REMINDER;
+        let request = Request {
+            behind_others: !at_front,
+            ..self.request.clone()
+        };
+        let mut attempt = self.queue.inner.allocate(request, self.deadline);
+        let outcome = match timeout(SLOW_TRY, &mut attempt).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                self.place.stand_aside(true);
+                let outcome = attempt.await;
+                self.place.stand_aside(false);
+                outcome
+            }
+        };
+        match &outcome {
+            Ok(_) if at_front => self.place.note_served(),
+            Err(full) if at_front && full.reason == Reason::NoCapacity => self.place.note_refused(),
+            _ => {}
+        }
+        outcome
+    }
+
+    /// Returns the error unless it is worth waiting out.
+    fn bear(&mut self, mut error: Error, at_front: bool) -> Result<(), Error> {
+        let patient = self.request.wait_for_capacity;
+        match error.reason {
+            Reason::NoCapacity if patient || !at_front => {}
+            Reason::Unreachable | Reason::Overloaded if patient => {}
+            Reason::Deadline => return Err(self.refusal.take().unwrap_or(error)),
+            _ => return Err(error),
+        }
+        // A reminder does not go to every member.
+        for (member, why) in self.refusal.take().into_iter().flat_map(|it| it.members) {
+            error.members.entry(member).or_insert(why);
+        }
+        self.refusal = Some(error);
+        Ok(())
+    }
+
+    async fn rest(&mut self) {
+        let (now, lines) = (Instant::now(), self.queue.lines.count() as u32);
+        let latest = self.remind_at.min(self.deadline);
+        sleep_until((now + REST_PER_LINE * lines).min(latest)).await;
+        tokio::select! {
+            Ok(()) = self.capacity.changed() => {}
+            () = sleep_until((now + POLL).min(latest)) => {}
+        }
+    }
+}

@@ -1,0 +1,134 @@
+use super::*;
+use crate::api::Allocator;
+use crate::hub::forward::MAX_CALLS;
+
+fn in_studio(request_id: &str) -> Request {
+    Request {
+        namespace: "studio".into(),
+        ..request(request_id)
+    }
+}
+
+/// One member, and a second namespace.
+fn tenants(ready: u32) -> (Fake, Replica) {
+    let eu = Fake::new("eu", ready);
+    let hub = Replica::new(&[&eu]);
+    hub.set_policy("studio", json!({"targets": [{"cluster": "eu"}]}));
+    (eu, hub)
+}
+
+#[tokio::test(start_paused = true)]
+async fn concurrent_requests_do_not_spend_the_same_server() {
+    let (eu, us, hub) = world(10, 10);
+    let burst = (0..20).map(|id| hub.send(request(&id.to_string()), TIMEOUT));
+    assert_eq!(timed(join_all(burst)).await.1, ROUND_TRIP);
+    assert_eq!(
+        [eu.asked(), eu.matches(), us.asked(), us.matches()],
+        [10; 4]
+    );
+
+    // The estimates are still frozen, so only time can end these deductions.
+    (eu.books.lock().ready, us.books.lock().ready) = (1, 1);
+    hub.release("19").await;
+    assert_eq!(hub.allocate("freed").await, "us-11");
+    hub.release("freed").await;
+    sleep(SECOND * 4).await;
+    assert_eq!(
+        timed(hub.allocate("later")).await,
+        ("eu-11".into(), ROUND_TRIP)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_that_fails_spends_nothing() {
+    let (eu, _us, hub) = world(1, 5);
+    eu.set_fault(Fault::Refuse(Reason::Unreachable));
+    assert_eq!(hub.allocate("a").await, "us-1");
+    eu.heal();
+    assert_eq!(hub.allocate("b").await, "eu-1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_priority_fills_and_the_overflow_splits_by_weight() {
+    let members = [
+        ("metal", 100),
+        ("big", 4000),
+        ("small", 4000),
+        ("drained", 10),
+    ];
+    let members = members.map(|(name, ready)| Fake::new(name, ready));
+    let hub = Replica::new(&members.each_ref());
+    let policy = |drained: u32| {
+        json!({"targets": [
+            {"cluster": "drained", "priority": 0, "weight": drained},
+            {"cluster": "metal", "priority": 1},
+            {"cluster": "big", "priority": 2, "weight": 3},
+            {"cluster": "small", "priority": 2, "weight": 1},
+        ]})
+    };
+    hub.set_policy("games", policy(1));
+    assert_eq!(hub.allocate("running").await, "drained-1");
+    hub.set_policy("games", policy(0));
+    for ids in [0..100, 100..4100] {
+        assert_eq!(members[1].matches() + members[2].matches(), 0);
+        join_all(ids.map(|id| hub.send(request(&id.to_string()), TIMEOUT))).await;
+    }
+    let [metal, big, small, drained] = members.each_ref().map(Fake::matches);
+    assert_eq!((metal, big + small, drained), (100, 4000, 1));
+    assert!((2880..=3120).contains(&big), "{big}");
+    assert_eq!(hub.allocate("running").await, "drained-1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn three_replicas_with_lagging_streams_give_out_every_server_once() {
+    let (eu, us) = (Fake::new("eu", 2000), Fake::new("us", 2000));
+    let hubs = [(); 3].map(|()| Replica::new(&[&eu, &us]));
+    let client = async |client: usize| {
+        let mut told = Vec::new();
+        for turn in 0..80 {
+            told.push(hubs[client % 3].allocate(&format!("{client}.{turn}")).await);
+        }
+        told
+    };
+    let told = join_all((0..50).map(client)).await.concat();
+    assert_eq!(std::collections::HashSet::<_>::from_iter(told).len(), 4000);
+    assert_eq!(eu.matches() + us.matches(), 4000);
+    assert!(hubs[0].allocate("last").await.starts_with("NO_CAPACITY"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn past_its_limit_a_namespace_is_refused_at_once_and_another_is_served() {
+    let (eu, hub) = tenants(10_000);
+    eu.set_fault(Fault::Slow(SECOND));
+    let flood = (0..MAX_CALLS / 2).map(|id| hub.send(request(&id.to_string()), TIMEOUT));
+    let latecomers = async {
+        sleep(ROUND_TRIP).await;
+        let surplus = (hub.forwarder).allocate(request("surplus"), Instant::now() + TIMEOUT);
+        let (refusal, took) = timed(surplus).await;
+        let refusal = refusal.unwrap_err();
+        assert_eq!((refusal.reason, took), (Reason::Overloaded, Duration::ZERO));
+        assert_eq!(refusal.retry_after, Some(SECOND));
+        hub.send(in_studio("a"), TIMEOUT).await
+    };
+    assert_eq!(tokio::join!(join_all(flood), latecomers).1, "eu-4097");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_namespace_that_owes_too_many_revocations_loses_none_and_delays_no_other() {
+    use futures::FutureExt;
+
+    let (eu, hub) = tenants(20_000);
+    let hang_up = |request| tokio::task::unconstrained(hub.send(request, TIMEOUT)).now_or_never();
+    let refusal = (0..).find(|id| {
+        hang_up(request(&id.to_string()));
+        eu.asked() == *id
+    });
+    assert_eq!(refusal, Some(10_000));
+    hang_up(in_studio("a"));
+    assert_eq!(eu.matches(), 10_001);
+
+    sleep(ROUND_TRIP * 3).await;
+    let claims = &eu.books.lock().claims;
+    assert!(claims.len() > 9000 && claims.keys().all(|key| key.namespace == "games"));
+    assert_eq!(hub.metrics.revocations_pending.get(), 10_001);
+}
