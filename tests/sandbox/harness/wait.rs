@@ -4,14 +4,20 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
 const INTERVAL: Duration = Duration::from_millis(100);
+
+/// Only a failing test waits this long.
+fn patience() -> Duration {
+    let seconds = std::env::var("TEST_PATIENCE_SECONDS").map_or(90, |text| {
+        text.parse().expect("TEST_PATIENCE_SECONDS is a number")
+    });
+    Duration::from_secs(seconds)
+}
 
 /// Repeats `check` until it gives `Ok`. Failing that, panics with `what` and the last error, so
 /// say there what was seen: `anyhow::ensure!(ready == 2, "{status}")`.
 pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> anyhow::Result<T>) -> T {
-    eventually_within(PATIENCE, what, check).await
+    eventually_within(patience(), what, check).await
 }
 
 pub async fn eventually_within<T>(
