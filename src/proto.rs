@@ -17,6 +17,10 @@ mod packages {
             pub mod sdk {
                 tonic::include_proto!("agones.dev.sdk");
                 tonic::include_proto!("agones.dev.sdk.serde");
+                pub mod beta {
+                    tonic::include_proto!("agones.dev.sdk.beta");
+                    tonic::include_proto!("agones.dev.sdk.beta.serde");
+                }
             }
         }
     }

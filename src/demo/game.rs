@@ -1,6 +1,10 @@
 //! The smallest game: a UDP server that knows Roadstead only through the Agones SDK.
 //!
-//! It answers `PING` with `PONG <server name>`, and ends its match on `EXIT`.
+//! It answers `PING` with `PONG <server name>`, and ends its match on `EXIT`. [`commands`] has the
+//! rest. With `--websocket-port` it also echoes websocket messages, on any path.
+
+mod commands;
+mod echo;
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -9,7 +13,7 @@ use std::{
 
 use anyhow::Context;
 use backon::{ConstantBuilder, Retryable};
-use futures::stream;
+use futures::stream::{self, FuturesUnordered, StreamExt};
 use tokio::{net::UdpSocket, time::sleep};
 use tonic::transport::{Channel, Endpoint};
 
@@ -23,6 +27,8 @@ const HEALTH_PERIOD: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// The sidecar may be restarting. With the pause, this gives it 30 s.
 const RETRIES: usize = 120;
+/// Commands that may wait for the sidecar at once. Further ones wait in the socket.
+const MOST_COMMANDS: usize = 256;
 
 type Sdk = SdkClient<Channel>;
 
@@ -34,6 +40,9 @@ pub struct Args {
     /// The UDP port to listen on
     #[arg(long, default_value_t = 7654)]
     port: u16,
+    /// A TCP port on which to echo websocket messages
+    #[arg(long)]
+    websocket_port: Option<u16>,
     /// The sidecar's gRPC port on 127.0.0.1
     #[arg(long, env = "AGONES_SDK_GRPC_PORT", default_value_t = 9357)]
     sdk_port: u16,
@@ -46,16 +55,20 @@ pub async fn run(args: Args, _: &Globals) -> anyhow::Result<()> {
     let socket = UdpSocket::bind(address).await;
     let socket = socket.with_context(|| format!("cannot listen on {address}"))?;
     let endpoint = Endpoint::try_from(format!("http://127.0.0.1:{}", args.sdk_port))?;
-    let sdk = SdkClient::new(endpoint.connect_lazy());
+    let channel = endpoint.connect_lazy();
+    let sdk = SdkClient::new(channel.clone());
+    let echo = echo::listen(args.address, args.websocket_port).await?;
     tokio::select! {
-        outcome = play(&socket, &sdk) => outcome,
+        outcome = play(&socket, channel) => outcome,
+        outcome = echo => outcome.context("--websocket-port"),
         never = stay_healthy(sdk.clone()) => never,
         () = until_shut_down(sdk.clone()) => Ok(()),
         () = stop.cancelled() => Ok(()),
     }
 }
 
-async fn play(socket: &UdpSocket, sdk: &Sdk) -> anyhow::Result<()> {
+async fn play(socket: &UdpSocket, channel: Channel) -> anyhow::Result<()> {
+    let sdk = SdkClient::new(channel.clone());
     let patience = ConstantBuilder::new()
         .with_delay(RETRY_PAUSE)
         .with_max_times(RETRIES);
@@ -76,7 +89,9 @@ async fn play(socket: &UdpSocket, sdk: &Sdk) -> anyhow::Result<()> {
         .await
         .context("the SDK's Ready failed")?;
 
-    serve_match(socket, &name).await.context("cannot receive")?;
+    serve_match(socket, &name, channel)
+        .await
+        .context("cannot receive")?;
 
     let shutdown = || async { sdk.clone().shutdown(Empty {}).await };
     shutdown
@@ -88,19 +103,30 @@ async fn play(socket: &UdpSocket, sdk: &Sdk) -> anyhow::Result<()> {
 }
 
 /// Returns when a player says `EXIT`.
-async fn serve_match(socket: &UdpSocket, name: &str) -> std::io::Result<()> {
-    let pong = format!("PONG {name}");
-    let mut buffer = [0; 64];
+async fn serve_match(socket: &UdpSocket, name: &str, sdk: Channel) -> std::io::Result<()> {
+    let answer = async |text: String, player: SocketAddr| {
+        let reply = match text.as_str() {
+            "PING" => Some(format!("PONG {name}")),
+            command => commands::obey(command, sdk.clone()).await,
+        };
+        if let Some(reply) = reply
+            && let Err(error) = socket.send_to(reply.as_bytes(), player).await
+        {
+            tracing::warn!(%player, %error, "cannot answer");
+        }
+    };
+    let mut answers = FuturesUnordered::new();
+    let mut buffer = [0; 256];
     loop {
-        let (length, player) = socket.recv_from(&mut buffer).await?;
-        match buffer[..length].trim_ascii_end() {
-            b"PING" => {
-                if let Err(error) = socket.send_to(pong.as_bytes(), player).await {
-                    tracing::warn!(%player, %error, "cannot answer");
+        tokio::select! {
+            received = socket.recv_from(&mut buffer), if answers.len() < MOST_COMMANDS => {
+                let (length, player) = received?;
+                match String::from_utf8_lossy(&buffer[..length]).trim_end() {
+                    "EXIT" => return Ok(()),
+                    text => answers.push(answer(text.to_owned(), player)),
                 }
             }
-            b"EXIT" => return Ok(()),
-            _ => {}
+            Some(()) = answers.next() => {}
         }
     }
 }
@@ -144,6 +170,7 @@ mod tests {
     #[tokio::test]
     async fn pings_are_answered_until_exit() {
         let game = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        let unused = Endpoint::from_static("http://127.0.0.1:0").connect_lazy();
         let player = UdpSocket::bind("127.0.0.1:0").await.unwrap();
         player.connect(game.local_addr().unwrap()).await.unwrap();
         let play = async {
@@ -156,6 +183,8 @@ mod tests {
             }
             player.send(b"EXIT\n").await.unwrap();
         };
-        tokio::join!(serve_match(&game, "demo-1"), play).0.unwrap();
+        tokio::join!(serve_match(&game, "demo-1", unused), play)
+            .0
+            .unwrap();
     }
 }

@@ -1,11 +1,19 @@
 //! What a sidecar and the agent agree on: the calls that a game makes, and what each does to its
 //! server. No I/O.
 
+mod counters;
+mod metadata;
 #[cfg(test)]
 mod tests;
+mod wire;
 
-use crate::proto::sidecar::{self as wire, call};
-use crate::resources::game_server::{GameServer, State};
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+pub use counters::{CounterChange, ListChange, MAX_VALUE_BYTES, MAX_VALUES, counter, list};
+
+use crate::resources::game_server::{GameServer, LAST_ALLOCATED_ANNOTATION, State};
 
 /// The API server refuses a token with this audience, so a game pod gains no rights from it.
 pub const TOKEN_AUDIENCE: &str = "roadstead.dev/sidecar";
@@ -14,94 +22,159 @@ pub const TOKEN_AUDIENCE: &str = "roadstead.dev/sidecar";
 pub const GSDK_CONFIG_FILE: [&str; 2] = ["Config", "gsdkConfig.json"];
 pub const GSDK_LOG_FOLDER: &str = "GameLogs";
 
-/// Kubernetes stores signed integers.
-const MAX_SEQUENCE: u64 = i64::MAX as u64;
+/// Rises with each release that adds a call.
+pub const LEVEL: u32 = 1;
+/// Calls that a sidecar sends before the first is handled, and that may share one write.
+pub const WINDOW: usize = 64;
+/// Above the largest call that [`Action::apply`] lets through.
+pub const MAX_CALL_BYTES: usize = 256 * 1024;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Call {
     /// Stored with the effect, so that a resent call does nothing.
     pub sequence: u64,
     pub action: Action,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     Ready {
         /// The last-allocated stamp of the match that the game is done with, if it had one.
         seen_allocation: Option<String>,
     },
+    Allocate {
+        at: Timestamp,
+    },
+    Reserve {
+        seen_allocation: Option<String>,
+        until: Option<Timestamp>,
+    },
     Shutdown,
     Unhealthy,
+    Label {
+        key: String,
+        value: String,
+    },
+    Annotation {
+        key: String,
+        value: String,
+    },
+    Counter(CounterChange),
+    List(ListChange),
+    Players(Vec<String>),
+}
+
+/// Why a call has no effect. The words go to the game.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// The call is wrong whatever the server's state.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Unfit(String),
 }
 
 impl Action {
     pub fn ends_server(&self) -> bool {
         matches!(self, Self::Shutdown | Self::Unhealthy)
     }
+
+    pub fn changes_state(&self) -> bool {
+        self.level() == 0 || matches!(self, Self::Allocate { .. } | Self::Reserve { .. })
+    }
+
+    /// It competes with requests for seats, so only the agent can say whether it fits.
+    pub fn takes_room(&self) -> bool {
+        match self {
+            Self::Counter(change) => change.diff > 0,
+            Self::List(change) => change.add.is_some(),
+            _ => false,
+        }
+    }
+
+    /// The least [`LEVEL`] of an agent that knows it.
+    pub fn level(&self) -> u32 {
+        match self {
+            Self::Ready { .. } | Self::Shutdown | Self::Unhealthy => 0,
+            _ => 1,
+        }
+    }
+
+    /// Whether a game that sees `server` may ask for this. Stricter than [`apply_call`], which must
+    /// make the best of a call that the game was told had succeeded.
+    pub fn check(&self, server: &GameServer) -> Result<(), Refusal> {
+        match self {
+            Self::Counter(change) => change.check(server),
+            Self::List(change) => change.check(server),
+            _ => Ok(()),
+        }
+    }
+
+    /// Changes nothing when it refuses.
+    pub fn apply(&self, server: &mut GameServer) -> Result<(), Refusal> {
+        match self {
+            Self::Ready { seen_allocation } => {
+                ensure_not_given_away(server, seen_allocation.as_deref())?;
+                server.enter(State::Ready);
+            }
+            Self::Allocate { at } => {
+                let current = server.last_allocated().map(str::to_owned);
+                ensure_not_given_away(server, current.as_deref())?;
+                server.enter(State::Allocated);
+                // The game's own players are there, so the last seat's release must not end it.
+                server.status_mut().shared |= server.live_claims().is_empty();
+                (server.annotations_mut()).insert(LAST_ALLOCATED_ANNOTATION.into(), at.to_string());
+            }
+            Self::Reserve {
+                seen_allocation,
+                until,
+            } => {
+                ensure_not_given_away(server, seen_allocation.as_deref())?;
+                server.enter(State::Reserved);
+                server.status_mut().reserved_until = *until;
+            }
+            Self::Shutdown => server.end(State::Shutdown, "GameShutdown", None),
+            Self::Unhealthy => server.end(
+                State::Unhealthy,
+                "MissedHealthPings",
+                Some(
+                    "the game stopped sending health pings or healthy heartbeats; see spec.health",
+                ),
+            ),
+            Self::Label { key, value } => metadata::set_label(server, key, value)?,
+            Self::Annotation { key, value } => metadata::set_annotation(server, key, value)?,
+            Self::Counter(change) => change.apply(server)?,
+            Self::List(change) => change.apply(server)?,
+            Self::Players(players) => {
+                counters::check_values("players", players)?;
+                server.status_mut().players.clone_from(players);
+            }
+        }
+        Ok(())
+    }
 }
 
-/// Idempotent, so it may run again after a conflict or a lost reply.
-pub fn apply_call(server: &mut GameServer, call: &Call) {
-    if server.state().is_final() || call.sequence <= server.status().sdk_sequence {
-        return;
+/// Idempotent, so it may run again after a conflict or a lost reply. `None` means that the server
+/// has had the call before.
+pub fn apply_call(server: &mut GameServer, call: &Call) -> Option<Result<(), Refusal>> {
+    if call.sequence <= server.status().sdk_sequence {
+        return None;
+    }
+    if server.state().is_final() {
+        return Some(Err(Refusal::Unfit("the server has ended".into())));
     }
     // Recorded even for a call that does nothing else. The write is conditional, so a call that
     // was judged against a lagging cache is judged again.
     server.status_mut().sdk_sequence = call.sequence;
-    match &call.action {
-        Action::Ready { seen_allocation } => {
-            // A game is not told of a hold, so it cannot mean to end one.
-            let given_away_since = server.state() == State::Held
-                || (server.state() == State::Allocated
-                    && server.last_allocated() != seen_allocation.as_deref());
-            if !given_away_since {
-                server.enter(State::Ready);
-            }
-        }
-        Action::Shutdown => server.end(State::Shutdown, "GameShutdown", None),
-        Action::Unhealthy => server.end(
-            State::Unhealthy,
-            "MissedHealthPings",
-            Some("the game stopped calling Health; see spec.health"),
-        ),
-    }
+    Some(call.action.apply(server))
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadCall {
-    #[error("sequence: must be from 1 to {MAX_SEQUENCE}")]
-    Sequence,
-    #[error("action: missing, or newer than this agent")]
-    Action,
-}
-
-impl TryFrom<wire::Call> for Call {
-    type Error = BadCall;
-
-    fn try_from(wire::Call { sequence, action }: wire::Call) -> Result<Self, BadCall> {
-        if !(1..=MAX_SEQUENCE).contains(&sequence) {
-            return Err(BadCall::Sequence);
-        }
-        let action = match action.ok_or(BadCall::Action)? {
-            call::Action::Ready(ready) => Action::Ready {
-                seen_allocation: Some(ready.seen_allocation).filter(|stamp| !stamp.is_empty()),
-            },
-            call::Action::Shutdown(_) => Action::Shutdown,
-            call::Action::Unhealthy(_) => Action::Unhealthy,
-        };
-        Ok(Self { sequence, action })
+/// A game is not told of a hold, so it cannot mean to end one; nor a match that it has not seen.
+fn ensure_not_given_away(server: &GameServer, seen: Option<&str>) -> Result<(), Refusal> {
+    let unseen = server.state() == State::Allocated && server.last_allocated() != seen;
+    if unseen || server.state() == State::Held {
+        let reason = "the server has just been given to a request";
+        return Err(Refusal::Unfit(reason.into()));
     }
-}
-
-impl From<Call> for wire::Call {
-    fn from(Call { sequence, action }: Call) -> Self {
-        let action = Some(match action {
-            Action::Ready { seen_allocation } => call::Action::Ready(wire::Ready {
-                seen_allocation: seen_allocation.unwrap_or_default(),
-            }),
-            Action::Shutdown => call::Action::Shutdown(wire::Shutdown {}),
-            Action::Unhealthy => call::Action::Unhealthy(wire::Unhealthy {}),
-        });
-        Self { sequence, action }
-    }
+    Ok(())
 }

@@ -6,21 +6,25 @@ use futures::StreamExt;
 use tokio::time::sleep;
 
 use super::game::Game;
-use crate::resources::server_spec::Health;
+use crate::resources::server_spec::{Health, Sdk};
+
+/// What PlayFab games are used to having for their first heartbeat.
+const FIRST_HEARTBEAT_SECONDS: u32 = 60;
 
 /// Returns once there is nothing more to judge.
 pub async fn judge(game: &Game) {
     let mut versions = std::pin::pin!(game.versions());
-    let health = versions.next().await.map(|server| server.spec.own.health());
-    let Some(health) = health.filter(|health| !health.disabled()) else {
+    let spec = versions.next().await.map(|server| server.spec.own.clone());
+    let Some(spec) = spec.filter(|spec| !spec.health().disabled()) else {
         return;
     };
+    let (sdk, health) = (spec.sdk(), spec.health());
     // The clock runs only while the game's container does: an image pull is no failure.
     let mut running = game.running();
     while running.wait_for(|running| *running).await.is_ok() {
         tokio::select! {
             _ = running.changed() => {}
-            () = silence(game, health) => {
+            () = silence(game, sdk, health) => {
                 tracing::warn!("the game has stopped sending health pings");
                 return game.unhealthy();
             }
@@ -30,9 +34,18 @@ pub async fn judge(game: &Game) {
 
 /// Resolves when too many periods in a row have passed without a ping. Counting periods, rather
 /// than the time since the last ping, makes a pause of the whole machine cost only one.
-async fn silence(game: &Game, health: Health) {
+async fn silence(game: &Game, sdk: Sdk, health: Health) {
     let seconds = |seconds: i32| Duration::from_secs(seconds.try_into().unwrap_or(0));
-    sleep(seconds(health.initial_delay_seconds())).await;
+    if sdk == Sdk::PlayFab && health.initial_delay_seconds.is_none() {
+        for _ in 0..FIRST_HEARTBEAT_SECONDS {
+            sleep(seconds(1)).await;
+            if game.take_ping() {
+                break;
+            }
+        }
+    } else {
+        sleep(seconds(health.initial_delay_seconds())).await;
+    }
     let mut missed = 0;
     while missed < health.failure_threshold().max(1) {
         sleep(seconds(health.period_seconds().max(1))).await;
@@ -57,21 +70,26 @@ mod tests {
 
     /// The second at which the game is found unhealthy, if that is within an hour.
     async fn verdict(health: Health, script: &[(u64, Event)]) -> Option<u64> {
-        let game = Game::new(CancellationToken::new());
+        verdict_for(Sdk::Agones, health, script).await
+    }
+
+    async fn verdict_for(sdk: Sdk, health: Health, script: &[(u64, Event)]) -> Option<u64> {
+        let game = Game::new(CancellationToken::new(), None);
         let mut server = GameServer::default();
+        server.spec.own.sdk = Some(sdk);
         server.spec.own.health = Some(health);
         let start = Instant::now();
         let play = async {
             for (second, event) in script {
                 sleep_until(start + Duration::from_secs(*second)).await;
                 match event {
-                    Running(running) => game.report(server.clone(), *running, 0),
+                    Running(running) => game.report(server.clone(), *running, &Default::default()),
                     Ping => game.ping(),
                 }
             }
         };
         let called = async {
-            assert_eq!(game.next_call().await.action, Action::Unhealthy);
+            assert_eq!(game.call_after(0).await.action, Action::Unhealthy);
             start.elapsed().as_secs()
         };
         let all = async { tokio::join!(called, play, judge(&game)).0 };
@@ -103,6 +121,13 @@ mod tests {
                 "row {row}"
             );
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_playfab_game_has_a_minute_for_its_first_heartbeat() {
+        let verdict = async |script| verdict_for(Sdk::PlayFab, Health::default(), script).await;
+        assert_eq!(verdict(&[(0, Running(true))]).await, Some(75));
+        assert_eq!(verdict(&[(0, Ping), (0, Running(true))]).await, Some(16));
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,5 +1,6 @@
 //! The stream to the agent: reports come in, calls go out, and a broken stream is replaced.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,13 +16,17 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Status, Streaming};
 
 use super::game::Game;
+use super::outbox::Progress;
 use crate::proto::sidecar::{self as wire, sessions_client::SessionsClient};
+use crate::session::WINDOW;
 use crate::transport::{self, pki::Identity};
 
 /// A replica that takes longer than this to greet us, or to store a call, is left for another.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// A stream that lasted this long was a good one, so the delays start again from the shortest.
 const SETTLED: Duration = Duration::from_secs(10);
+/// Between two tries, before jitter, which doubles it at most.
+const LONGEST_DELAY: Duration = Duration::from_secs(4);
 
 pub struct Link {
     agent: String,
@@ -55,18 +60,12 @@ impl Link {
 
     /// Keeps a stream open for as long as it is polled.
     pub async fn keep(&self) -> Infallible {
-        // Jitter doubles these at most. It spreads the return of a whole cluster's sidecars.
-        let longest = Duration::from_secs(4);
-        let backoff = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(250))
-            .with_max_delay(longest)
-            .with_jitter()
-            .without_max_times();
-        let mut delays = backoff.build();
+        let mut delays = delays();
         let mut last_complaint = String::new();
         loop {
             let began = Instant::now();
             let Err(error) = self.attach().await;
+            self.game.detach();
             let was_connected = self.connected.set(0) == 1;
             let code = error.downcast_ref::<Status>().map(Status::code);
             self.disowned.send_replace(code == Some(Code::NotFound));
@@ -81,12 +80,12 @@ impl Link {
                 last_complaint = complaint;
             }
             if was_connected && began.elapsed() >= SETTLED {
-                delays = backoff.build();
+                delays = self::delays();
             }
             // The few sidecars with something to say come back before the many without.
-            let delay = delays.next().unwrap_or(longest);
+            let delay = delays.next().unwrap_or(LONGEST_DELAY);
             let hurry = async {
-                self.game.next_call().await;
+                self.game.call_after(0).await;
                 sleep(delay / 4).await;
             };
             let _ = timeout(delay, hurry).await;
@@ -102,9 +101,9 @@ impl Link {
         }
     }
 
-    /// One stream, from its opening to its failure. It carries one call at a time.
+    /// One stream, from its opening to its failure.
     async fn attach(&self) -> anyhow::Result<Infallible> {
-        let (calls, outgoing) = mpsc::channel(1);
+        let (calls, outgoing) = mpsc::channel(WINDOW);
         let mut reports = timeout(PATIENCE, self.open(outgoing))
             .await
             .context("the agent did not answer")??;
@@ -112,22 +111,27 @@ impl Link {
         self.disowned.send_replace(false);
         tracing::info!(agent = self.agent, "attached to the agent");
 
-        let mut in_flight = None;
+        let mut in_flight = VecDeque::new();
+        let mut last_sent = 0;
         let mut due = Instant::now();
         loop {
+            let oldest = in_flight.front().copied();
             tokio::select! {
                 report = reports.message() => {
                     let handled = self.take(report?)?;
-                    in_flight = in_flight.filter(|&sequence| sequence > handled);
+                    in_flight.retain(|&sequence| sequence > handled);
                 }
-                call = self.game.next_call(), if in_flight.is_none() => {
-                    in_flight = Some(call.sequence);
-                    due = Instant::now() + PATIENCE;
+                call = self.game.call_after(last_sent), if in_flight.len() < WINDOW => {
+                    last_sent = call.sequence;
+                    in_flight.push_back(last_sent);
                     calls.try_send(call.into()).context("the agent is not reading")?;
                 }
-                () = sleep_until(due), if in_flight.is_some() => {
+                () = sleep_until(due), if oldest.is_some() => {
                     anyhow::bail!("the agent did not store a call in time");
                 }
+            }
+            if in_flight.front().copied() != oldest {
+                due = Instant::now() + PATIENCE;
             }
         }
     }
@@ -159,12 +163,50 @@ impl Link {
         let report = report.context("the agent closed the stream")?;
         let server = serde_json::from_str(&report.game_server)
             .context("the agent sent a server that this sidecar cannot read")?;
-        self.game
-            .report(server, report.game_running, report.handled);
+        let progress = Progress {
+            handled: report.handled,
+            refusals: report.refusals,
+            level: report.level,
+        };
+        self.game.report(server, report.game_running, &progress);
         Ok(report.handled)
     }
 }
 
+/// The jitter spreads the return of a whole cluster's sidecars.
+fn delays() -> impl Iterator<Item = Duration> {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(250))
+        .with_max_delay(LONGEST_DELAY)
+        .with_jitter()
+        .without_max_times()
+        .build()
+}
+
 fn channel(agent: &str, ca_pem: &str) -> anyhow::Result<Channel> {
     transport::connect(agent, &Identity::Local.server_name(), ca_pem, None)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn a_thousand_sidecars_do_not_come_back_together() {
+        let mut tries_by_tenth = HashMap::<u128, usize>::new();
+        for _ in 0..1000 {
+            let mut at = Duration::ZERO;
+            for delay in delays().take(60) {
+                assert!(delay <= 2 * LONGEST_DELAY);
+                at += delay;
+                if at > Duration::from_secs(10) {
+                    *tries_by_tenth.entry(at.as_millis() / 100).or_default() += 1;
+                }
+            }
+        }
+        // The mean is 17. Without jitter, all would share one tenth of a second.
+        assert!(tries_by_tenth.values().all(|&tries| tries < 100));
+    }
 }

@@ -1,28 +1,34 @@
 //! The process beside each game. It has no Kubernetes rights.
 //!
 //! ```text
-//! game ──► agones::{grpc, rest} ──► Game ──► Outbox ──► Link ──► agent
-//!                        health ──►  ▲ ◄──── the stored server ──┘
+//! game ──► agones::{grpc, rest} ──► Game ──► Ledger ──► Outbox ──► Link ──► agent
+//!          gsdk, health ──────────►            ▲          └► Journal         │
+//!                                              └──── the stored server ◄─────┘
 //! ```
 //!
-//! [`game::Game`] knows neither the game's protocol nor where the server is stored. Another SDK
-//! is another adapter on its left; another backend takes the place of the link on its right.
+//! [`game::Game`] knows neither the game's protocol nor where the server is stored. Each SDK is an
+//! adapter on its left. With `--local` there is no link, and the ledger keeps the server itself.
 
 mod agones;
 mod game;
+mod gsdk;
 mod health;
+mod journal;
+mod ledger;
 mod link;
+mod local;
 mod outbox;
 #[cfg(test)]
 mod tests;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use axum::serve::ListenerExt;
+use futures::StreamExt;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -30,6 +36,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cli::Globals;
 use crate::telemetry::{self, Ops};
 use game::Game;
+use gsdk::config::{BuildMetadata, Config};
 use link::Link;
 
 /// How long requests that are under way may take to finish. A health stream never does.
@@ -39,37 +46,65 @@ const FLUSH: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Serve a game on this machine, with no cluster
+    #[arg(long, conflicts_with = "agent")]
+    local: bool,
+    /// With --local: a GameServer in YAML or JSON, read again when it changes
+    #[arg(long, short, conflicts_with = "agent")]
+    file: Option<PathBuf>,
+    /// With --local: the address to listen on, for a game in a container [default: 127.0.0.1]
+    #[arg(long, conflicts_with = "agent")]
+    address: Option<IpAddr>,
+    /// The port of the Agones SDK over gRPC
+    #[arg(long, env = "AGONES_SDK_GRPC_PORT", default_value_t = 9357)]
+    grpc_port: u16,
+    /// The port of the Agones SDK over REST, and of the GSDK's heartbeats
+    #[arg(long, env = "AGONES_SDK_HTTP_PORT", default_value_t = 9358)]
+    http_port: u16,
+    /// Serve PlayFab's GSDK too, and write its configuration under this folder
+    #[arg(long, env = "ROADSTEAD_GSDK_FOLDER", value_name = "FOLDER")]
+    gsdk_folder: Option<PathBuf>,
+    /// The GSDK's build metadata, as an object of strings
+    #[arg(long, env = "ROADSTEAD_BUILD_METADATA", value_name = "JSON")]
+    #[arg(default_value = "{}", hide_env_values = true)]
+    #[arg(value_parser = |text: &str| serde_json::from_str::<BuildMetadata>(text))]
+    build_metadata: BuildMetadata,
     /// The agent of this cluster
-    #[arg(long, value_name = "HOST:PORT")]
-    agent: String,
+    #[arg(long, value_name = "HOST:PORT", required_unless_present = "local")]
+    agent: Option<String>,
     /// The certificate of the agent's authority
     #[arg(long, env = "ROADSTEAD_AGENT_CA", value_name = "PEM")]
     #[arg(allow_hyphen_values = true, hide_env_values = true)]
-    agent_ca: String,
+    #[arg(required_unless_present = "local")]
+    agent_ca: Option<String>,
     /// The projected token that is bound to this pod
     #[arg(long, default_value = "/var/run/secrets/roadstead/token")]
     token_file: PathBuf,
-    /// The loopback port of the Agones SDK over gRPC
-    #[arg(long, env = "AGONES_SDK_GRPC_PORT", default_value_t = 9357)]
-    grpc_port: u16,
-    /// The loopback port of the Agones SDK over REST
-    #[arg(long, env = "AGONES_SDK_HTTP_PORT", default_value_t = 9358)]
-    http_port: u16,
-    /// Where to serve /healthz, /readyz and /metrics
+    /// A file that keeps waiting calls across a restart
+    #[arg(long, env = "ROADSTEAD_JOURNAL", value_name = "FILE")]
+    journal: Option<PathBuf>,
+    /// Where to serve /healthz, /readyz and /metrics; not used with --local
     #[arg(long, default_value = "127.0.0.1:9359", value_parser = telemetry::parse_address)]
     ops_listen: SocketAddr,
+}
+
+/// Where the game finds us.
+struct Front {
+    grpc: TcpListener,
+    http: TcpListener,
+    gsdk: Option<Config>,
 }
 
 pub async fn run(args: Args, _: &Globals) -> anyhow::Result<()> {
     telemetry::init_logs();
     let stop = telemetry::stop_signal();
-    let game = Arc::new(Game::new(stop.clone()));
-    let link = Link::new(args.agent, args.agent_ca, args.token_file, game.clone())?;
+    let game = Arc::new(Game::new(stop.clone(), args.journal.clone()));
+    let front = Front::open(&args).await?;
+    let Some((agent, ca_pem)) = args.agent.zip(args.agent_ca) else {
+        return serve_locally(&game, args.file, front, &stop).await;
+    };
+    let link = Link::new(agent, ca_pem, args.token_file, game.clone())?;
 
-    // Ready means listening, with or without the agent. The kubelet restarts a sidecar that fails
-    // its startup probe, and the game's pending calls would go with it.
-    let grpc = listen(args.grpc_port).await.context("--grpc-port")?;
-    let http = listen(args.http_port).await.context("--http-port")?;
     let ops = Ops::new();
     ops.register(
         "sidecar_agent_connected",
@@ -81,12 +116,21 @@ pub async fn run(args: Args, _: &Globals) -> anyhow::Result<()> {
         "Calls of the game that the agent has yet to store",
         game.pending_calls.clone(),
     );
+    ops.register(
+        "sidecar_overruled_calls",
+        "Calls that the game was told had succeeded, and that the agent then refused",
+        game.overruled_calls.clone(),
+    );
+    // Ready means listening, with or without the agent. Only a PlayFab game's first start must
+    // wait for more, since its file holds the server's address.
+    let unwritten = front.gsdk.as_ref().filter(|it| !it.file().exists());
+    let blocker = unwritten.map(|_| ops.block("the GSDK's configuration"));
     let ops = async {
         ops.serve(args.ops_listen, stop.clone())
             .await
             .context("--ops-listen")
     };
-    tokio::try_join!(ops, serve(&game, &link, grpc, http, &stop))?;
+    tokio::try_join!(ops, serve(&game, &link, front, || drop(blocker), &stop))?;
     Ok(())
 }
 
@@ -94,16 +138,14 @@ pub async fn run(args: Args, _: &Globals) -> anyhow::Result<()> {
 async fn serve(
     game: &Arc<Game>,
     link: &Link,
-    grpc: TcpListener,
-    http: TcpListener,
+    front: Front,
+    configured: impl FnOnce(),
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
     let work = async {
-        tokio::try_join!(
-            serve_routes(grpc, agones::grpc::routes(game.clone()), stop),
-            serve_routes(http, agones::rest::routes(game.clone()), stop),
-            async { Ok(stop.run_until_cancelled(health::judge(game)).await) },
-        )?;
+        tokio::try_join!(front.serve(game, configured, stop), async {
+            Ok(stop.run_until_cancelled(health::judge(game)).await)
+        })?;
         if timeout(FLUSH, link.flushed()).await.is_err() {
             tracing::warn!("stopping before the agent took the game's last call");
         }
@@ -115,8 +157,88 @@ async fn serve(
     }
 }
 
-async fn listen(port: u16) -> anyhow::Result<TcpListener> {
-    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+/// Health is not judged here: a game that sits at a breakpoint has not failed.
+async fn serve_locally(
+    game: &Arc<Game>,
+    file: Option<PathBuf>,
+    front: Front,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let source = local::Source::open(file, game)?;
+    let mut variables = format!(
+        "AGONES_SDK_GRPC_PORT={}\nAGONES_SDK_HTTP_PORT={}",
+        front.grpc.local_addr()?.port(),
+        front.http.local_addr()?.port(),
+    );
+    if let Some(config) = &front.gsdk {
+        variables += &format!("\nGSDK_CONFIG_FILE={}", config.file().display());
+    }
+    let narrate = game.versions().for_each(async |server| {
+        let (state, status) = (server.state(), server.status());
+        let (counters, lists) = (&status.counters, &status.lists);
+        tracing::info!(?state, ?counters, ?lists, "the game's server");
+    });
+    let aside = async {
+        tokio::join!(narrate, stop.run_until_cancelled(source.follow(game)));
+        Ok(())
+    };
+    tokio::try_join!(front.serve(game, || println!("{variables}"), stop), aside)?;
+    Ok(())
+}
+
+impl Front {
+    async fn open(args: &Args) -> anyhow::Result<Self> {
+        let address = args.address.unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let grpc = listen(address, args.grpc_port)
+            .await
+            .context("--grpc-port")?;
+        let http = listen(address, args.http_port)
+            .await
+            .context("--http-port")?;
+        let mut heartbeats = http.local_addr()?;
+        if address.is_unspecified() {
+            heartbeats.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        let folder = args.gsdk_folder.as_ref().map(std::path::absolute);
+        let gsdk = folder.transpose().context("--gsdk-folder")?;
+        let gsdk = gsdk.map(|folder| Config {
+            folder,
+            build_metadata: args.build_metadata.clone(),
+            heartbeats,
+        });
+        Ok(Self { grpc, http, gsdk })
+    }
+
+    /// Calls `configured` once the game may start.
+    async fn serve(
+        self,
+        game: &Arc<Game>,
+        configured: impl FnOnce(),
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let mut http_routes = agones::rest::routes(game.clone());
+        if self.gsdk.is_some() {
+            http_routes = http_routes.merge(gsdk::routes(game.clone()));
+        }
+        let configure = async {
+            if let Some(config) = &self.gsdk {
+                config.provide(game).await.context("--gsdk-folder")?;
+            }
+            configured();
+            Ok(())
+        };
+        tokio::try_join!(
+            serve_routes(self.grpc, agones::grpc::routes(game.clone()), stop),
+            serve_routes(self.http, http_routes, stop),
+            configure,
+            async { Ok(stop.run_until_cancelled(game.end_reservations()).await) },
+        )?;
+        Ok(())
+    }
+}
+
+async fn listen(address: IpAddr, port: u16) -> anyhow::Result<TcpListener> {
+    let address = SocketAddr::new(address, port);
     TcpListener::bind(address)
         .await
         .with_context(|| format!("cannot listen on {address}"))

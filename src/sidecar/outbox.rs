@@ -1,189 +1,183 @@
 //! The game's calls that the agent has yet to store, in order. No I/O.
 //!
-//! A call leaves when it is stored or when a later one makes it pointless, never for lack of room
-//! or time. Since the latest state wins, as in Agones, at most one state call waits.
+//! A call leaves when it is handled or when a later one makes it pointless, never for lack of room
+//! or time: a full outbox turns new calls away instead.
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 
 use jiff::{SignedDuration, Timestamp};
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 
+use crate::proto::sidecar as wire;
 use crate::resources::game_server::GameServer;
-use crate::session::{Action, Call};
+use crate::session::{Action, Call, CounterChange};
 
 /// How far the agent's clock may be behind this node's.
 const SKEW: SignedDuration = SignedDuration::from_secs(10);
+/// Five minutes of six calls a second.
+pub const MAX_CALLS: usize = 2048;
+pub const MAX_BYTES: usize = 1024 * 1024;
 
+/// The agent's reason, if it refused. The channel closes if the server ends first.
+pub type Verdict = oneshot::Receiver<Result<(), String>>;
+
+/// What a report says of the calls.
 #[derive(Default)]
+pub struct Progress {
+    pub handled: u64,
+    pub refusals: Vec<wire::Refusal>,
+    pub level: u32,
+}
+
+#[derive(Debug)]
+pub struct Full;
+
+/// Its serialized form is what a restarted sidecar needs to go on.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Outbox {
     pending: VecDeque<Pending>,
     last_sequence: u64,
-    /// Until the first report, sequences are provisional and nothing has been sent.
-    has_met_server: bool,
     /// The server has ended or is about to, so no later call matters.
     closed: bool,
+    #[serde(skip)]
+    has_met_server: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Pending {
     call: Call,
     made: Timestamp,
+    bytes: usize,
+    /// Made before the first report, so never sent, and its sequence may yet change.
+    provisional: bool,
+    #[serde(skip)]
+    waiter: Option<oneshot::Sender<Result<(), String>>>,
 }
 
 impl Outbox {
-    pub fn push(&mut self, action: Action, now: Timestamp) {
+    /// Ready, Shutdown and Unhealthy always fit, since at most one of them waits.
+    pub fn push(&mut self, action: Action, now: Timestamp) -> Result<Verdict, Full> {
+        let (waiter, verdict) = oneshot::channel();
         if self.closed {
-            return;
+            return Ok(verdict);
         }
-        self.closed = action.ends_server();
-        self.pending
-            .retain(|earlier| !overrides(&action, &earlier.call.action));
         // The clock keeps a restarted sidecar ahead of its predecessor, even if its first report
         // comes from a lagging cache.
         let clock = u64::try_from(now.as_millisecond()).unwrap_or(0);
-        self.last_sequence = clock.max(self.last_sequence.saturating_add(1));
-        let sequence = self.last_sequence;
+        let sequence = clock.max(self.last_sequence.saturating_add(1));
         let call = Call { sequence, action };
-        self.pending.push_back(Pending { call, made: now });
+        let bytes = wire::Call::from(call.clone()).encoded_len();
+
+        let overridden = self.overridden_by(&call.action);
+        let kept = (self.pending.iter().enumerate()).filter(|(at, _)| Some(*at) != overridden);
+        let (count, size) = kept.fold((1, bytes), |(count, size), (_, pending)| {
+            (count + 1, size + pending.bytes)
+        });
+        if call.action.level() > 0 && (count > MAX_CALLS || size > MAX_BYTES) {
+            return Err(Full);
+        }
+        if let Some(at) = overridden {
+            self.pending.remove(at);
+        }
+        (self.last_sequence, self.closed) = (sequence, call.action.ends_server());
+        self.pending.push_back(Pending {
+            call,
+            made: now,
+            bytes,
+            provisional: !self.has_met_server,
+            waiter: Some(waiter),
+        });
+        Ok(verdict)
     }
 
-    /// Takes in a report: the server as stored, and the last call that the agent has handled.
-    pub fn settle(&mut self, server: &GameServer, handled: u64) {
+    /// Takes in a report. Gives the reasons for refusals that the game is no longer waiting to hear.
+    pub fn settle(&mut self, server: &GameServer, progress: &Progress) -> Vec<String> {
+        let mut overruled = Vec::new();
+        let is_handled = |pending: &mut Pending| pending.call.sequence <= progress.handled;
+        while let Some(pending) = self.pending.pop_front_if(is_handled) {
+            let verdict = progress.verdict(&pending.call);
+            let unheard = match pending.waiter {
+                Some(waiter) => waiter.send(verdict).err(),
+                None => Some(verdict),
+            };
+            overruled.extend(unheard.and_then(Result::err));
+        }
         if server.state().is_final() {
             self.closed = true;
             self.pending.clear();
         }
-        self.pending
-            .retain(|pending| pending.call.sequence > handled);
 
-        let stored = server.status().sdk_sequence;
-        self.last_sequence = self.last_sequence.max(stored);
+        self.last_sequence = self.last_sequence.max(server.status().sdk_sequence);
         for pending in &mut self.pending {
-            // The stored sequence does the same for a clock that has stepped back.
-            if !self.has_met_server {
+            // The stored sequence does the same as the clock, should that have stepped back.
+            if std::mem::take(&mut pending.provisional) {
                 self.last_sequence = self.last_sequence.saturating_add(1);
                 pending.call.sequence = self.last_sequence;
             }
             pending.learn_of_allocation(server);
         }
         self.has_met_server = true;
+        overruled
     }
 
-    pub fn next(&self) -> Option<&Call> {
-        self.pending.front().map(|pending| &pending.call)
+    pub fn calls(&self) -> impl DoubleEndedIterator<Item = &Call> {
+        self.pending.iter().map(|pending| &pending.call)
     }
 
     pub fn len(&self) -> usize {
         self.pending.len()
     }
+
+    /// The place of the one call that `later` makes pointless.
+    fn overridden_by(&self, later: &Action) -> Option<usize> {
+        use Action::{Annotation, Counter, Label, Players, Ready, Shutdown, Unhealthy};
+        let same_subject = |pending: &Pending| match (later, &pending.call.action) {
+            (Ready { .. } | Shutdown | Unhealthy, Ready { .. }) | (Players(_), Players(_)) => true,
+            (Label { key, .. }, Label { key: other, .. })
+            | (Annotation { key, .. }, Annotation { key: other, .. }) => key == other,
+            (Counter(change), Counter(other)) => change.name == other.name,
+            _ => false,
+        };
+        let at = self.pending.iter().rposition(same_subject)?;
+        let only_sets = |change: &CounterChange| change.capacity.is_none() && change.diff == 0;
+        match (later, &self.pending[at].call.action) {
+            (Counter(change), Counter(other)) if !only_sets(change) || !only_sets(other) => None,
+            _ => Some(at),
+        }
+    }
 }
 
-fn overrides(later: &Action, earlier: &Action) -> bool {
-    later.ends_server()
-        || matches!(
-            (later, earlier),
-            (Action::Ready { .. }, Action::Ready { .. })
-        )
+impl Progress {
+    fn verdict(&self, call: &Call) -> Result<(), String> {
+        if call.action.level() > self.level {
+            // It was never sent, and a later call has been stored with a higher sequence.
+            return Err("the agent is too old for this call".into());
+        }
+        let refusal = self.refusals.iter().find(|it| it.sequence == call.sequence);
+        refusal.map_or(Ok(()), |refusal| Err(refusal.reason.clone()))
+    }
 }
 
 impl Pending {
-    /// A whole match can pass while the sidecar is cut off, or before it restarts. A Ready made
+    /// A whole match can pass while the sidecar is cut off, or before it restarts. A call made
     /// well after that allocation ends it, though the sidecar hears of it only now.
     fn learn_of_allocation(&mut self, server: &GameServer) {
-        if let Action::Ready { seen_allocation } = &mut self.call.action
+        let time = |stamp: &str| stamp.parse::<Timestamp>().ok();
+        if let Action::Ready { seen_allocation }
+        | Action::Reserve {
+            seen_allocation, ..
+        } = &mut self.call.action
             && let Some(stamp) = server.last_allocated()
-            && let Ok(allocated) = stamp.parse::<Timestamp>()
+            && let Some(allocated) = time(stamp)
             && self.made.duration_since(allocated) > SKEW
+            && seen_allocation.as_deref().and_then(time) < Some(allocated)
         {
             *seen_allocation = Some(stamp.to_owned());
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use kube::ResourceExt;
-
-    use super::*;
-    use crate::resources::game_server::{LAST_ALLOCATED_ANNOTATION, State};
-    use crate::session::apply_call;
-
-    const READY: Action = Action::Ready {
-        seen_allocation: None,
-    };
-
-    fn at(second: i64) -> Timestamp {
-        Timestamp::from_second(second).unwrap()
-    }
-
-    #[test]
-    fn the_latest_state_wins_until_one_ends_the_server() {
-        for (calls, left) in [
-            (vec![READY; 1000], READY),
-            (vec![READY, Action::Shutdown], Action::Shutdown),
-            (vec![Action::Shutdown, READY], Action::Shutdown),
-            (vec![Action::Shutdown, Action::Unhealthy], Action::Shutdown),
-            (vec![Action::Unhealthy, READY], Action::Unhealthy),
-        ] {
-            let mut outbox = Outbox::default();
-            calls
-                .into_iter()
-                .for_each(|action| outbox.push(action, at(1)));
-            assert_eq!((outbox.len(), &outbox.next().unwrap().action), (1, &left));
-        }
-    }
-
-    #[test]
-    fn an_acknowledgement_does_not_cover_a_later_call() {
-        let (mut outbox, server) = (Outbox::default(), GameServer::default());
-        outbox.settle(&server, 0);
-        outbox.push(READY, at(2));
-        let sent = outbox.next().unwrap().sequence;
-        outbox.push(Action::Shutdown, at(1));
-        outbox.settle(&server, sent);
-        let shutdown = outbox.next().unwrap().sequence;
-        outbox.settle(&server, shutdown);
-        assert_eq!(outbox.next(), None);
-    }
-
-    #[test]
-    fn a_restarted_sidecar_outnumbers_its_predecessor() {
-        // What is stored, what a lagging replica reports, and the clock.
-        for (stored, reported, now) in [(5_000, 0, at(6)), (5_000, 5_000, at(1))] {
-            let mut outbox = Outbox::default();
-            outbox.push(READY, now);
-            let mut server = GameServer::default();
-            server.status_mut().sdk_sequence = reported;
-            outbox.settle(&server, 0);
-            assert!(outbox.next().unwrap().sequence > stored);
-        }
-    }
-
-    #[test]
-    fn a_ready_frees_only_a_match_that_began_well_before_it() {
-        let (before, within_skew, after) = (at(40), at(95), at(101));
-        for (allocated, state) in [
-            (before, State::Ready),
-            (within_skew, State::Allocated),
-            (after, State::Allocated),
-        ] {
-            let mut outbox = Outbox::default();
-            outbox.push(READY, at(100));
-            let mut server = GameServer::default();
-            server.enter(State::Allocated);
-            let annotations = server.annotations_mut();
-            annotations.insert(LAST_ALLOCATED_ANNOTATION.into(), allocated.to_string());
-            outbox.settle(&server, 0);
-            apply_call(&mut server, outbox.next().unwrap());
-            assert_eq!(server.state(), state, "allocated at {allocated}");
-        }
-    }
-
-    #[test]
-    fn nothing_waits_for_a_server_that_has_ended() {
-        let (mut outbox, mut server) = (Outbox::default(), GameServer::default());
-        outbox.push(READY, at(1));
-        server.end(State::Shutdown, "Released", None);
-        outbox.settle(&server, 0);
-        outbox.push(Action::Shutdown, at(2));
-        assert_eq!(outbox.next(), None);
     }
 }

@@ -11,7 +11,8 @@ use super::*;
 use crate::proto::agones_sdk::{Empty, sdk_client::SdkClient};
 use crate::proto::sidecar::sessions_server::{Sessions, SessionsServer};
 use crate::proto::sidecar::{self as wire, Report};
-use crate::session::{Action, Call};
+use crate::resources::game_server::State;
+use crate::session::{Action, Call, LEVEL};
 use crate::transport::pki::{Authority, Identity};
 use crate::transport::{self, ServerTls};
 
@@ -61,6 +62,8 @@ impl Session {
             game_server,
             game_running: false,
             handled,
+            refusals: Vec::new(),
+            level: LEVEL,
         };
         self.reports.send(Ok(report)).unwrap();
     }
@@ -85,6 +88,10 @@ async fn soon<T>(future: impl Future<Output = T>) -> T {
     timeout(Duration::from_secs(60), future).await.unwrap()
 }
 
+async fn any_port() -> TcpListener {
+    listen(Ipv4Addr::LOCALHOST.into(), 0).await.unwrap()
+}
+
 impl Rig {
     async fn start() -> Self {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -94,7 +101,7 @@ impl Rig {
         tls.set_local(credentials, ca.cert_pem()).unwrap();
         let (arrivals, sessions) = mpsc::unbounded_channel();
         let routes = Routes::new(SessionsServer::new(Agent(arrivals))).into_axum_router();
-        let listener = listen(0).await.unwrap();
+        let listener = any_port().await;
         let agent = listener.local_addr().unwrap().to_string();
         tokio::spawn(transport::serve(
             listener,
@@ -106,14 +113,14 @@ impl Rig {
         let token = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&token, "first\n").unwrap();
         let stop = CancellationToken::new();
-        let game = Arc::new(Game::new(stop.clone()));
+        let game = Arc::new(Game::new(stop.clone(), None));
         let link = Link::new(
             agent,
             ca.cert_pem().into(),
             token.path().into(),
             game.clone(),
         );
-        let (grpc, http) = (listen(0).await.unwrap(), listen(0).await.unwrap());
+        let (grpc, http) = (any_port().await, any_port().await);
         let url = |listener: &TcpListener| format!("http://{}", listener.local_addr().unwrap());
         Self {
             sessions,
@@ -122,7 +129,14 @@ impl Rig {
             rest: url(&http),
             token,
             stop: stop.clone(),
-            sidecar: tokio::spawn(async move { serve(&game, &link?, grpc, http, &stop).await }),
+            sidecar: tokio::spawn(async move {
+                let front = Front {
+                    grpc,
+                    http,
+                    gsdk: None,
+                };
+                serve(&game, &link?, front, || (), &stop).await
+            }),
         }
     }
 
@@ -231,6 +245,7 @@ async fn the_rest_watch_sends_lines_and_never_goes_back() {
         }},
         "status": {
             "state": "Ready", "address": "192.0.2.1", "ports": [{"name": "game", "port": 7001}],
+            "counters": {}, "lists": {}, "addresses": [],
         },
     });
     assert_eq!(
@@ -249,7 +264,7 @@ async fn the_rest_watch_sends_lines_and_never_goes_back() {
 
     // A lagging replica acknowledges a call, which shows that its report has been read.
     rig.game.ready();
-    session.report(2, "Ready", rig.game.next_call().await.sequence);
+    session.report(2, "Ready", rig.game.call_after(0).await.sequence);
     soon(rig.game.all_handled()).await;
     let known: Value = rig.get("/gameserver").await.json().await.unwrap();
     assert_eq!(known["status"]["state"], "Allocated");
@@ -281,4 +296,107 @@ async fn rest_bodies_are_checked() {
     assert_eq!(rig.game.pending_calls.get(), 0);
     assert_eq!(rig.post("/ready", "{}").await, (200, json!({})));
     assert_eq!(rig.game.pending_calls.get(), 1);
+}
+
+#[tokio::test]
+async fn the_watch_is_also_a_websocket() {
+    let mut rig = Rig::start().await;
+    let session = rig.session().await;
+    let url = format!("{}/watch/gameserver", rig.rest.replace("http", "ws"));
+    let (mut socket, _) = tokio_tungstenite::connect_async(url).await.unwrap();
+    for (generation, state) in [(1, "Ready"), (2, "Allocated")] {
+        session.report(generation, state, 0);
+        let frame = soon(socket.next()).await.unwrap().unwrap();
+        assert!(frame.is_text() && frame.to_text().unwrap().ends_with('}'));
+        let event: Value = serde_json::from_str(frame.to_text().unwrap()).unwrap();
+        assert_eq!(event["result"]["status"]["state"], state);
+    }
+    rig.stop.cancel();
+    assert!(soon(socket.next()).await.unwrap().unwrap().is_close());
+}
+
+#[tokio::test]
+async fn calls_travel_a_window_at_a_time_and_in_order() {
+    let mut rig = Rig::start().await;
+    let mut session = rig.session().await;
+    session.report(1, "Ready", 0);
+    let label = |number: usize| Action::Label {
+        key: number.to_string(),
+        value: String::new(),
+    };
+    let numbers: Vec<usize> = (0..3 * crate::session::WINDOW).collect();
+    numbers.iter().for_each(|&it| rig.game.queue(label(it)));
+    for window in numbers.chunks(crate::session::WINDOW) {
+        let mut last = 0;
+        for &number in window {
+            let call = session.call().await;
+            assert_eq!(call.action, label(number));
+            last = call.sequence;
+        }
+        session.report(1, "Ready", last);
+    }
+    soon(rig.game.all_handled()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn five_minutes_without_the_agent_end_no_match() {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let silent_agent = any_port().await;
+    let agent = silent_agent.local_addr().unwrap().to_string();
+    let (ca, stop) = (
+        Authority::generate("test").unwrap(),
+        CancellationToken::new(),
+    );
+    let token = tempfile::NamedTempFile::new().unwrap();
+    let game = Arc::new(Game::new(stop.clone(), None));
+    let link = Link::new(
+        agent,
+        ca.cert_pem().into(),
+        token.path().into(),
+        game.clone(),
+    )
+    .unwrap();
+    let status = json!({"state": "Allocated", "counters": {"kills": {}}});
+    let server = json!({"metadata": {}, "spec": {}, "status": status});
+    let progress = outbox::Progress {
+        level: LEVEL,
+        ..Default::default()
+    };
+    game.report(serde_json::from_value(server).unwrap(), true, &progress);
+
+    // One thread does everything, so a call that waits also holds up the pings.
+    let play = async {
+        for second in 1..=300 {
+            game.ping();
+            let change = crate::session::CounterChange {
+                name: "kills".into(),
+                diff: 1,
+                ..Default::default()
+            };
+            game.change(Action::Counter(change)).await.unwrap();
+            if second == 100 {
+                assert!(game.allocate().await.is_err());
+            }
+            let server = game.server().await.unwrap();
+            assert_eq!(server.status().counters["kills"].count, second);
+            assert_eq!(server.status().state, Some(State::Allocated));
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let front = Front {
+        grpc: any_port().await,
+        http: any_port().await,
+        gsdk: None,
+    };
+    tokio::select! {
+        () = play => {}
+        outcome = serve(&game, &link, front, || (), &stop) => panic!("it stopped: {outcome:?}"),
+    }
+    let mut last = 0;
+    for _ in 0..301 {
+        let call = soon(game.call_after(last)).await;
+        assert!(!call.action.ends_server());
+        last = call.sequence;
+    }
+    assert_eq!(game.pending_calls.get(), 301);
 }

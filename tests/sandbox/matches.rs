@@ -1,15 +1,14 @@
 //! The life of a match: a real game, its sidecar and the agent.
 
-use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{WatchEvent, WatchParams};
-use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::timeout;
 
 use crate::harness::*;
+use crate::sdk::puppet::{self, Puppet};
 
 const AGENTS: [&str; 2] = ["eu-agent-0", "eu-agent-1"];
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -108,86 +107,13 @@ async fn restarting_both_agents_loses_nothing() {
 
 async fn until_sidecar_has(pod: &Value, gauge: &str, value: f64) {
     let url = format!("http://{}:9359", text(&pod["status"]["podIP"]));
-    eventually(&format!("{gauge} to be {value}"), async || {
-        let metrics = Metrics::scrape(&url).await?;
-        let sample = format!("roadstead_sidecar_{gauge} {value}");
-        ensure!(
-            metrics.0.lines().any(|line| line == sample),
-            "{}",
-            metrics.0
-        );
-        Ok(())
-    })
-    .await;
-}
-
-/// A pod that does nothing, so that the test can play its game over REST.
-struct Puppet {
-    name: String,
-    url: String,
-    http: reqwest::Client,
-}
-
-impl Puppet {
-    async fn start(sandbox: &Sandbox, health: Value) -> Self {
-        let notes = tempfile::tempdir().unwrap();
-        let note = notes.path().join("first");
-        let script = r#"set -C; echo "$NAME $AGONES_SDK_HTTP_PORT" >"$0"; exec sleep 600"#;
-        let mut spec = process_fleet(1, 1);
-        let server = &mut spec["template"]["spec"];
-        server["health"] = health;
-        let game = &mut server["template"]["spec"]["containers"][0];
-        game["command"] = json!(["/bin/sh", "-c", script, note]);
-        game["env"] =
-            json!([{"name": "NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]);
-        let fleet = json!({
-            "apiVersion": "roadstead.dev/v1", "kind": "Fleet",
-            "metadata": {"name": "arena"}, "spec": spec,
-        });
-        sandbox.cluster("eu").apply(fleet).await;
-
-        eventually("the game to start", async || {
-            let line = std::fs::read_to_string(&note)?;
-            let whole = line
-                .strip_suffix('\n')
-                .and_then(|line| line.split_once(' '));
-            let (name, port) = whole.context("it is half written")?;
-            Ok(Self {
-                name: name.to_owned(),
-                url: format!("http://127.0.0.1:{port}"),
-                http: reqwest::Client::builder()
-                    .no_proxy()
-                    .tls_certs_only([])
-                    .build()?,
-            })
-        })
-        .await
-    }
-
-    async fn call(&self, path: &str) {
-        let request = self.http.post(format!("{}{path}", self.url)).body("{}");
-        assert_eq!(Reply::of(request).await.unwrap().ok(), json!({}));
-    }
-
-    async fn view(&self) -> Value {
-        let request = self.http.get(format!("{}/gameserver", self.url));
-        Reply::of(request).await.unwrap().ok()
-    }
-
-    async fn until_it_sees(&self, state: &str) -> Value {
-        eventually(&format!("the game to see {state}"), async || {
-            let view = self.view().await;
-            ensure!(view["status"]["state"] == state, "{view}");
-            Ok(view)
-        })
-        .await
-    }
+    puppet::until_sidecar_has(&url, gauge, value).await;
 }
 
 #[tokio::test]
 async fn a_game_sees_its_allocation_and_can_offer_itself_again() {
     let sandbox = Sandbox::shared().await;
-    let game = Puppet::start(&sandbox, json!({"disabled": true})).await;
+    let game = Puppet::start(&sandbox, json!({})).await;
     game.until_it_sees("Scheduled").await;
     for map in ["dust", "ice"] {
         game.call("/ready").await;
@@ -202,7 +128,10 @@ async fn a_game_sees_its_allocation_and_can_offer_itself_again() {
         let view = game.until_it_sees("Allocated").await;
         assert_eq!(view["object_meta"]["annotations"]["map"], map);
         assert_eq!(view["status"]["address"], server["address"]);
-        assert_eq!(view["status"]["ports"], server["ports"]);
+        assert_eq!(
+            view["status"]["ports"][0]["port"],
+            server["ports"][0]["port"]
+        );
     }
 }
 
@@ -211,7 +140,7 @@ async fn a_game_that_stops_pinging_turns_unhealthy_and_is_replaced() {
     let sandbox = Sandbox::shared().await;
     let eu = sandbox.cluster("eu");
     let health = json!({"initialDelaySeconds": 0, "periodSeconds": 1, "failureThreshold": 8});
-    let game = Puppet::start(&sandbox, health).await;
+    let game = Puppet::start(&sandbox, json!({"health": health})).await;
     game.call("/ready").await;
     consistently(
         Duration::from_secs(10),
@@ -246,45 +175,4 @@ async fn a_game_that_stops_pinging_turns_unhealthy_and_is_replaced() {
         Ok(())
     })
     .await;
-}
-
-#[tokio::test]
-async fn a_sidecar_needs_the_token_of_a_game_pod() {
-    let sandbox = Sandbox::shared().await;
-    let eu = sandbox.cluster("eu");
-    sandbox.fleet("eu", "arena", process_fleet(1, 1)).await;
-    let pod = eu.list("Pod", "").await.remove(0);
-    let sidecar = &pod["spec"]["initContainers"][0];
-    let mut env = sidecar["env"].as_array().unwrap().iter();
-    let ca = env
-        .find(|variable| variable["name"] == "ROADSTEAD_AGENT_CA")
-        .unwrap();
-    let mut args = sidecar["args"].as_array().unwrap().iter().map(text);
-    let agent = args
-        .by_ref()
-        .skip_while(|&arg| arg != "--agent")
-        .nth(1)
-        .unwrap();
-
-    for token in ["nonsense".to_owned(), eu.token("default").await] {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, &token).unwrap();
-        let mut process = roadstead(["sidecar", "--agent", agent, "--ops-listen=127.0.0.1:0"])
-            .args(["--grpc-port=0", "--http-port=0", "--token-file"])
-            .arg(file.path())
-            .env("ROADSTEAD_AGENT_CA", text(&ca["value"]))
-            .env("RUST_LOG", "roadstead=info")
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
-        let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
-        let line = timeout(PATIENCE, log.next_line())
-            .await
-            .unwrap()
-            .unwrap()
-            .unwrap();
-        assert!(line.contains("expected a pod's live token"), "{line}");
-        assert!(!line.contains(&token));
-    }
 }

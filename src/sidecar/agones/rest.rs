@@ -1,20 +1,26 @@
 //! The SDK over REST, in the shapes that Agones's gateway gives it.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use axum::{Json, Router};
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use http::{StatusCode, header};
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::json;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
 use tonic::{Code, Status};
 
-use crate::proto::agones_sdk::{Empty, GameServer};
+use super::beta;
+use crate::proto::agones_sdk::beta::{AddListValueRequest, Counter, CounterUpdateRequest, List};
+use crate::proto::agones_sdk::{Duration, Empty, GameServer};
 use crate::sidecar::game::Game;
+use crate::sidecar::ledger::CallError;
 
 /// The bound on one JSON message. Kubernetes allows this much for all of an object's annotations.
 const MAX_MESSAGE_BYTES: usize = 256 * 1024;
@@ -25,10 +31,22 @@ pub fn routes(game: Arc<Game>) -> Router {
     Router::new()
         .route("/ready", post(ready))
         .route("/shutdown", post(shutdown))
+        .route("/allocate", post(allocate))
+        .route("/reserve", post(reserve))
+        .route("/metadata/label", put(set_label))
+        .route("/metadata/annotation", put(annotate))
+        .route(
+            "/v1beta1/counters/{name}",
+            get(counter).patch(update_counter),
+        )
+        .route(
+            "/v1beta1/lists/{name}",
+            get(list).patch(update_list).post(change_value),
+        )
         .route("/health", post(health))
         .route("/gameserver", get(game_server))
         .route("/watch/gameserver", get(watch))
-        .fallback(async || Failure(Status::not_found("this sidecar has no such call")))
+        .fallback(async || no_such_call())
         .layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES))
         .with_state(game)
 }
@@ -43,6 +61,82 @@ async fn shutdown(State(game): State<Arc<Game>>, body: Bytes) -> Reply<Empty> {
     let Empty {} = message(&body)?;
     game.shutdown();
     Ok(Json(Empty {}))
+}
+
+async fn allocate(State(game): State<Arc<Game>>, body: Bytes) -> Reply<Empty> {
+    let Empty {} = message(&body)?;
+    game.allocate().await?;
+    Ok(Json(Empty {}))
+}
+
+async fn reserve(State(game): State<Arc<Game>>, body: Bytes) -> Reply<Empty> {
+    let Duration { seconds } = message(&body)?;
+    game.reserve(seconds).await?;
+    Ok(Json(Empty {}))
+}
+
+async fn set_label(State(game): State<Arc<Game>>, body: Bytes) -> Reply<Empty> {
+    Ok(Json(super::set_label(&game, message(&body)?).await?))
+}
+
+async fn annotate(State(game): State<Arc<Game>>, body: Bytes) -> Reply<Empty> {
+    Ok(Json(super::annotate(&game, message(&body)?).await?))
+}
+
+async fn counter(
+    State(game): State<Arc<Game>>,
+    Path(name): Path<String>,
+    _: Bytes,
+) -> Reply<Counter> {
+    Ok(Json(beta::counter(&game, name).await?))
+}
+
+async fn update_counter(
+    State(game): State<Arc<Game>>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<Counter> {
+    let update = CounterUpdateRequest {
+        name,
+        ..message(&body)?
+    };
+    Ok(Json(beta::update_counter(&game, update).await?))
+}
+
+async fn list(State(game): State<Arc<Game>>, Path(name): Path<String>, _: Bytes) -> Reply<List> {
+    Ok(Json(beta::list(&game, name).await?))
+}
+
+/// The body's keys say which fields to set.
+async fn update_list(
+    State(game): State<Arc<Game>>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<List> {
+    let fields: Map<String, Value> = message(&body)?;
+    let mask = ["capacity", "values"]
+        .into_iter()
+        .filter(|key| fields.contains_key(*key));
+    let mask: Vec<String> = mask.map(Into::into).collect();
+    let list = List {
+        name,
+        ..message(&body)?
+    };
+    Ok(Json(beta::update_list(&game, list, &mask).await?))
+}
+
+/// `NAME:addValue` and `NAME:removeValue`, whose bodies have one shape.
+async fn change_value(
+    State(game): State<Arc<Game>>,
+    Path(call): Path<String>,
+    body: Bytes,
+) -> Reply<List> {
+    let AddListValueRequest { value, .. } = message(&body)?;
+    Ok(Json(match call.rsplit_once(':') {
+        Some((name, "addValue")) => beta::add_value(&game, name.into(), value).await?,
+        Some((name, "removeValue")) => beta::remove_value(&game, name.into(), value).await?,
+        _ => return Err(no_such_call()),
+    }))
 }
 
 /// Each JSON object is a ping, counted as it arrives: a game may keep one request open for life.
@@ -73,21 +167,41 @@ async fn health(State(game): State<Arc<Game>>, body: Body) -> Reply<Empty> {
     Ok(Json(Empty {}))
 }
 
-async fn game_server(State(game): State<Arc<Game>>) -> Reply<GameServer> {
-    super::get(&game).await.map(Json).map_err(Failure)
+/// The Unity SDK sends a body with a GET. Left unread, it would cost the connection.
+async fn game_server(State(game): State<Arc<Game>>, _: Bytes) -> Reply<GameServer> {
+    Ok(Json(super::get(&game).await?))
 }
 
-async fn watch(State(game): State<Arc<Game>>) -> impl IntoResponse {
-    #[derive(Serialize)]
-    struct Line {
-        result: GameServer,
+async fn watch(
+    State(game): State<Arc<Game>>,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Response {
+    let events = super::watch(&game).map(|server| json!({"result": server}).to_string());
+    if let Ok(upgrade) = upgrade {
+        let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES);
+        return upgrade.on_upgrade(|socket| send_frames(socket, events));
     }
-    let lines = super::watch(&game)
-        .map(|result| serde_json::to_string(&Line { result }).map(|line| line + "\n"));
-    (
-        [(header::CONTENT_TYPE, "application/json")],
-        Body::from_stream(lines),
-    )
+    let lines = events.map(|event| Ok::<_, Infallible>(event + "\n"));
+    let content_type = [(header::CONTENT_TYPE, "application/json")];
+    (content_type, Body::from_stream(lines)).into_response()
+}
+
+async fn send_frames(mut socket: WebSocket, events: impl Stream<Item = String>) {
+    let mut events = std::pin::pin!(events);
+    loop {
+        let is_open = tokio::select! {
+            event = events.next() => match event {
+                Some(event) => socket.send(Message::text(event)).await.is_ok(),
+                None => break,
+            },
+            // Reading is what answers pings, and notices that the game has gone.
+            received = socket.recv() => matches!(received, Some(Ok(_))),
+        };
+        if !is_open {
+            return;
+        }
+    }
+    let _ = socket.send(Message::Close(None)).await;
 }
 
 /// Engines differ in the content type that they send, and some send no body, so neither is required.
@@ -103,7 +217,17 @@ fn bad_body(why: impl std::fmt::Display) -> Failure {
     Failure(Status::invalid_argument(format!("body: {why}")))
 }
 
+fn no_such_call() -> Failure {
+    Failure(Status::not_found("this sidecar has no such call"))
+}
+
 struct Failure(Status);
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        Self(error.into())
+    }
+}
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
@@ -112,6 +236,8 @@ impl IntoResponse for Failure {
             Code::InvalidArgument => StatusCode::BAD_REQUEST,
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+            Code::Unimplemented => StatusCode::NOT_IMPLEMENTED,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         let code = i32::from(status.code());

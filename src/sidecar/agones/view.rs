@@ -13,6 +13,22 @@ pub fn of(server: &GameServer) -> sdk::GameServer {
         name: port.name.clone(),
         port: port.port.into(),
     });
+    let status = server.status();
+    let counters = status.counters.iter().map(|(name, counter)| {
+        let (count, capacity) = (counter.count, counter.capacity);
+        (
+            name.clone(),
+            part::status::CounterStatus { count, capacity },
+        )
+    });
+    let lists = status.lists.iter().map(|(name, list)| {
+        let (capacity, values) = (list.capacity, list.values.clone());
+        (name.clone(), part::status::ListStatus { capacity, values })
+    });
+    let addresses = status.addresses.iter().map(|it| part::status::Address {
+        r#type: it.type_.clone(),
+        address: it.address.clone(),
+    });
     sdk::GameServer {
         object_meta: Some(part::ObjectMeta {
             name: meta.name.unwrap_or_default(),
@@ -35,8 +51,11 @@ pub fn of(server: &GameServer) -> sdk::GameServer {
         }),
         status: Some(part::Status {
             state: state_name(server).to_owned(),
-            address: server.status().address.clone(),
+            address: status.address.clone(),
             ports: ports.collect(),
+            counters: counters.collect(),
+            lists: lists.collect(),
+            addresses: addresses.collect(),
         }),
     }
 }

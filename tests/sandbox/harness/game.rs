@@ -6,7 +6,7 @@ use anyhow::Context;
 use serde_json::Value;
 use tokio::net::UdpSocket;
 
-use super::{eventually, text};
+use super::{Sandbox, eventually, text};
 
 /// Gives `PONG <server name>`.
 pub async fn ping(server: &Value) -> String {
@@ -23,9 +23,21 @@ pub async fn ask(server: &Value, message: &str) -> String {
 
 /// Sends a message once, and waits a second for the answer.
 pub async fn try_ask(server: &Value, message: &str) -> anyhow::Result<String> {
+    ask_within(Duration::from_secs(1), server, message).await
+}
+
+impl Sandbox {
+    /// For a command that must not be repeated, such as `COUNT seats 1`. `ping` the game first.
+    pub async fn ask_once(&self, server: &Value, message: &str) -> String {
+        let answer = ask_within(Duration::from_secs(60), server, message).await;
+        answer.unwrap()
+    }
+}
+
+async fn ask_within(limit: Duration, server: &Value, message: &str) -> anyhow::Result<String> {
     let socket = send(server, message).await?;
     let mut answer = [0; 2048];
-    let received = tokio::time::timeout(Duration::from_secs(1), socket.recv(&mut answer)).await;
+    let received = tokio::time::timeout(limit, socket.recv(&mut answer)).await;
     let length = received.with_context(|| format!("silence from {server}"))??;
     Ok(String::from_utf8_lossy(&answer[..length])
         .trim_end()

@@ -1,0 +1,119 @@
+//! Stores a game's calls in order, and says which of them had no effect.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::agent::store::{ChangeError, Refusal, ServerKey, Store};
+use crate::resources::game_server::GameServer;
+use crate::session::{self, Call};
+
+/// Reasons, by the call's sequence.
+pub type Refusals = BTreeMap<u64, String>;
+
+/// One server, and not another that takes its name.
+pub struct Target {
+    pub store: Store,
+    pub key: ServerKey,
+    pub uid: Option<String>,
+}
+
+impl Target {
+    /// As a rule, in one write.
+    pub async fn store(&self, calls: Vec<Call>) -> Result<Refusals, ChangeError> {
+        match self.together(calls.clone()).await {
+            Err(ChangeError::Denied(_)) => {}
+            outcome => return outcome,
+        }
+        // An admission policy may forbid one label, which must not hold up a Shutdown behind it.
+        let mut refusals = Refusals::new();
+        for call in calls {
+            let (sequence, changes_state) = (call.sequence, call.action.changes_state());
+            match self.together(vec![call]).await {
+                Err(denial @ ChangeError::Denied(_)) if !changes_state => {
+                    // If this is denied too, the call was not at fault, and will be sent again.
+                    self.change(move |server| pass_over(server, sequence))
+                        .await?;
+                    refusals.insert(sequence, denial.to_string());
+                }
+                outcome => refusals.extend(outcome?),
+            }
+        }
+        Ok(refusals)
+    }
+
+    async fn together(&self, calls: Vec<Call>) -> Result<Refusals, ChangeError> {
+        let refusals = Arc::new(Mutex::new(Refusals::new()));
+        let noted = refusals.clone();
+        self.change(move |server| apply(server, &calls, &mut noted.lock()))
+            .await?;
+        Ok(refusals.lock().clone())
+    }
+
+    async fn change(
+        &self,
+        edit: impl Fn(&mut GameServer) + Send + Sync + 'static,
+    ) -> Result<(), ChangeError> {
+        let uid = self.uid.clone();
+        let edit = move |server: &mut GameServer| {
+            if server.metadata.uid != uid {
+                return Err(Refusal::Unavailable);
+            }
+            edit(server);
+            Ok(())
+        };
+        self.store.change(&self.key, edit).await.map(drop)
+    }
+}
+
+/// The store runs an edit on each version that it might write over, and perhaps on the result. The
+/// verdict that stands is that of the last run on a version without the call.
+fn apply(server: &mut GameServer, calls: &[Call], refusals: &mut Refusals) {
+    for call in calls {
+        match session::apply_call(server, call) {
+            Some(Ok(())) => drop(refusals.remove(&call.sequence)),
+            Some(Err(why)) => drop(refusals.insert(call.sequence, why.to_string())),
+            None => {}
+        }
+    }
+}
+
+fn pass_over(server: &mut GameServer, sequence: u64) {
+    let stored = &mut server.status_mut().sdk_sequence;
+    *stored = sequence.max(*stored);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resources::counters::Counter;
+    use crate::session::{Action, CounterChange};
+
+    #[test]
+    fn the_verdict_is_that_of_the_version_written_over() {
+        let with_count = |count| {
+            let mut server = GameServer::default();
+            let counter = Counter { count, capacity: 2 };
+            server.status_mut().counters.insert("seats".into(), counter);
+            server
+        };
+        let calls = [(1, 1), (2, -1)].map(|(sequence, diff)| Call {
+            sequence,
+            action: Action::Counter(CounterChange {
+                name: "seats".into(),
+                diff,
+                ..CounterChange::default()
+            }),
+        });
+        for (cached, current, refused) in [(1, 2, true), (2, 1, false)] {
+            let mut refusals = Refusals::new();
+            apply(&mut with_count(cached), &calls, &mut refusals);
+            let mut written = with_count(current);
+            apply(&mut written, &calls, &mut refusals);
+            apply(&mut written, &calls, &mut refusals);
+            assert_eq!(refusals.contains_key(&1), refused);
+            assert_eq!(written.status().counters["seats"].count, 1);
+        }
+    }
+}

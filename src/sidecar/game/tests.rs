@@ -1,0 +1,248 @@
+//! The game's side against an agent that is only a stored server.
+
+use futures::FutureExt;
+use proptest::prelude::*;
+use tokio::time::Instant;
+
+use super::*;
+use crate::proto::sidecar as wire;
+use crate::resources::counters;
+use crate::session::{CounterChange, LEVEL, apply_call};
+
+struct Agent(GameServer);
+
+impl Agent {
+    fn with_seats(count: i64, capacity: i64) -> Self {
+        let mut server = GameServer::default();
+        server.enter(State::Ready);
+        server.metadata.generation = Some(1);
+        let counter = counters::Counter { count, capacity };
+        server.status_mut().counters.insert("seats".into(), counter);
+        Self(server)
+    }
+
+    fn change<T>(&mut self, edit: impl FnOnce(&mut GameServer) -> T) -> T {
+        self.0.metadata.generation = self.0.metadata.generation.map(|it| it + 1);
+        edit(&mut self.0)
+    }
+
+    fn sell_seat(&mut self) {
+        self.change(|it| it.status_mut().counters.get_mut("seats").unwrap().count += 1);
+    }
+
+    fn greet(&self, game: &Game) {
+        let progress = Progress {
+            level: LEVEL,
+            ..Progress::default()
+        };
+        game.report(self.0.clone(), true, &progress);
+    }
+
+    /// Stores what is waiting, and gives the acknowledgement.
+    fn store(&mut self, game: &Game) -> Progress {
+        let mut progress = Progress {
+            level: LEVEL,
+            ..Progress::default()
+        };
+        while let Some(call) = game.call_after(progress.handled).now_or_never() {
+            let sequence = call.sequence;
+            if let Some(Err(why)) = self.change(|server| apply_call(server, &call)) {
+                let reason = why.to_string();
+                progress.refusals.push(wire::Refusal { sequence, reason });
+            }
+            progress.handled = sequence;
+        }
+        progress
+    }
+
+    fn serve(&mut self, game: &Game) {
+        let progress = self.store(game);
+        game.report(self.0.clone(), true, &progress);
+    }
+}
+
+fn game() -> Game {
+    Game::new(CancellationToken::new(), None)
+}
+
+fn add(diff: i64) -> Action {
+    Action::Counter(CounterChange {
+        name: "seats".into(),
+        diff,
+        ..CounterChange::default()
+    })
+}
+
+fn count(server: &GameServer) -> i64 {
+    server.status().counters["seats"].count
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Call(i64),
+    Sell,
+    Serve,
+    LoseReply,
+    LaggingReport,
+    Restart,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        3 => prop_oneof![-3..0_i64, 1..4_i64].prop_map(Step::Call),
+        1 => Just(Step::Sell),
+        1 => Just(Step::Serve),
+        1 => Just(Step::LoseReply),
+        1 => Just(Step::LaggingReport),
+        1 => Just(Step::Restart),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn each_change_counts_once(steps in prop::collection::vec(step(), 0..40)) {
+        let folder = tempfile::tempdir().unwrap();
+        let start = || Game::new(CancellationToken::new(), Some(folder.path().join("calls")));
+        let (mut game, mut agent) = (start(), Agent::with_seats(500, 1000));
+        let lagging = Agent(agent.0.clone());
+        agent.greet(&game);
+        let (mut expected, mut unreported) = (500, 0);
+        for step in steps {
+            match step {
+                Step::Call(diff) => {
+                    game.submit(add(diff)).unwrap();
+                    expected += diff;
+                }
+                Step::Sell => {
+                    agent.sell_seat();
+                    (expected, unreported) = (expected + 1, unreported + 1);
+                }
+                Step::Serve => {
+                    agent.serve(&game);
+                    unreported = 0;
+                }
+                Step::LoseReply => drop(agent.store(&game)),
+                Step::LaggingReport => lagging.greet(&game),
+                Step::Restart => {
+                    game = start();
+                    agent.greet(&game);
+                    unreported = 0;
+                }
+            }
+            prop_assert_eq!(count(&game.known_server().unwrap()), expected - unreported);
+        }
+        agent.serve(&game);
+        prop_assert_eq!(count(&agent.0), expected);
+        prop_assert_eq!(game.pending_calls.get(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seat_that_was_sold_meanwhile_is_not_granted() {
+    let (game, mut agent) = (game(), Agent::with_seats(0, 1));
+    agent.greet(&game);
+    agent.sell_seat();
+    let slow_agent = async {
+        sleep(Duration::from_secs(5)).await;
+        agent.serve(&game);
+    };
+    let (outcome, ()) = tokio::join!(game.change(add(1)), slow_agent);
+    assert!(outcome.unwrap_err().to_string().contains("out of range"));
+    assert_eq!(count(&game.known_server().unwrap()), 1);
+    assert_eq!(game.overruled_calls.get(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_holds_up_a_game_once_and_an_overruled_call_is_counted() {
+    let (game, mut agent) = (game(), Agent::with_seats(0, 3));
+    agent.greet(&game);
+    game.detach();
+    let began = Instant::now();
+    for _ in 0..3 {
+        game.change(add(1)).await.unwrap();
+    }
+    assert!(game.change(add(1)).await.is_err());
+    assert_eq!(began.elapsed(), Duration::from_secs(1));
+
+    agent.sell_seat();
+    agent.serve(&game);
+    assert_eq!((count(&agent.0), game.overruled_calls.get()), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn allocate_succeeds_only_once_stored_and_its_wait_is_a_sign_of_life() {
+    let (game, mut agent) = (game(), Agent::with_seats(0, 1));
+    agent.greet(&game);
+    let midway = async {
+        sleep(LONGEST_WAIT / 2).await;
+        game.take_ping()
+    };
+    let waited = tokio::join!(game.allocate(), midway);
+    assert_eq!(waited, (Err(CallError::NotStored), true));
+    assert!(!game.take_ping());
+    assert_eq!(game.known_server().unwrap().state(), State::Ready);
+
+    // The game gives up, and its Ready must free the match that it began itself.
+    game.ready();
+    agent.serve(&game);
+    assert_eq!(agent.0.state(), State::Ready);
+
+    let (outcome, ()) = tokio::join!(game.allocate(), async { agent.serve(&game) });
+    assert_eq!((outcome, agent.0.state()), (Ok(()), State::Allocated));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reservation_ends_in_a_later_sidecar_unless_it_has_no_limit() {
+    for (seconds, ends) in [(60, true), (0, false), (-1, false), (i64::MAX, false)] {
+        let (first, mut agent) = (game(), Agent::with_seats(0, 1));
+        agent.greet(&first);
+        let (outcome, ()) = tokio::join!(first.reserve(seconds), async { agent.serve(&first) });
+        assert_eq!((outcome, agent.0.state()), (Ok(()), State::Reserved));
+
+        let second = game();
+        agent.greet(&second);
+        let _ = timeout(Duration::from_secs(30), second.end_reservations()).await;
+        assert_eq!(second.pending_calls.get(), 0);
+        let _ = timeout(Duration::from_secs(61), second.end_reservations()).await;
+        agent.serve(&second);
+        assert_eq!(agent.0.state() == State::Ready, ends, "{seconds}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_older_agent_gets_only_the_calls_that_it_knows() {
+    let (game, Agent(server)) = (game(), Agent::with_seats(1, 2));
+    let (key, value) = ("mode".into(), "duel".into());
+    game.change(Action::Label { key, value }).await.unwrap();
+    game.ready();
+    game.report(server.clone(), true, &Progress::default());
+    assert_eq!(game.change(add(1)).await, Err(CallError::OldAgent));
+
+    let call = game.call_after(0).await;
+    assert!(matches!(call.action, Action::Ready { .. }));
+    let progress = Progress {
+        handled: call.sequence,
+        ..Progress::default()
+    };
+    game.report(server, true, &progress);
+    assert_eq!(game.pending_calls.get(), 0);
+    assert_eq!(game.overruled_calls.get(), 1);
+}
+
+#[test]
+fn a_broken_journal_does_not_stop_the_game() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("garbled"), "{").unwrap();
+    for name in ["garbled", "no/such/folder"] {
+        let game = Game::new(CancellationToken::new(), Some(folder.path().join(name)));
+        game.ready();
+        assert_eq!(game.pending_calls.get(), 1);
+    }
+}
