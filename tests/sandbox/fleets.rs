@@ -1,8 +1,64 @@
 //! A fleet keeps its buffer, and never at the cost of a match.
 
+mod rollouts;
+mod scaling;
+
 use anyhow::ensure;
 
 use crate::harness::*;
+
+/// The name of a server of `arena`, as soon as one is Ready.
+async fn allocate(sandbox: &Sandbox, id: &str) -> String {
+    let agent = sandbox.agent("eu");
+    eventually("a server", async || {
+        let reply = agent
+            .allocate(json!({"fleet": "arena", "requestId": id}))
+            .await;
+        ensure!(reply.status == 200, "{}", reply.body);
+        Ok(text(&reply.body["gameServer"]).to_owned())
+    })
+    .await
+}
+
+/// Waits until the status of `arena` is up to date and has these fields.
+async fn status_has(sandbox: &Sandbox, fields: Value) {
+    eventually(&format!("the status {fields}"), async || {
+        let fleet = sandbox.cluster("eu").get("Fleet", "arena").await;
+        let (status, mut fields) = (&fleet["status"], fields.as_object().unwrap().iter());
+        ensure!(status["observedGeneration"] == fleet["metadata"]["generation"]);
+        ensure!(fields.all(|(key, value)| status[key] == *value), "{status}");
+        Ok(())
+    })
+    .await;
+}
+
+/// Waits until a condition has this reason, and returns the fleet.
+async fn reason_of(sandbox: &Sandbox, fleet: &str, kind: &str, reason: &str) -> Value {
+    eventually(&format!("{reason} on {fleet}"), async || {
+        let fleet = sandbox.cluster("eu").get("Fleet", fleet).await;
+        ensure!(
+            condition(&fleet, kind)["reason"] == reason,
+            "{}",
+            fleet["status"]
+        );
+        Ok(fleet)
+    })
+    .await
+}
+
+/// A fleet's series, summed over both agents.
+async fn metric(sandbox: &Sandbox, fleet: &str, name: &str, labels: &[(&str, &str)]) -> f64 {
+    let labels = [
+        labels,
+        &[("namespace", &*sandbox.namespace), ("fleet", fleet)],
+    ]
+    .concat();
+    let (name, mut sum) = (format!("roadstead_agent_{name}"), 0.0);
+    for agent in ["eu-agent-0", "eu-agent-1"] {
+        sum += sandbox.metrics(agent).await.sum(&name, &labels);
+    }
+    sum
+}
 
 #[tokio::test]
 async fn a_server_is_small_and_has_a_port_a_pod_and_an_address() {
