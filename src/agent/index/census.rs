@@ -67,10 +67,6 @@ impl Tally {
     pub fn idle(self) -> u32 {
         self.starting + self.ready
     }
-
-    pub fn total(self) -> u32 {
-        self.idle() + self.busy
-    }
 }
 
 /// One counter or list over a fleet. Games choose the numbers, so their sums may not fit an i64.

@@ -133,7 +133,8 @@ prop_compose! {
 fn checked_step(now: Situation) -> Situation {
     let (plan, next, pace) = (plan(&now), carry_out(now), now.pace());
     if plan.create + plan.refill > 0 {
-        let total = next.current.total() + next.stable.total() + next.old.total() + next.leaving;
+        let busy = next.current.busy + next.stable.busy + next.old.busy;
+        let total = idle(next) + busy + next.leaving;
         assert!(total <= now.max_replicas, "{now:?}");
         assert!(
             idle(next) <= (now.wanted() + pace.surge).max(now.tolerated),
