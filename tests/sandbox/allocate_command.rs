@@ -1,4 +1,4 @@
-//! `roadstead allocate` and `roadstead release`.
+//! `roadstead allocate`, `commit` and `release`.
 
 use std::fs;
 use std::path::Path;
@@ -56,6 +56,47 @@ async fn an_administrator_needs_only_a_kubeconfig() {
     let released = cli("release match-81 -o yaml").await.ok();
     assert!(released.contains("state: RELEASED"), "{released}");
     sandbox.cluster("eu").gone("GameServer", name).await;
+}
+
+#[tokio::test]
+async fn seats_are_held_and_committed() {
+    let sandbox = Sandbox::shared().await;
+    let mut spec = simulated_fleet(2, 2);
+    spec["template"]["spec"]["counters"] = json!({"seats": {"capacity": 4}});
+    spec["template"]["spec"]["lists"] = json!({"players": {"capacity": 4}});
+    sandbox.fleet("eu", "arena", spec).await;
+    let cli = async |line: &str| {
+        let words: Vec<_> = line.split(' ').chain(["-n", &sandbox.namespace]).collect();
+        sandbox.cli(&words).await
+    };
+    let allocate = "allocate --fleet arena --share --counter seats=2 --wait --hold-for 5m \
+                    --player ana:eu-west=20,us-east=110 --preferred-region eu-west";
+
+    let first = format!("{allocate} --list-add players=ana --request-id party -o json");
+    let held = cli(&first).await.json();
+    assert_eq!(
+        (text(&held["state"]), &held["lists"]["players"]["values"]),
+        ("HELD", &json!(["ana"]))
+    );
+    let name = text(&held["gameServer"]);
+    let shown = cli(allocate).await.ok();
+    for fact in [name, "Expires", "4/4 (seats)"] {
+        assert!(shown.contains(fact), "{shown}");
+    }
+    let commit = format!("commit party --cluster eu --game-server {name} -o json");
+    assert_eq!(cli(&commit).await.json()["state"], "ALLOCATED");
+
+    for (flags, complaint) in [
+        ("--counter seats", "NAME=NUMBER"),
+        ("--player ana", "ID:REGION=MS"),
+        ("--hold-for 2h", "3600s"),
+        ("--scheduling Random", "NewestNode"),
+    ] {
+        let said = cli(&format!("allocate --fleet arena {flags}"))
+            .await
+            .failure();
+        assert!(said.contains(complaint), "{flags}: {said}");
+    }
 }
 
 #[tokio::test]

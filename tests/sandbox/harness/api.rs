@@ -96,6 +96,16 @@ impl Api {
             .unwrap()
     }
 
+    /// Commits the hold that `held` is the reply of.
+    pub async fn commit(&self, held: &Value) -> Reply {
+        let path = format!("/allocations/{}:commit", super::text(&held["requestId"]));
+        let body =
+            serde_json::json!({"cluster": held["cluster"], "gameServer": held["gameServer"]});
+        Reply::of(self.request(Method::POST, &path).json(&body))
+            .await
+            .unwrap()
+    }
+
     pub async fn release(&self, request_id: &str) -> Reply {
         Reply::of(self.request(Method::DELETE, &format!("/allocations/{request_id}")))
             .await
