@@ -144,7 +144,7 @@ pub fn expire(server: &mut GameServer, now: Timestamp) {
     give_back(server, |claim| has_expired(claim, now), RECLAIMED);
 }
 
-fn has_expired(claim: &Claim, now: Timestamp) -> bool {
+pub fn has_expired(claim: &Claim, now: Timestamp) -> bool {
     claim.hold.as_ref().is_some_and(|hold| hold.expires <= now)
 }
 

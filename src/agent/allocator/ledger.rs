@@ -10,6 +10,7 @@ use moka::sync::Cache;
 use tokio::sync::Notify;
 
 use super::claims::{self, Stamp};
+use super::pins::Pins;
 use crate::agent::store::{ChangeError, Edit, Outcome, Refusal, ServerKey, Store, Table};
 use crate::allocation::{self, Attempt, Key, Reason, Request, Scheduling};
 use crate::api::member::Error;
@@ -34,6 +35,7 @@ pub struct Memory {
     /// Attempts whose revocation may have overtaken them.
     revoked: Cache<String, ()>,
     denied: Cache<ServerKey, ()>,
+    pins: Pins,
     hold_made: Notify,
 }
 
@@ -46,6 +48,7 @@ impl Default for Memory {
         Self {
             revoked: cache(REVOCATION_MEMORY),
             denied: cache(DENIAL_MEMORY),
+            pins: Pins::default(),
             hold_made: Notify::new(),
         }
     }
@@ -74,7 +77,7 @@ impl Ledger<'_> {
         let key = request.key();
         let choose = |table: &Table, stamp: Stamp| -> Choice {
             let request = request.clone();
-            if let Some(server) = table.index().claimed_by(&key).into_iter().next() {
+            if let Some(server) = self.servers_of(table, &key).into_iter().next() {
                 let fingerprint = request.fingerprint();
                 let edit = move |it: &mut _| {
                     claims::disclose(it, &request.request_id, Some(&fingerprint), &stamp)
@@ -96,10 +99,9 @@ impl Ledger<'_> {
             if request.hold_for.is_some() {
                 self.memory.hold_made.notify_one();
             }
-            Ok((
-                server,
-                Arc::new(move |it| claims::take(it, &request, &stamp)),
-            ))
+            let edit: Edit = Arc::new(move |it| claims::take(it, &request, &stamp));
+            let edit = self.memory.pins.during(edit, &server, [key.clone()]);
+            Ok((server, edit))
         };
         let mut retries = 0;
         let stored = self.claim(&key, attempt, choose, &mut retries).await;
@@ -108,7 +110,7 @@ impl Ledger<'_> {
 
     pub async fn get(&self, key: &Key, attempt: &Attempt) -> Stored {
         let choose = |table: &Table, stamp: Stamp| -> Choice {
-            let server = table.index().claimed_by(key).into_iter().next();
+            let server = self.servers_of(table, key).into_iter().next();
             let id = key.request_id.clone();
             let edit = move |it: &mut _| claims::disclose(it, &id, None, &stamp);
             Ok((server.ok_or_else(|| unknown_id(key))?, Arc::new(edit)))
@@ -163,7 +165,17 @@ impl Ledger<'_> {
             let next = self.store.transact(|table| {
                 let due = table.index().holds().take_while(|(at, _)| *at <= now);
                 for server in due.map(|(_, server)| server.clone()).collect::<Vec<_>>() {
-                    table.change(&server, edit.clone());
+                    // A former leader's commit may yet land first, and keep these ids here.
+                    let claims = table
+                        .projected(&server)
+                        .map_or(&[][..], |it| it.live_claims());
+                    let due = claims.iter().filter(|it| claims::has_expired(it, now));
+                    let keys = due.map(|claim| Key {
+                        namespace: server.namespace.clone(),
+                        request_id: claim.request_id.clone(),
+                    });
+                    let edit = self.memory.pins.during(edit.clone(), &server, keys);
+                    table.change(&server, edit);
                 }
                 table.index().holds().next().map(|(at, _)| *at)
             });
@@ -173,6 +185,17 @@ impl Ledger<'_> {
         }
     }
 
+    /// Those that have the id, or may turn out to.
+    fn servers_of(&self, table: &Table, key: &Key) -> Vec<ServerKey> {
+        let mut servers = table.index().claimed_by(key);
+        for server in self.memory.pins.servers(key) {
+            if !servers.contains(&server) {
+                servers.push(server);
+            }
+        }
+        servers
+    }
+
     /// Changes every server that has the id, and gives the first.
     async fn change_claimed(
         &self,
@@ -180,7 +203,7 @@ impl Ledger<'_> {
         edit: Edit,
     ) -> Result<Option<Arc<GameServer>>, Error> {
         let receipts: Vec<_> = self.store.transact(|table| {
-            (table.index().claimed_by(key).iter())
+            (self.servers_of(table, key).iter())
                 .map(|server| table.change(server, edit.clone()).outcome())
                 .collect()
         });

@@ -12,6 +12,7 @@ mod desk;
 mod direct;
 mod leader;
 mod ledger;
+mod pins;
 mod room;
 mod seats;
 

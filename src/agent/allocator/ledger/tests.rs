@@ -110,6 +110,34 @@ async fn an_id_stays_on_its_server_while_the_write_is_in_doubt() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_id_stays_on_a_server_that_is_full_for_a_moment() {
+    let cluster = two_servers();
+    let leader = cluster.elect();
+    let ledger = leader.ledger();
+    let count = |count| {
+        cluster.edit("a", |it| {
+            it.status_mut().counters.get_mut("seats").unwrap().count = count
+        });
+    };
+    cluster.fail_next([Fault::Delay]);
+    let retry = async {
+        cluster.failed().await;
+        count(300);
+        cluster.catch_up(&leader).await;
+        let freed = async {
+            cluster.rest().await;
+            count(299);
+            cluster.deliver();
+        };
+        tokio::join!(allocate(&ledger, seat("match"), "retry"), freed).0
+    };
+    let (first, retry) = tokio::join!(allocate(&ledger, seat("match"), "first"), retry);
+    assert_eq!([first.unwrap(), retry.unwrap()], ["a", "a"]);
+    assert_eq!(cluster.states(), [(Allocated, 300), (Ready, 0)]);
+    assert_eq!(leader.ledger().memory.pins.servers(&key()), []);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_former_leaders_late_write_is_never_answered_and_is_undone() {
     for (request, left) in [
         (request("match"), Shutdown),
