@@ -46,6 +46,20 @@ async fn allocates_finds_and_releases() {
 }
 
 #[tokio::test]
+async fn a_commit_names_its_server_and_needs_the_right_to_allocate() {
+    let (router, _) = start();
+    let path = format!("{ALLOCATIONS}/match-81:commit");
+    let commit = || call("POST", &path, r#"{"cluster": "us", "gameServer": "b"}"#);
+    let (status, reply) = send(&router, commit()).await;
+    let named = json!([reply["requestId"], reply["cluster"], reply["gameServer"]]);
+    assert_eq!((status, named), (200, json!(["match-81", "us", "b"])));
+
+    let (mut by_viewer, token) = (commit(), "Bearer viewer".parse().unwrap());
+    by_viewer.headers_mut().insert("authorization", token);
+    assert_eq!(send(&router, by_viewer).await.0, 403);
+}
+
+#[tokio::test]
 async fn null_means_unset_and_a_missing_id_is_made_up() {
     let (router, _) = start();
     let request =
