@@ -2,6 +2,7 @@
 
 mod frozen_watch;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use anyhow::ensure;
@@ -55,6 +56,47 @@ async fn assert_matches(sandbox: &Sandbox, answers: &[Value]) {
         Ok(())
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_planned_handover_under_load_fails_no_request() {
+    let sandbox = Sandbox::exclusive().await;
+    // Only `eu` has the fleet, so no other member can hide a failure.
+    sandbox.fleet("eu", "arena", simulated_fleet(12, 12)).await;
+    let [leader, follower] = agents(&sandbox).await;
+    let callers = [sandbox.hub(0), sandbox.hub(1), sandbox.replica(follower)];
+    let rounds = callers.each_ref().map(|_| Cell::new(0));
+    let done = Cell::new(false);
+
+    // A released hold leaves its server Ready, so a few servers bear any number of requests.
+    let load = (0..callers.len()).map(async |caller| {
+        while !done.get() {
+            let id = format!("{caller}-{}", rounds[caller].get());
+            let mut hold = request(&id);
+            hold["holdFor"] = "60s".into();
+            let first = callers[caller].allocate(hold.clone()).await.ok();
+            let again = callers[caller].allocate(hold).await.ok();
+            assert_eq!(again["gameServer"], first["gameServer"]);
+            callers[caller].release(&id).await.ok();
+            rounds[caller].update(|count| count + 1);
+        }
+    });
+    let more_rounds = async || {
+        let before = rounds.each_ref().map(Cell::get);
+        eventually("every caller to be served", async || {
+            ensure!((rounds.iter().zip(before)).all(|(now, before)| now.get() > before + 1));
+            Ok(())
+        })
+        .await;
+    };
+    let handover = async {
+        more_rounds().await;
+        sandbox.stop(leader).await;
+        more_rounds().await;
+        done.set(true);
+    };
+    tokio::join!(join_all(load), handover);
+    assert_eq!(agents(&sandbox).await[0], follower);
 }
 
 #[tokio::test]
