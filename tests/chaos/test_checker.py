@@ -113,6 +113,11 @@ class Checker(unittest.TestCase):
             verdict = self.judge([*A, *faults, *match(time, "a", "us/y", hub="hub-1")])
             self.assertEqual(verdict.counts["duplicates"], 1)
 
+    def test_a_duplicate_from_the_window_may_come_to_light_later(self):
+        unheard = [stored(0.5, "us/y", "Allocated", "a"), call(0.5, "a", "allocate", NO_REPLY)]
+        verdict = self.judge([*unheard, *A, told(20, "a", "us/y")])
+        self.assertEqual(verdict.counts["duplicates"], 1)
+
     def test_a_duplicate_outside_the_window(self):
         for second in (
             match(2, "a", "eu/y", hub="hub-1"),

@@ -90,9 +90,12 @@ def one_server_per_id(evidence: Evidence, verdict: Verdict) -> None:
         matches = [(it.match, it) for it in story.tenancies if it.match]
         matches.sort(key=lambda it: it[0].end)
         for index, (call, tenancy) in enumerate(matches[1:], 1):
+            # Once an id has two servers, both stay, and a retry may be given either.
+            took_it = tenancy.first.time >= call.start
             # A commit names its server, so holds have no window.
             if story.request.hold or any(
-                earlier.first.member == call.member or evidence.should_know(call, earlier)
+                earlier.first.member == call.member
+                or (took_it and evidence.should_know(call, earlier))
                 for _, earlier in matches[:index]
             ):
                 verdict.broke(Breach.DUPLICATE, f"{tenancy}, after {matches[0][1]}")
