@@ -111,10 +111,10 @@ async fn a_cut_member_is_passed_over_and_rejoins_unaided() {
     sandbox.heal("eu").await;
     sandbox.settled().await;
     assert_eq!(allocate(&hubs[1], "running").await.ok(), running);
-    // Attempts that sat in the cut link may land now, and are then taken back.
-    wait_for_matches(&sandbox, "eu", 1).await;
-    sandbox.ready_servers("eu", "arena", 2).await;
-    assert_eq!(allocate(&hubs[1], "healed").await.ok()["cluster"], "eu");
+    // Attempts that sat in the cut link may land now. Their servers are taken back and replaced.
+    let healed = json!({"fleet": "arena", "waitForCapacity": true, "timeout": "80s"});
+    assert_eq!(hubs[1].allocate(healed).await.ok()["cluster"], "eu");
+    wait_for_matches(&sandbox, "eu", 2).await;
 }
 
 #[tokio::test]
