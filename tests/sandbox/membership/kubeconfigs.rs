@@ -1,5 +1,8 @@
 //! Each thing that can be wrong with a member is a condition that names it.
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
 use super::*;
 
 const CREDENTIAL: &str = "never-to-be-printed";
@@ -129,4 +132,126 @@ async fn an_agent_without_an_address_or_an_answer_is_named() {
     let silent = has_reason(&hub, "us", "AgentUnreachable").await;
     let endpoint = text(&silent["status"]["endpoints"][0]);
     assert!(text(&condition(&silent, "Ready")["message"]).contains(endpoint));
+}
+
+fn admin_kubeconfig(sandbox: &Sandbox, cluster: &str) -> Value {
+    serde_json::from_slice(&std::fs::read(sandbox.kubeconfig(cluster)).unwrap()).unwrap()
+}
+
+/// An HTTP proxy that leads every CONNECT to `target`.
+async fn serve_proxy(listener: TcpListener, target: String) {
+    loop {
+        let (mut client, _) = listener.accept().await.unwrap();
+        let mut server = TcpStream::connect(&target).await.unwrap();
+        tokio::spawn(async move {
+            let mut head = Vec::new();
+            while !head.ends_with(b"\r\n\r\n") {
+                head.push(client.read_u8().await?);
+            }
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+            tokio::io::copy_bidirectional(&mut client, &mut server).await
+        });
+    }
+}
+
+#[tokio::test]
+async fn a_secret_of_cluster_api_works_once_granted_however_it_is_spelled() {
+    let sandbox = Sandbox::exclusive().await;
+    let hub = sandbox.cluster("hub");
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let proxy = format!("http://{}", listener.local_addr().unwrap());
+    // It has a context for each cluster, and the hub's is current.
+    let mut file = admin_kubeconfig(&sandbox, "hub");
+    let mut clusters = file["clusters"].as_array_mut().unwrap().iter_mut();
+    let us = &mut clusters.find(|it| it["name"] == "us").unwrap()["cluster"];
+    let target = text(&us["server"])
+        .trim_start_matches("https://")
+        .to_owned();
+    tokio::spawn(serve_proxy(listener, target));
+    // Nothing listens there, so only the proxy leads to the member.
+    us["server"] = "https://127.77.0.1:1".into();
+    us["tls-server-name"] = "127.0.0.1".into();
+    us["proxy-url"] = proxy.into();
+    let yaml = serde_saphyr::to_string(&file)
+        .unwrap()
+        .replace('\n', "\r\n");
+    let mut secret = kubeconfig_secret("us-kubeconfig", &format!("\u{feff}{yaml}"));
+    secret["data"] = json!({"value": secret["data"]["kubeconfig"]});
+    hub.apply(secret).await;
+
+    sandbox.cli(&["leave", "us"]).await.ok();
+    let reference =
+        json!({"namespace": sandbox.namespace, "name": "us-kubeconfig", "context": "us"});
+    hub.apply(member_cluster(
+        "us",
+        json!({"kubeconfigSecretRef": reference}),
+    ))
+    .await;
+    let refused = has_reason(hub, "us", "KubeconfigMissing").await;
+    assert!(text(&condition(&refused, "Ready")["message"]).contains("grant"));
+    hub.apply_yaml(
+        "
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: us}
+rules: [{apiGroups: [''], resources: [secrets], resourceNames: [us-kubeconfig], verbs: [get]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: us}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: us}
+subjects: [{kind: ServiceAccount, name: roadstead-hub, namespace: roadstead-system}]
+",
+    )
+    .await;
+    sandbox.settled().await;
+    let copy = decoded(
+        &hub.system().get("Secret", "roadstead-estimator-us").await,
+        "kubeconfig",
+    );
+    assert!(!copy.contains(text(&file["users"][0]["user"]["token"])));
+    sandbox.cli(&["leave", "us"]).await.ok();
+}
+
+#[tokio::test]
+async fn join_runs_the_operators_plugin_and_gives_the_hub_a_token() {
+    let sandbox = Sandbox::shared().await;
+    let hub = sandbox.cluster("hub").system();
+    let safe = hub.get("Secret", "us-kubeconfig").await["data"].clone();
+    let mut file = admin_kubeconfig(&sandbox, "us");
+    let version = "client.authentication.k8s.io/v1beta1";
+    let user = file["users"][0]["user"].take();
+    let answer = json!({"apiVersion": version, "kind": "ExecCredential", "status": user});
+    file["users"][0]["user"]["exec"] = json!({
+        "apiVersion": version,
+        "command": "printenv",
+        "args": ["ANSWER"],
+        "env": [{"name": "ANSWER", "value": answer.to_string()}],
+        "provideClusterInfo": true,
+        "installHint": "a stand-in for a cloud's plugin",
+    });
+    let name = "arn:aws:eks:us-east-1:000000000000:cluster/us";
+    (file["contexts"][0]["name"], file["current-context"]) = (name.into(), name.into());
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("kubeconfig");
+    std::fs::write(&path, file.to_string()).unwrap();
+
+    let join = ["join", "us", "--member-kubeconfig", path.to_str().unwrap()];
+    let server = [
+        "--member-server",
+        &sandbox.manifest().links["us"].api_server,
+    ];
+    sandbox.cli(&[&join[..], &server].concat()).await.ok();
+    assert_eq!(hub.get("Secret", "us-kubeconfig").await["data"], safe);
+
+    let proxy = [
+        "--member-proxy",
+        "socks5://127.0.0.1:1",
+        "--dry-run",
+        "--show-secret",
+        "--only=hub",
+        "-ojson",
+    ];
+    let shown = sandbox.cli(&[&join[..], &proxy].concat()).await.json();
+    assert!(decoded(&shown["items"][0], "kubeconfig").contains("socks5://127.0.0.1:1"));
 }
