@@ -43,7 +43,7 @@ enum Command {
     /// Give a matchmaker a client certificate and a namespace
     Credential(cli::credential::Args),
     /// Ask for a game server
-    Allocate(cli::allocate::Args),
+    Allocate(Box<cli::allocate::Args>),
     /// Turn a hold into an allocation
     Commit(cli::commit::Args),
     /// Give back what a request holds
@@ -80,7 +80,7 @@ impl Command {
             Self::Join(args) => cli::join::run(args, globals).await,
             Self::Leave(args) => cli::leave::run(args, globals).await,
             Self::Credential(args) => cli::credential::run(args, globals).await,
-            Self::Allocate(args) => cli::allocate::run(args, globals).await,
+            Self::Allocate(args) => cli::allocate::run(*args, globals).await,
             Self::Commit(args) => cli::commit::run(args, globals).await,
             Self::Release(args) => cli::release::run(args, globals).await,
             Self::Crds(args) => cli::crds::run(args, globals).await,

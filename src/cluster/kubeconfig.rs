@@ -4,13 +4,15 @@
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
-use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
+use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use secrecy::ExposeSecret;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("the kubeconfig {0}")]
     Malformed(&'static str),
+    #[error("the kubeconfig is not YAML or JSON of kind Config; see line {0}")]
+    Syntax(u64),
     #[error(
         "the kubeconfig uses {0}, which would run a program or read a local file; \
          embed the credential, or start the hub with --allow-unsafe-kubeconfig"
@@ -55,7 +57,12 @@ fn read(bytes: &[u8]) -> Result<Kubeconfig, Error> {
         [0xFE, 0xFF, rest @ ..] => wide(rest, u16::from_be_bytes),
         [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     };
-    Kubeconfig::from_yaml(&text.ok_or(NOT_A_CONFIG)?).map_err(|_| NOT_A_CONFIG)
+    Kubeconfig::from_yaml(&text.ok_or(NOT_A_CONFIG)?).map_err(|error| match error {
+        KubeconfigError::Parse(error) => error
+            .location()
+            .map_or(NOT_A_CONFIG, |at| Error::Syntax(at.line())),
+        _ => NOT_A_CONFIG,
+    })
 }
 
 fn reduce(file: Kubeconfig, allow_unsafe: bool) -> Result<Kubeconfig, Error> {
@@ -290,6 +297,7 @@ mod tests {
     fn a_mistake_is_named_and_never_quoted() {
         for (text, expected) in [
             (b"users: [hush".to_vec(), "not YAML"),
+            (b"kind: Config\nusers: hush".to_vec(), "see line 2"),
             (b"hush\xff".to_vec(), "not YAML"),
             (file("/users", json!("hush")), "not YAML"),
             (b"kind: Config".to_vec(), "no current-context"),

@@ -45,7 +45,9 @@ impl Reason {
 impl From<kubeconfig::Error> for Problem {
     fn from(error: kubeconfig::Error) -> Self {
         match error {
-            kubeconfig::Error::Malformed(_) => Reason::KubeconfigMalformed.because(error),
+            kubeconfig::Error::Malformed(_) | kubeconfig::Error::Syntax(_) => {
+                Reason::KubeconfigMalformed.because(error)
+            }
             kubeconfig::Error::Unsafe(_) | kubeconfig::Error::Exposed(_) => {
                 Reason::KubeconfigUnsafe.because(error)
             }
