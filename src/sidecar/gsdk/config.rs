@@ -57,7 +57,9 @@ impl Config {
 
     fn content(&self, server: &GameServer) -> Value {
         let status = server.status();
-        let others = status.addresses.iter().filter(|it| it.type_ != "PodIP");
+        // A player can reach neither the pod's address nor the node's bare name.
+        let others = status.addresses.iter();
+        let others = others.filter(|it| !matches!(it.type_.as_str(), "PodIP" | "Hostname"));
         let known = || std::iter::once(&status.address).chain(others.clone().map(|it| &it.address));
         let ip = known().find(|address| address.parse::<Ipv4Addr>().is_ok());
         let ip = ip.unwrap_or(&status.address);

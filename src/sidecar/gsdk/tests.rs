@@ -228,6 +228,7 @@ async fn the_configuration_waits_for_an_address() {
         ("/heartbeatEndpoint", json!("127.0.0.1:9358")),
         ("/sessionHostId", json!("arena-1")),
         ("/buildMetadata/mode", json!("duel")),
+        ("/vmId", json!("n1")),
         ("/gamePorts/game", json!("7654")),
         ("/publicIpV4Address", json!("192.0.2.1")),
         ("/fullyQualifiedDomainName", json!("n1.example.com")),
