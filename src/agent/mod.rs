@@ -28,7 +28,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::allocator::{Desk, Direct};
+use self::allocator::Desk;
 use self::pods::{Pods, Sidecar, SidecarArgs};
 use self::port_registry::{PortArgs, PortRegistry};
 use self::store::Store;
@@ -141,7 +141,7 @@ async fn serve(
 
     let close = CancellationToken::new();
     let routes = api::router(
-        Arc::new(Direct::new(desk.clone())),
+        allocator::direct_api(desk.clone(), &replica.store),
         api::Access::new(replica.client.clone()),
     )
     .merge(api::member::routes_until(desk.clone(), close.clone()))

@@ -47,13 +47,10 @@ pub trait Allocator: Send + Sync + 'static {
     async fn commit(
         &self,
         key: Key,
-        _cluster: String,
-        _game_server: String,
-        _deadline: Instant,
-    ) -> Result<Allocation, Error> {
-        let reason = crate::allocation::Reason::NotFound;
-        Err(Error::new(reason, format!("{key} has no hold")))
-    }
+        cluster: String,
+        game_server: String,
+        deadline: Instant,
+    ) -> Result<Allocation, Error>;
 
     /// Answers with what was released, in the state `Released`.
     async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error>;

@@ -45,7 +45,7 @@ async fn a_burst_fills_one_server_while_its_game_counts_too() {
     let walk_ins = async {
         let mut seated = 0;
         for _ in 0..WALK_INS {
-            let answer = try_ask(&first, "COUNT seats 1").await.unwrap();
+            let answer = sandbox.ask_once(&first, "COUNT seats 1").await;
             seated += usize::from(answer.starts_with("COUNT"));
         }
         seated

@@ -7,9 +7,11 @@ use backon::{ConstantBuilder, Retryable};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
+use crate::agent::store::Store;
 use crate::allocation::{Allocation, Attempt, Error, Key, Reason, Request};
 use crate::api::Allocator;
 use crate::api::member::{self, Member};
+use crate::api::waiting::Waiting;
 
 /// Calls under way, together with those that are being revoked.
 const MOST_CALLS: usize = 4096;
@@ -17,19 +19,19 @@ const MOST_CALLS: usize = 4096;
 const REVOCATION_PAUSE: Duration = Duration::from_secs(1);
 const REVOCATION_TRIES: usize = 600;
 
-pub struct Direct {
+/// Every replica follows the servers, so each wakes its own waiting requests.
+pub fn direct_api(member: Arc<dyn Member>, store: &Store) -> Arc<dyn Allocator> {
+    let calls = Arc::new(Semaphore::new(MOST_CALLS));
+    let capacity = store.transact(|table| table.capacity());
+    Arc::new(Waiting::new(Arc::new(Direct { member, calls }), capacity))
+}
+
+struct Direct {
     member: Arc<dyn Member>,
     calls: Arc<Semaphore>,
 }
 
 impl Direct {
-    pub fn new(member: Arc<dyn Member>) -> Self {
-        Self {
-            member,
-            calls: Arc::new(Semaphore::new(MOST_CALLS)),
-        }
-    }
-
     /// Makes one attempt in a task of its own, which revokes it unless the caller gets the outcome.
     async fn attempt<F>(
         &self,

@@ -17,6 +17,6 @@ mod room;
 mod seats;
 
 pub use desk::{Desk, Route};
-pub use direct::Direct;
+pub use direct::direct_api;
 pub use leader::expire_holds;
 pub use ledger::{Memory, undo_unanswered};

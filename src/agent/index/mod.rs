@@ -68,11 +68,6 @@ impl Index {
         &self.ports
     }
 
-    /// How many busy and available servers the node has.
-    pub fn load(&self, node: &str) -> (u32, u32) {
-        self.ready.load(node)
-    }
-
     pub fn replace(
         &mut self,
         key: &ServerKey,

@@ -82,12 +82,6 @@ impl ReadyServers {
         (self.nodes.get(node)).map_or([0; 3], |node| node.rank(scheduling))
     }
 
-    pub fn load(&self, node: &str) -> (u32, u32) {
-        self.nodes
-            .get(node)
-            .map_or((0, 0), |node| (node.busy, node.available))
-    }
-
     pub fn add(&mut self, key: &ServerKey, server: &GameServer) {
         let pool = server.is_available().then(|| self.pool_of(key, server));
         if pool.is_none() && server.state().is_idle() {

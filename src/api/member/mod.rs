@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use crate::allocation::{self, Allocation, Attempt, Key, Request};
 
 pub use client::Client;
-pub use server::{routes, routes_until};
+pub use server::routes_until;
 
 /// One member cluster's allocator. Calls arrive validated, and may be dropped at any await.
 #[tonic::async_trait]
@@ -30,12 +30,9 @@ pub trait Member: Send + Sync + 'static {
     async fn commit(
         &self,
         key: Key,
-        _game_server: String,
-        _attempt: Attempt,
-    ) -> Result<Allocation, Error> {
-        let reason = allocation::Reason::NotFound;
-        Err(allocation::Error::new(reason, format!("{key} has no hold")).into())
-    }
+        game_server: String,
+        attempt: Attempt,
+    ) -> Result<Allocation, Error>;
 
     /// Answers with what was released, in the state `Released`. Spares a match that began after `sent`.
     async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error>;

@@ -19,10 +19,6 @@ use crate::proto::member::{self as message, outcome};
 use crate::transport::Peer;
 
 /// Calls on these routes skip RBAC, so only a hub or a replica of this agent is admitted.
-pub fn routes(member: Arc<dyn Member>) -> Router {
-    routes_until(member, CancellationToken::new())
-}
-
 /// `close` ends the pulses, which tells a hub to dial another replica.
 pub fn routes_until(member: Arc<dyn Member>, close: CancellationToken) -> Router {
     mount(MemberServiceServer::new(Server(member, close))).route_layer(from_fn(admit))

@@ -66,7 +66,8 @@ async fn start(peer: Peer, answer: Result<Allocation, Error>) -> (Client, Arc<Sc
         attempts: Mutex::default(),
         serving,
     });
-    let channel = serve_grpc(routes(member.clone()).layer(Extension(peer))).await;
+    let routes = routes_until(member.clone(), tokio_util::sync::CancellationToken::new());
+    let channel = serve_grpc(routes.layer(Extension(peer))).await;
     (Client::new(channel), member)
 }
 
