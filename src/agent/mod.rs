@@ -107,7 +107,16 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
             metrics: metrics::Metrics::new(&ops),
             client,
         };
-        serve(replica, trust, listener, starting, stop.clone(), resign).await
+        serve(
+            replica,
+            trust,
+            listener,
+            &ops,
+            starting,
+            stop.clone(),
+            resign,
+        )
+        .await
     };
     tokio::try_join!(serve_ops, serve).map(drop)
 }
@@ -116,6 +125,7 @@ async fn serve(
     replica: Replica,
     trust: Arc<Trust>,
     listener: TcpListener,
+    ops: &Ops,
     starting: telemetry::BlockReady,
     stop: CancellationToken,
     resign: CancellationToken,
@@ -151,6 +161,7 @@ async fn serve(
         replica.pods.clone(),
         close.clone(),
     ));
+    let routes = api::count_refusals(routes, ops);
     let lifetime = async {
         let ready = async {
             tokio::join!(listed.cancelled(), replica.pods.listed());
