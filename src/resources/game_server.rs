@@ -147,6 +147,10 @@ pub struct GameServerStatus {
     #[serde(default, skip_serializing_if = "is_zero")]
     #[schemars(with = "i64")]
     pub sdk_sequence: u64,
+    /// The numbers of the latest SDK calls that were refused, so that a resent one is refused too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<i64>")]
+    pub sdk_refused: Vec<u64>,
     #[serde(flatten)]
     #[schemars(skip)]
     pub later: LaterFields,
@@ -254,6 +258,7 @@ static NO_STATUS: GameServerStatus = GameServerStatus {
     shared: false,
     conditions: Vec::new(),
     sdk_sequence: 0,
+    sdk_refused: Vec::new(),
     later: BTreeMap::new(),
 };
 
