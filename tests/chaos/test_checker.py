@@ -116,7 +116,7 @@ class Checker(unittest.TestCase):
     def test_a_duplicate_from_the_window_may_come_to_light_later(self):
         unheard = [stored(0.5, "us/y", "Allocated", "a"), call(0.5, "a", "allocate", NO_REPLY)]
         verdict = self.judge([*unheard, *A, told(20, "a", "us/y")])
-        self.assertEqual(verdict.counts["duplicates"], 1)
+        self.assertEqual(verdict.counts["switched"], 1)
 
     def test_a_duplicate_outside_the_window(self):
         for second in (
@@ -164,6 +164,15 @@ class Checker(unittest.TestCase):
 
     def test_a_release_that_does_nothing(self):
         self.judge([*A, call(2, "a", "release", OK, "eu/x", hub="hub-1")], Breach.LEAKED)
+
+    def test_a_release_ends_a_server_whose_reply_was_lost(self):
+        unheard = [ABANDONED[0], call(1, "a", "allocate", NO_REPLY)]
+        self.judge([*unheard, call(2, "a", "release", "NOT_FOUND")])
+        self.judge([*unheard, call(20, "a", "release", "NOT_FOUND")], Breach.LEAKED)
+        self.judge([*unheard, call(2, "a", "release", OK, "eu/x")], Breach.LEAKED)
+
+    def test_a_hold_that_expires_late(self):
+        self.judge([*hold(1, "eu/x"), stored(50, "eu/x", "Ready")], Breach.LATE)
 
     def test_a_hold_must_expire_whatever_befell_its_reply(self):
         self.judge([*hold(1, "eu/x"), stored(6.2, "eu/x", "Ready"), *match(7, "a", "eu/x")])

@@ -129,10 +129,13 @@ class Evidence:
         own = [it for it in earlier if it.hub == call.hub]
         if own and not self.deaths(call.hub, own[-1].start, call.end):
             return True
+        return self.has_heard(call, tenancy.first.member, earlier[0].end)
+
+    def has_heard(self, call: Call, member: str, stored: float) -> bool:
+        """Whether the call's replica has had time to learn what the member had stored by then."""
         # A new process starts with no memory.
-        reborn = [it.end for it in self.deaths(call.hub, earlier[0].end, call.end)]
-        hindrances = self.hindering_news(tenancy.first.member, [call.hub])
-        since = max([earlier[0].end, *reborn])
+        since = max([stored, *(it.end for it in self.deaths(call.hub, stored, call.end))])
+        hindrances = self.hindering_news(member, [call.hub])
         return longest_calm(since, call.start, hindrances) >= self.limits.window
 
 

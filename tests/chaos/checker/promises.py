@@ -3,14 +3,14 @@
 from collections import defaultdict
 from math import inf
 
-from ..history import DELETED, NO_REPLY, OK, Call, Version
+from ..history import DELETED, NO_REPLY, OK, Call, Fault, Version
 from .evidence import CONTROL_PLANE, IN_USE, LINK, Evidence, Story, Tenancy, longest_calm
 from .verdict import Breach, Verdict
 
 DENIALS = {"NOT_FOUND", "NO_CAPACITY"}
 EXPECTED = DENIALS | {OK, NO_REPLY, "UNREACHABLE", "OVERLOADED", "DEADLINE"}
-# Allows for a timestamp that was rounded to seconds.
-EXPIRY_TOLERANCE = 1
+# The history's clock and the agent's may drift apart by this many seconds in a run.
+EXPIRY_TOLERANCE = 0.1
 
 
 def history_is_whole(evidence: Evidence, verdict: Verdict) -> None:
@@ -90,17 +90,16 @@ def one_server_per_id(evidence: Evidence, verdict: Verdict) -> None:
         matches = [(it.match, it) for it in story.tenancies if it.match]
         matches.sort(key=lambda it: it[0].end)
         for index, (call, tenancy) in enumerate(matches[1:], 1):
-            # Once an id has two servers, both stay, and a retry may be given either.
+            earlier = [it for _, it in matches[:index]]
+            should_know = any(evidence.should_know(call, it) for it in earlier)
             took_it = tenancy.first.time >= call.start
+            in_one_member = any(it.first.member == call.member for it in earlier)
             # A commit names its server, so holds have no window.
-            if story.request.hold or any(
-                earlier.first.member == call.member
-                or (took_it and evidence.should_know(call, earlier))
-                for _, earlier in matches[:index]
-            ):
-                verdict.broke(Breach.DUPLICATE, f"{tenancy}, after {matches[0][1]}")
+            if story.request.hold or in_one_member or (should_know and took_it):
+                verdict.broke(Breach.DUPLICATE, f"{tenancy}, after {earlier[0]}")
             else:
-                verdict.counts["duplicates"] += 1
+                # Once an id has two servers, a replica cannot tell which one the caller knows.
+                verdict.counts["switched" if should_know else "duplicates"] += 1
         if matches:
             _judge_retries(evidence, verdict, story, *matches[0])
 
@@ -151,12 +150,14 @@ def _judge_expiry(evidence: Evidence, verdict: Verdict, story: Story, tenancy: T
     elif tenancy.after and tenancy.answers and not story.releases:
         expires = max(it.expires for it in tenancy.answers)
         hindrances = evidence.hindering_agents(tenancy.first.member)
-        verdict.expiry_seconds.append(longest_calm(expires, tenancy.end, hindrances))
+        verdict.expiry_seconds.append(_time_end(evidence, verdict, tenancy, expires, hindrances))
 
 
 def _judge_reclaiming(evidence: Evidence, verdict: Verdict, story: Story, tenancy: Tenancy) -> None:
     asks = [it for it in story.calls if it.verb != "release" and it.start < tenancy.end]
-    if any(it.outcome == NO_REPLY for it in asks):
+    if not tenancy.after and any(_should_end(evidence, it, tenancy) for it in story.releases):
+        verdict.broke(Breach.LEAKED, f"{tenancy} was never told, and outlived its release")
+    elif any(it.outcome == NO_REPLY for it in asks):
         verdict.counts["left by a lost reply"] += not tenancy.after
     elif any(_died_owing(evidence, story, tenancy, it) for it in asks):
         verdict.counts["left by a dead replica"] += not tenancy.after
@@ -167,15 +168,28 @@ def _judge_reclaiming(evidence: Evidence, verdict: Verdict, story: Story, tenanc
         suspects = [it.end for it in asks if it.start < tenancy.first.time or it.outcome != OK]
         hindrances = evidence.hindering_calls(tenancy.first.member, {it.hub for it in asks})
         owed = max([tenancy.first.time, *suspects])
-        seconds = longest_calm(owed, tenancy.end, hindrances)
-        verdict.reclaim_seconds.append(seconds)
-        if seconds <= evidence.limits.reclaim:
-            return
-        hindrances += evidence.silences(tenancy.first.member)
-        if longest_calm(owed, tenancy.end, hindrances) > evidence.limits.reclaim:
+        verdict.reclaim_seconds.append(_time_end(evidence, verdict, tenancy, owed, hindrances))
+
+
+def _should_end(evidence: Evidence, release: Call, tenancy: Tenancy) -> bool:
+    first = tenancy.first
+    if release.outcome not in (OK, *DENIALS) or release.start < first.time:
+        return False
+    return tenancy.is_named_by(release) or evidence.has_heard(release, first.member, first.time)
+
+
+def _time_end(
+    evidence: Evidence, verdict: Verdict, tenancy: Tenancy, due: float, hindrances: list[Fault]
+) -> float:
+    """Judges how long the tenancy outlasted `due`, and returns that."""
+    seconds = longest_calm(due, tenancy.end, hindrances)
+    if seconds > evidence.limits.reclaim:
+        hindrances = hindrances + evidence.silences(tenancy.first.member)
+        if longest_calm(due, tenancy.end, hindrances) > evidence.limits.reclaim:
             verdict.broke(Breach.LATE, f"{tenancy} took {seconds:.1f} s")
         else:
             verdict.counts["late in silence"] += 1
+    return seconds
 
 
 def _died_owing(evidence: Evidence, story: Story, tenancy: Tenancy, call: Call) -> bool:

@@ -23,6 +23,7 @@ def render(history: History, verdict: Verdict) -> str:
         "Answered retries": f"{counts['exact retries']} outside the window, "
         f"{counts['retries in the window']} inside",
         "Inside the window": _pick(counts, "duplicates", "denials", "missed by a release"),
+        "Switched": f"{counts['switched']} later retries were given an id's other, older server",
         "Documented leaks": _pick(counts, "left by a lost reply", "left by a dead replica"),
         "Reclaimed after": _spread(verdict.reclaim_seconds),
         "Over the limit": f"{counts['late in silence']} while the member answered nobody",

@@ -21,7 +21,7 @@ class Breach(Enum):
     FORGOTTEN = "2: a live request id was denied"
     MISCOUNTED = "2: a server's seats are not those of its requests"
     LEAKED = "3: a server or seat was never given back"
-    LATE = "3: reclaiming took too long"
+    LATE = "3: reclaiming or expiry took too long"
     UNCOMMITTED = "3: a hold became a match without a commit"
     ENDED = "4: a live match or hold was ended"
 
