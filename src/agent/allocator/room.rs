@@ -28,20 +28,28 @@ pub fn to_forget(claims: &[Claim], now: Timestamp) -> Option<Vec<usize>> {
     Some(forgotten)
 }
 
-/// About that of its JSON.
+/// About that of its JSON. Every seat adds this up for all the others, so it must be quick.
 fn size(claim: &Claim) -> usize {
-    let maps = (claim.hold.iter()).flat_map(|hold| hold.labels.iter().chain(&hold.annotations));
-    let metadata = maps.flat_map(|(key, value)| [key, value]);
-    let session =
-        (claim.session.iter()).flat_map(|it| it.initial_players.iter().chain([&it.cookie]));
-    let (counters, lists) = (&claim.seats.counters, &claim.seats.lists);
-    let values = lists
-        .values()
-        .flat_map(|it| it.added.iter().chain(&it.deleted));
-    let names = counters.keys().chain(lists.keys());
-    let texts = metadata.chain(session).chain(values).chain(names);
-    150 + claim.request_id.len()
-        + 60 * claim.attempts.len()
-        + 120 * claim.supersedes.len()
-        + texts.map(|text| text.len() + 4).sum::<usize>()
+    let text = |text: &String| text.len() + 4;
+    let mut bytes = 150 + claim.request_id.len();
+    bytes += 60 * claim.attempts.len() + 120 * claim.supersedes.len();
+    bytes += 100 * claim.seats.counters.len();
+    if let Some(hold) = &claim.hold {
+        for (key, value) in hold.labels.iter().chain(&hold.annotations) {
+            bytes += text(key) + text(value);
+        }
+    }
+    if let Some(session) = &claim.session {
+        bytes += session.cookie.len() + session.initial_players.iter().map(text).sum::<usize>();
+    }
+    for (name, list) in &claim.seats.lists {
+        bytes += text(name)
+            + list
+                .added
+                .iter()
+                .chain(&list.deleted)
+                .map(text)
+                .sum::<usize>();
+    }
+    bytes
 }

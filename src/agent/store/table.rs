@@ -223,12 +223,16 @@ impl Table {
         }
         entry.queue.shrink_to_fit();
         let uncreated = entry.stored.metadata.resource_version.is_none();
+        let before = entry.projected.clone();
         match outcome {
             Ok(written) => self.learn(key, Arc::unwrap_or_clone(written), false),
             Err(_) if uncreated => self.remove(key),
             Err(_) => {}
         }
-        self.reproject(key);
+        // Learning a new version has done this already, and a long queue makes it costly.
+        if (self.projected(key)).is_some_and(|now| Arc::ptr_eq(now, &before)) {
+            self.reproject(key);
+        }
     }
 
     /// What the API server holds, read because `base` was in doubt. The queue stays.
