@@ -35,13 +35,17 @@ play_matches() {
 
 # ask_again NAME MATCH: a retry for a live match must get its server, and its game must answer.
 ask_again() {
-  local server again
+  local server policy again
   server=$(field "$2" gameServer)
+  policy=only-$(field "$2" cluster)
   while load_goes_on; do
-    again=$(retried try_allocate "$1" "only-$(field "$2" cluster)")
-    same "the server of $1" "$(field "$again" gameServer)" "$server"
+    # Starting jq for each reply would take longer than the request.
+    for _ in {1..10}; do
+      again=$(retried try_allocate "$1" "$policy")
+      [[ $again == *"\"$server\""* ]] || fail "$1 had $server, and now got $again"
+      sleep 0.1
+    done
     is_live "$2"
-    sleep 0.25
   done
 }
 

@@ -20,7 +20,8 @@ fi
 [[ $answer == *"disruption budget"* ]] || fail "the eviction failed for another reason: $answer"
 say "the eviction was refused"
 
-kubectl --context eu drain "$node" --timeout 240s &>"$E2E_DIR/logs/drain.log" &
+# The sidecar has an emptyDir, and without the flag kubectl would not begin.
+kubectl --context eu drain "$node" --delete-emptydir-data --timeout 240s &>"$E2E_DIR/logs/drain.log" &
 drain=$!
 eventually prints "$server" pods_on "$node"
 kill -0 "$drain" || fail "the drain ended before the match: $(<"$E2E_DIR/logs/drain.log")"

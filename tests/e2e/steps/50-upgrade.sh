@@ -56,14 +56,16 @@ add_matchmaker play_matches default
 for_each "${CLUSTERS[*]}" roll upgrade next
 say "rolled forward"
 
-# Every retry makes the agent write its server.
-server=$(field "${matches[eu]}" gameServer)
+# A retry makes the agent write the server, but only the first few do, so this takes a new match.
+match=$(retried try_allocate future only-eu)
+server=$(field "$match" gameServer)
 patched=$(on eu patch gameserver "$server" --type merge -o 'jsonpath={.metadata.resourceVersion}' \
   -p '{"spec": {"future": "kept"}, "status": {"future": "kept"}}')
-retried try_allocate long-eu only-eu >/dev/null
+retried try_allocate future only-eu >/dev/null
 [[ $(version_of "$server") != "$patched" ]] || fail "the agent did not write $server"
 prints "kept kept" future_of "$server"
 say "the agent wrote back the fields that it does not know"
+end_match "$match"
 
 for_each "${CLUSTERS[*]}" roll rollback "${version##* }"
 say "rolled back"
