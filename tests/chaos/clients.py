@@ -22,6 +22,23 @@ DEFAULT_TIMEOUT = 10
 REPLY_GRACE = 2
 
 
+class Throttle:
+    """How many callers may be asking for a server at once. It follows what the machine can bear,
+    since an attempt that times out wastes a server, and so slows the next ones further."""
+
+    FEWEST, MOST = 3, 32
+
+    def __init__(self) -> None:
+        self.asking = 0
+        self.limit: float = self.FEWEST
+
+    def note(self, call: Call) -> None:
+        if call.outcome == OK and call.end - call.start < 0.5:
+            self.limit = min(self.limit + 0.5, self.MOST)
+        elif call.outcome in PASSING:
+            self.limit = max(self.limit * 0.9, self.FEWEST)
+
+
 class Matchmaker:
     def __init__(
         self,
@@ -31,6 +48,7 @@ class Matchmaker:
         sandbox: Sandbox,
         history: History,
         closing: asyncio.Event,
+        throttle: Throttle,
     ) -> None:
         self._random = random.Random(f"{seed}/{number}")
         self._sandbox, self._history, self._closing = sandbox, history, closing
@@ -38,13 +56,16 @@ class Matchmaker:
         seats = self._random.choice((1, 1, 2, 3)) if kind.endswith("seats") else 0
         self._request = Request(f"r{number}", seats, hold=kind.startswith("held"))
         self._hold_for = self._random.choice(HOLDS)
+        self._throttle = throttle
         self._lost_a_reply = False
         self.was_served = False
         self.is_playing = False
 
     async def run(self) -> None:
         self._history.add(self._request)
+        self._throttle.asking += 1
         answer = await self._obtain()
+        self._throttle.asking -= 1
         if answer is None:
             # After a plain refusal the caller owes nothing: the hub must give back what it took.
             if self._lost_a_reply and not self._request.hold:
@@ -67,6 +88,7 @@ class Matchmaker:
             hubs = HUBS if self._chance(0.1) else [self._random.choice(HUBS)]
             hang_up = self._random.uniform(0.002, 0.1) if self._chance(0.04) else None
             calls = await asyncio.gather(*(self._call("allocate", it, hang_up) for it in hubs))
+            self._throttle.note(calls[0])
             if answer := next((call for call in calls if call.outcome == OK), None):
                 return answer
             await asyncio.sleep(self._random.uniform(0.1, 1.5))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from . import fleets
 from .checker import Limits, check
-from .clients import Matchmaker
+from .clients import Matchmaker, Throttle
 from .faults import Injector
 from .history import STALL, Ending, Fault, History, now
 from .observer import Observer
@@ -66,6 +66,9 @@ class Run:
     def _served(self) -> int:
         return self._served_and_gone + sum(it.was_served for it in self._calling.values())
 
+    def _waiting(self) -> int:
+        return sum(not it.is_playing for it in self._calling.values())
+
     async def _reach(self, fraction: float) -> bool:
         """False once the time is up."""
         while now() - self._began < self._settings.seconds:
@@ -78,15 +81,21 @@ class Run:
         self._served_and_gone += self._calling.pop(task).was_served
 
     async def _send_matchmakers(self, tasks: asyncio.TaskGroup) -> None:
-        settings, due = self._settings, now()
+        settings, due, throttle = self._settings, now(), Throttle()
         for number in itertools.count():
             # Time that was lost is not made up for with a burst.
             due = max(due + 1 / settings.rate, now() - 0.2)
             await asyncio.sleep(due - now())
-            while sum(not it.is_playing for it in self._calling.values()) >= MOST_UNSERVED:
-                await asyncio.sleep(0.1)
+            while throttle.asking >= throttle.limit or self._waiting() >= MOST_UNSERVED:
+                await asyncio.sleep(0.02)
             matchmaker = Matchmaker(
-                number, settings.seed, settings.mix, self._sandbox, self._history, self._closing
+                number,
+                settings.seed,
+                settings.mix,
+                self._sandbox,
+                self._history,
+                self._closing,
+                throttle,
             )
             task = tasks.create_task(matchmaker.run())
             self._calling[task] = matchmaker

@@ -185,7 +185,10 @@ def _time_end(
     seconds = longest_calm(due, tenancy.end, hindrances)
     if seconds > evidence.limits.reclaim:
         hindrances = hindrances + evidence.silences(tenancy.first.member)
-        if longest_calm(due, tenancy.end, hindrances) > evidence.limits.reclaim:
+        # A run that could not meet its targets was too starved to be timed.
+        ending = evidence.history.ending
+        is_timed = ending and not ending.shortfalls
+        if is_timed and longest_calm(due, tenancy.end, hindrances) > evidence.limits.reclaim:
             verdict.broke(Breach.LATE, f"{tenancy} took {seconds:.1f} s")
         else:
             verdict.counts["late in silence"] += 1

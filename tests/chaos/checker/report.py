@@ -26,7 +26,7 @@ def render(history: History, verdict: Verdict) -> str:
         "Switched": f"{counts['switched']} later retries were given an id's other, older server",
         "Documented leaks": _pick(counts, "left by a lost reply", "left by a dead replica"),
         "Reclaimed after": _spread(verdict.reclaim_seconds),
-        "Over the limit": f"{counts['late in silence']} while the member answered nobody",
+        "Over the limit": f"{counts['late in silence']} on a silent member or a starved machine",
         "Holds overdue by": _spread(verdict.expiry_seconds),
         "Leader replaced in": _spread(verdict.failover_seconds),
         "Machine stalled for": _spread(stalls),
