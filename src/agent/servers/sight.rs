@@ -63,9 +63,9 @@ impl Sight {
     pub fn doom(&self, server: &GameServer) -> Option<(Timestamp, Cause)> {
         let (state, rules) = (server.state(), &self.rules);
         if let Some(deletion) = &self.pod.deletion {
-            // A match may use the rest of the grace period.
+            // A match may use the rest of the grace period. A pod that never had a node is made again.
             let has_no_match = state.is_idle() || state == State::Held;
-            let at = if has_no_match {
+            let at = if has_no_match && self.pod.scheduled.is_some() {
                 self.now
             } else {
                 self.stuck_at()?
@@ -153,8 +153,9 @@ impl Sight {
             _ => true,
         });
         let is_unready = has_started && server.spec.own.sdk() == Sdk::None && !self.pod.ready;
+        let is_stopping = has_started && self.pod.deletion.is_some();
         of_node
-            .or(self.pod.deletion.as_ref().map(|_| POD_STOPPING))
+            .or(is_stopping.then_some(POD_STOPPING))
             .or(is_unready.then_some(POD_NOT_READY))
     }
 }

@@ -166,6 +166,16 @@ fn a_match_uses_its_pods_grace_period() {
 }
 
 #[test]
+fn a_server_outlives_a_pod_that_is_deleted_before_it_had_a_node() {
+    let sight = sight(0, |pod| {
+        deleted(pod);
+        pod.scheduled = None;
+        pod.node_name.clear();
+    });
+    assert_eq!(seen(unplaced(), &sight), unplaced());
+}
+
+#[test]
 fn a_troubled_node_has_its_servers_withheld_until_it_recovers() {
     let addresses = [INTERNAL, EXTERNAL];
     for (node, word) in [
