@@ -40,7 +40,7 @@ pub struct Args {
     /// Where the member is, such as eu-west
     #[arg(long)]
     region: Option<String>,
-    /// Where its agent listens; may be repeated [default: the agent's load balancer]
+    /// Where its agent listens; may be repeated [default: its load balancer, or else a tunnel]
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_endpoint)]
     endpoint: Vec<String>,
     /// A label for policies to select; may be repeated
