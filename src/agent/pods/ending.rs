@@ -30,7 +30,11 @@ pub fn ending(
 ) -> Option<(State, Cause)> {
     let phase = status.phase.as_deref();
     if let (Some("Failed"), Some(reason)) = (phase, status.reason.as_deref()) {
+        let was_admitted =
+            (status.message.as_ref()).is_none_or(|it| !it.starts_with("Pod was rejected"));
         let reason = match reason {
+            // Its replacement may be turned away as fast, so the fleet must back off.
+            "Evicted" if !was_admitted => "NodePressure",
             "Terminated" | "Shutdown" => "NodeShutdown",
             "Preempting" => "Preempted",
             other => other,

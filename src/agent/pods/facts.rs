@@ -57,6 +57,8 @@ pub struct PodFacts {
     pub host_ports: Vec<u16>,
     /// The scheduler puts it on cordoned nodes too.
     pub ignores_cordons: bool,
+    /// One of its containers has yet to start.
+    pub pending: bool,
     pub ready: bool,
     pub unready_since: Option<Timestamp>,
     pub game_running: bool,
@@ -136,6 +138,7 @@ impl From<PodOutline> for PodFacts {
                 .filter_map(|it| u16::try_from(it.host_port?).ok())
                 .collect(),
             ignores_cordons: spec.tolerations.iter().any(tolerates_cordon),
+            pending: status.phase.as_deref() == Some("Pending"),
             ready: condition(&status, "Ready", "True").is_some(),
             unready_since: condition(&status, "Ready", "False")
                 .and_then(|it| Some(it.last_transition_time.as_ref()?.0)),

@@ -63,6 +63,7 @@ impl Servers<'_> {
             .create(&PostParams::default(), serde_json::to_vec(&manifest)?)?;
         // Otherwise a misspelt field of the template would be dropped in silence.
         *request.uri_mut() = format!("{}?fieldValidation=Strict", api.resource_url()).parse()?;
+        self.look_again(server);
         match ask(term.client.request::<serde::de::IgnoredAny>(request)).await {
             Ok(_) => Ok(()),
             Err(failure) if matches!(failure.code, Some(400 | 403 | 422)) => {
@@ -75,6 +76,11 @@ impl Servers<'_> {
                 let message = "another pod has this server's name".to_owned();
                 self.postpone(server, Cause::new("NameTaken", message))
                     .await
+            }
+            // Such as an admission webhook that is down.
+            Err(failure) if failure.code == Some(500) => {
+                let cause = Cause::new("PodNotCreated", failure.message);
+                self.postpone(server, cause).await
             }
             Err(failure) => Err(failure.into()),
         }

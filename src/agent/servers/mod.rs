@@ -107,6 +107,7 @@ impl Servers<'_> {
 
     async fn confirm_pod_is_gone(&self, server: &GameServer) -> anyhow::Result<()> {
         if self.has_pod(server).await? {
+            self.look_again(server);
             return Ok(());
         }
         let node_name = &server.status().node_name;
@@ -121,6 +122,11 @@ impl Servers<'_> {
             }
         }
         self.end(server, state, cause).await
+    }
+
+    /// A pod that comes and goes while the watch is broken is never announced.
+    fn look_again(&self, server: &GameServer) {
+        (self.term.queues.servers).add_after(ServerKey::of(server), LONGEST_SLEEP);
     }
 
     /// Asks the API server, not the cache.

@@ -20,13 +20,15 @@ const STUCK_AFTER: SignedDuration = SignedDuration::from_secs(30);
 const UNREADY_GRACE: SignedDuration = SignedDuration::from_secs(10);
 const POD_STOPPING: &str = "PodStopping";
 const POD_NOT_READY: &str = "PodNotReady";
+const POD_PENDING: &str = "PodPending";
 /// The reasons for withholding that this controller sets, and so may clear.
-const OUR_WORDS: [&str; 5] = [
+const OUR_WORDS: [&str; 6] = [
     NODE_CORDONED,
     NODE_NOT_READY,
     NODE_DELETED,
     POD_STOPPING,
     POD_NOT_READY,
+    POD_PENDING,
 ];
 
 #[derive(Clone)]
@@ -79,7 +81,9 @@ impl Sight {
         {
             return Some(doom);
         }
-        if state != State::Starting {
+        // The game may call Ready though its node has no address, or another container cannot start.
+        let is_incomplete = self.pod.pending || server.status().address.is_empty();
+        if state != State::Starting && !(state == State::Ready && is_incomplete) {
             return None;
         }
         match (self.pod.scheduled, self.obstacle(server)) {
@@ -104,10 +108,12 @@ impl Sight {
             |reason, what| Cause::new(reason, format!("the node {} {what}", self.pod.node_name));
         let (since, cause) = match self.reason_to_withhold(server)? {
             NODE_DELETED => return Some((self.now, of_node(NODE_DELETED, "was deleted"))),
-            NODE_NOT_READY => (
-                self.node.as_ref()?.since,
-                of_node(NODE_LOST, "is not ready"),
-            ),
+            NODE_NOT_READY => {
+                // A pod that tolerates every taint is sent to such a node, and so is its replacement.
+                let arrival = (self.pod.scheduled).filter(|_| server.state() == State::Starting);
+                let since = self.node.as_ref()?.since.max(arrival);
+                (since, of_node(NODE_LOST, "is not ready"))
+            }
             POD_NOT_READY => (self.pod.unready_since, Cause::new(POD_NOT_READY, None)),
             _ => return None,
         };
@@ -154,9 +160,12 @@ impl Sight {
         });
         let is_unready = has_started && server.spec.own.sdk() == Sdk::None && !self.pod.ready;
         let is_stopping = has_started && self.pod.deletion.is_some();
+        // No disruption budget protects a pod that is Pending.
+        let is_exposed = self.pod.pending && self.pod.game_running;
         of_node
             .or(is_stopping.then_some(POD_STOPPING))
             .or(is_unready.then_some(POD_NOT_READY))
+            .or(is_exposed.then_some(POD_PENDING))
     }
 }
 

@@ -112,6 +112,45 @@ async fn a_pod_that_is_stuck_terminating_is_replaced_at_once() {
 }
 
 #[tokio::test]
+async fn a_server_says_that_a_webhook_holds_its_pod_up_and_outlasts_it() {
+    const KIND: &str = "ValidatingWebhookConfiguration";
+    let sandbox = Sandbox::shared().await;
+    let (eu, namespace) = (sandbox.cluster("eu"), &sandbox.namespace);
+    eu.apply(json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": KIND,
+        "metadata": {"name": namespace},
+        "webhooks": [{
+            "name": "absent.example.com",
+            "clientConfig": {"service": {"namespace": namespace, "name": "absent"}},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+            "rules": [{
+                "apiGroups": [""],
+                "apiVersions": ["v1"],
+                "resources": ["pods", "configmaps"],
+                "operations": ["CREATE", "UPDATE"],
+            }],
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }],
+    }))
+    .await;
+    eventually("the webhook to be in force", async || {
+        let probe = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "probe"}});
+        ensure!(eu.try_apply(probe).await.is_err());
+        Ok(())
+    })
+    .await;
+
+    eu.apply(resource("GameServer", "held", simulated_server()))
+        .await;
+    let status = status_with(eu, "held", "reason", json!("PodNotCreated")).await;
+    assert!(text(&status["message"]).contains("absent.example.com"));
+    eu.delete(KIND, namespace).await;
+    status_with(eu, "held", "state", json!("Ready")).await;
+}
+
+#[tokio::test]
 async fn a_pod_that_waits_for_a_node_is_left_in_peace() {
     let sandbox = Sandbox::shared().await;
     let pool = Pool::new(&sandbox);

@@ -48,6 +48,31 @@ async fn a_pod_cannot_be_evicted_before_during_or_after_allocation() {
 const BUDGET: &str = "roadstead-game-servers";
 
 #[tokio::test]
+async fn a_budget_is_removed_once_its_namespace_has_no_server() {
+    let sandbox = Sandbox::shared().await;
+    let eu = sandbox.cluster("eu");
+    eu.apply(resource("GameServer", "last", simulated_server()))
+        .await;
+    status_with(eu, "last", "state", json!("Ready")).await;
+    eu.get("PodDisruptionBudget", BUDGET).await;
+    eu.delete("GameServer", "last").await;
+    // A change makes the agent look now, and not at its next sweep.
+    eventually("the budget to go", async || {
+        let loosen = json!({"spec": {"minAvailable": 1}});
+        let _ = eu.try_patch("PodDisruptionBudget", BUDGET, loosen).await;
+        let budget = eu.find("PodDisruptionBudget", BUDGET).await;
+        ensure!(budget.is_none(), "{budget:?}");
+        Ok(())
+    })
+    .await;
+
+    eu.apply(resource("GameServer", "next", simulated_server()))
+        .await;
+    status_with(eu, "next", "state", json!("Ready")).await;
+    eu.get("PodDisruptionBudget", BUDGET).await;
+}
+
+#[tokio::test]
 async fn a_server_that_is_safe_to_evict_ends_as_evicted() {
     let sandbox = Sandbox::shared().await;
     let eu = sandbox.cluster("eu");

@@ -30,7 +30,10 @@ fn every_ending_has_its_reason() {
     let init = failed("initContainerStatuses", exited("maps", 1, "Error"));
     let orphan = failed("conditions", disrupted("DeletionByPodGC"));
     let helper = json!({"containerStatuses": exited("logs", 1, "Error")});
+    let mut rejected = failed("reason", json!("Evicted"));
+    rejected["message"] = json!("Pod was rejected: The node had condition: [DiskPressure]. ");
     for (deleting, status, expected) in [
+        (false, rejected, Some("NodePressure")),
         (false, game(0, "Completed"), Some("Completed")),
         (false, game(1, "Error"), Some("Crashed")),
         (false, game(137, "OOMKilled"), Some("OOMKilled")),

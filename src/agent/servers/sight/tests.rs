@@ -151,6 +151,47 @@ fn a_start_that_fails_is_given_its_time_and_then_ended() {
 }
 
 #[test]
+fn a_game_that_calls_ready_cannot_hide_a_failed_start() {
+    let homeless = |now| {
+        let mut sight = on(node(&[], true, false));
+        sight.now = at(now);
+        sight
+    };
+    let without_helper = |now| {
+        sight(now, |pod| {
+            pod.pending = true;
+            pod.obstacle = Some(Cause::new("ImagePullBackOff", None));
+        })
+    };
+    for (early, late, reason) in [
+        (homeless(29), homeless(30), "NoAddress"),
+        (without_helper(29), without_helper(30), "ImagePullBackOff"),
+    ] {
+        let mut server = seen(unplaced(), &early);
+        server.enter(Ready);
+        assert!(!server.is_available(), "{reason}");
+        assert_eq!(seen(server.clone(), &early).state(), Ready);
+        assert!(seen(server.clone(), &sight(30, |_| {})).is_available());
+        let ended = seen(server, &late);
+        assert_eq!(
+            (ended.state(), ended.status().reason.as_deref()),
+            (Unhealthy, Some(reason))
+        );
+    }
+    let live = seen(placed(Allocated), &without_helper(9999));
+    assert_eq!(live.state(), Allocated);
+}
+
+#[test]
+fn a_pod_that_is_sent_to_a_lost_node_is_not_replaced_at_once() {
+    for (now, expected) in [(109, Starting), (110, Unhealthy)] {
+        let mut sight = sight(now, |pod| pod.scheduled = Some(at(100)));
+        sight.node = node(&[EXTERNAL], false, false);
+        assert_eq!(seen(unplaced(), &sight).state(), expected);
+    }
+}
+
+#[test]
 fn a_match_uses_its_pods_grace_period() {
     for (state, now, expected) in [
         (Ready, 0, Unhealthy),
