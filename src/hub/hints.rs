@@ -10,7 +10,7 @@ use super::estimate::Claim;
 use super::revocations::Revocations;
 use crate::allocation::Key;
 
-/// An answer is forgotten once the estimator shows it, so these bounds matter only without one.
+/// An answer is forgotten once the estimator shows it, so these bounds matter only in an outage.
 const MAX_ANSWERS: u64 = 200_000;
 const ANSWER_MEMORY: Duration = Duration::from_secs(3600);
 
@@ -18,6 +18,8 @@ const ANSWER_MEMORY: Duration = Duration::from_secs(3600);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hint {
     Match,
+    /// A second match, beside the one that this replica gave its caller.
+    OtherMatch,
     /// A hold that is not known to be committed. It expires by itself.
     Hold,
     /// It has a server for the id, but from an attempt that is being taken back.
@@ -25,61 +27,106 @@ pub enum Hint {
     Nothing,
 }
 
-/// Clones share their memory.
+impl Hint {
+    pub fn is_match(self) -> bool {
+        matches!(self, Self::Match | Self::OtherMatch)
+    }
+}
+
+/// What this replica told a caller.
+#[derive(Clone)]
+struct Told {
+    member: String,
+    hint: Hint,
+    /// Nothing for a commit, which shows in the stream as a claim that is no longer held.
+    attempt: Option<String>,
+}
+
+impl Told {
+    fn is_shown_by(&self, claim: &Claim) -> bool {
+        let awaits_commit = self.hint == Hint::Match && claim.held;
+        !awaits_commit && (self.attempt.iter()).all(|it| claim.attempts.contains(it))
+    }
+}
+
+/// Clones share their memory, which goes by the hub's key.
 #[derive(Clone)]
 pub struct Hints {
-    /// The member that this replica answered from, by the hub's key.
-    answers: Cache<Key, (String, Hint)>,
+    answers: Cache<Key, Told>,
+    /// The member that gave a server while another could not be asked. That other may turn out to
+    /// have one too, from an attempt that only another replica knows to be abandoned.
+    chosen: Cache<Key, String>,
     revocations: Revocations,
+}
+
+fn memory<V: Clone + Send + Sync + 'static>() -> Cache<Key, V> {
+    Cache::builder()
+        .max_capacity(MAX_ANSWERS)
+        .eviction_policy(moka::policy::EvictionPolicy::lru())
+        .time_to_live(ANSWER_MEMORY)
+        .build()
 }
 
 impl Hints {
     pub fn new(revocations: Revocations) -> Self {
-        let answers = Cache::builder()
-            .max_capacity(MAX_ANSWERS)
-            .eviction_policy(moka::policy::EvictionPolicy::lru())
-            .time_to_live(ANSWER_MEMORY);
         Self {
-            answers: answers.build(),
+            answers: memory(),
+            chosen: memory(),
             revocations,
         }
     }
 
     /// `hint` is `Match` or `Hold`.
     pub fn remember(&self, key: &Key, place: &Place<'_>, attempt: &str, hint: Hint) {
-        (self.answers).insert(key.clone(), (place.member().to_owned(), hint));
-        // The stream can be quicker than the reply, and will not bring this news again.
-        if place.contact().estimate.read().shows(&place.key, attempt) {
-            self.leave_to_stream(key, place);
-        }
+        self.note(key, place, Some(attempt.to_owned()), hint);
     }
 
     /// From the moment that a commit is sent, the hold may be a match.
     pub fn expect_commit(&self, key: &Key, place: &Place<'_>) {
-        (self.answers).insert(key.clone(), (place.member().to_owned(), Hint::Match));
+        self.note(key, place, None, Hint::Match);
+    }
+
+    fn note(&self, key: &Key, place: &Place<'_>, attempt: Option<String>, hint: Hint) {
+        let told = Told {
+            member: place.member().to_owned(),
+            hint,
+            attempt,
+        };
+        // The stream can be quicker than the reply, and will not bring this news again.
         let estimate = place.contact().estimate.read();
-        if estimate.claims(&place.key).any(|claim| !claim.held) {
-            self.answers.invalidate(key);
+        match estimate.claims(&place.key).any(|it| told.is_shown_by(it)) {
+            true => self.answers.invalidate(key),
+            false => self.answers.insert(key.clone(), told),
         }
     }
 
-    /// Forgets an answer that the stream has shown, unless that has yet to show its commit.
+    pub fn choose(&self, key: &Key, member: &str) {
+        self.chosen.insert(key.clone(), member.to_owned());
+    }
+
+    /// Forgets an answer once the stream has shown it. News of an earlier attempt is not enough.
     pub fn leave_to_stream(&self, key: &Key, place: &Place<'_>) {
-        let committed = matches!(self.answers.get(key), Some((_, Hint::Match)));
+        let Some(told) = self.answer_from(key, place.member()) else {
+            return;
+        };
         let estimate = place.contact().estimate.read();
-        if !(committed && estimate.claims(&place.key).any(|claim| claim.held)) {
-            self.forget(key, place.member());
+        let mut claims = estimate.claims(&place.key).peekable();
+        if claims.peek().is_none() || claims.any(|it| told.is_shown_by(it)) {
+            self.answers.invalidate(key);
         }
     }
 
     pub fn forget(&self, key: &Key, member: &str) {
-        if self
-            .answers
-            .get(key)
-            .is_some_and(|(from, _)| from == member)
-        {
+        if self.answer_from(key, member).is_some() {
             self.answers.invalidate(key);
         }
+        if self.chosen.get(key).is_some_and(|it| it == member) {
+            self.chosen.invalidate(key);
+        }
+    }
+
+    fn answer_from(&self, key: &Key, member: &str) -> Option<Told> {
+        self.answers.get(key).filter(|told| told.member == member)
     }
 
     /// One hint for each of `places`, which are all those of `key`.
@@ -103,11 +150,22 @@ impl Hints {
         };
         let hint = |place: &Place<'_>| {
             let estimate = place.contact().estimate.read();
-            let own = answered.iter().filter(|(from, _)| from == place.member());
+            let own = answered.iter().filter(|told| told.member == place.member());
             let streamed = estimate.claims(&place.key).map(of_claim);
-            let hints = streamed.chain(own.map(|(_, hint)| *hint));
+            let hints = streamed.chain(own.map(|told| told.hint));
             hints.min().unwrap_or(Hint::Nothing)
         };
-        places.iter().map(hint).collect()
+        let mut hints: Vec<_> = places.iter().map(hint).collect();
+        if hints.iter().filter(|hint| hint.is_match()).count() > 1 {
+            let given = (answered.map(|told| told.member)).or_else(|| self.chosen.get(key));
+            let given = (places.iter()).position(|it| Some(it.member()) == given.as_deref());
+            if let Some(given) = given.filter(|it| hints[*it].is_match()) {
+                for hint in hints.iter_mut().filter(|hint| hint.is_match()) {
+                    *hint = Hint::OtherMatch;
+                }
+                hints[given] = Hint::Match;
+            }
+        }
+        hints
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::directory::{Directory, Federation, Place};
 use super::estimate::Knowledge;
-use super::hints::{Hint, Hints};
+use super::hints::Hints;
 use super::metrics::Metrics;
 use super::revocations::Revocations;
 use crate::allocation::{Key, Superseded};
@@ -93,7 +93,7 @@ impl Sweep {
         keys.retain(|key| {
             let places: Vec<_> = federation.places(key).collect();
             let hints = self.hints.of(key, &places).into_iter();
-            hints.filter(|hint| *hint == Hint::Match).count() > 1
+            hints.filter(|hint| hint.is_match()).count() > 1
         });
         for key in keys.difference(&self.duplicates) {
             self.metrics.duplicates.inc();

@@ -49,10 +49,13 @@ pub async fn round(
         let message = format!("AllocationPolicy {name} in namespace {namespace} {problem}");
         return Err(Verdict::Final(round.tally.error(Reason::NoPolicy, message)));
     }
-    match round.ask_for_new_server().await {
-        Some(allocation) => Ok(allocation),
-        None => Err(round.verdict()),
+    let Some(allocation) = round.ask_for_new_server().await else {
+        return Err(round.verdict());
+    };
+    if places.iter().any(|it| it.contact().health() != Health::Up) {
+        call.stand_by(&allocation.cluster);
     }
+    Ok(allocation)
 }
 
 fn observe(call: &Call<'_>, request: &Request, place: &Place<'_>) -> (Outlook, Health) {
@@ -88,7 +91,7 @@ impl<'a> Round<'a> {
                 if let Some(allocation) = self.ask_holder(place, hint, None).await? {
                     return Ok(Some(allocation));
                 }
-            } else if hint == Hint::Nothing && self.must_probe(place) {
+            } else if self.must_probe(place) {
                 unwatched.push(place);
             }
         }
@@ -261,7 +264,8 @@ impl<'a> Round<'a> {
         first.is_some_and(|(first, _)| first.member() == place.member())
     }
 
-    /// Without its estimator, only the agent can say whether another replica placed the id there.
+    /// Without its estimator, only the agent can say whether another replica placed the id there,
+    /// or gave out a server that was last seen abandoned.
     fn must_probe(&self, place: &Place<'_>) -> bool {
         let contact = place.contact();
         let unwatched = contact.estimate.read().knowledge() != Knowledge::Fresh;

@@ -124,6 +124,21 @@ impl<'a> Call<'a> {
         &self.dispatcher.demand
     }
 
+    /// Keeps retries at this member if another turns out to have the id too.
+    pub fn stand_by(&self, member: &str) {
+        self.dispatcher.hints.choose(self.key, member);
+    }
+
+    /// A release has taken effect whether or not its answer is the one that the caller gets.
+    pub fn note_released(&self, answer: &Answer<'_>) {
+        let ended = self.disclose(Answer {
+            place: answer.place.clone(),
+            allocation: answer.allocation.clone(),
+            attempt: None,
+        });
+        *self.ended.lock() = Some(ended);
+    }
+
     /// Makes the answer the caller's.
     pub fn disclose(&self, answer: Answer<'_>) -> Allocation {
         let hint = answer.hint();

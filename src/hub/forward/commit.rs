@@ -5,7 +5,6 @@ use super::call::{Call, Patience, Question};
 use super::verdict::{self, LastSeen, Miss, Tally, Verdict};
 use crate::allocation::{Allocation, Error, Reason, State};
 use crate::hub::directory::{Federation, Place};
-use crate::hub::hints::Hint;
 
 pub async fn round(
     call: &Call<'_>,
@@ -22,9 +21,9 @@ pub async fn round(
         return Err(Verdict::Final(Error::new(Reason::NotFound, message)));
     };
     let hints = call.hints(&places);
-    if hints[named] != Hint::Match {
+    if !hints[named].is_match() {
         for (place, hint) in places.iter().zip(hints) {
-            if hint == Hint::Match {
+            if hint.is_match() {
                 rule_out_match(call, place).await?;
             }
         }

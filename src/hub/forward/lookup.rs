@@ -18,10 +18,11 @@ pub async fn round(
     let (mut matches, mut holds, mut others) = (Vec::new(), Vec::new(), Vec::new());
     for (place, hint) in places.iter().zip(call.hints(&places)) {
         match (hint, question) {
-            (Hint::Match, _) => matches.push(place),
+            (Hint::Match, _) | (Hint::OtherMatch, Question::Release) => matches.push(place),
             (Hint::Hold, _) => holds.push(place),
-            // Disclosing that server would save it from being reclaimed.
-            (Hint::Abandoned, Question::Get) => {}
+            // Disclosing that server would save it from being reclaimed. But on a stale
+            // estimate, another replica may have disclosed it since.
+            (Hint::Abandoned, Question::Get) if knowledge(place) == Knowledge::Fresh => {}
             _ => others.push(place),
         }
     }
@@ -44,7 +45,7 @@ pub async fn round(
     .await;
     let silent_match = search.hear_holders(&matches, at_matches);
     let silent_hold = search.hear_holders(&holds, at_holds);
-    let has_match = search.found.iter().any(|it| it.state == State::Allocated);
+    let has_match = search.found.iter().any(|it| it.state() == State::Allocated);
     let silent = silent_match.or(silent_hold.filter(|_| search.found.is_empty()));
     if let Some(verdict) = silent.filter(|_| !has_match) {
         return Err(verdict);
@@ -57,33 +58,26 @@ pub async fn round(
         others.retain(|place| only_holds && knowledge(place) != Knowledge::Fresh);
     }
     let outcomes = ask_all(call, &others, question, Patience::UntilStalled).await;
-    let mut answers = Vec::new();
     for (place, outcome) in others.iter().zip(outcomes) {
         match outcome {
-            Ok(answer) => answers.push(answer),
+            Ok(answer) => search.found.push(answer),
             Err(miss) => {
                 let last_seen = without_it(place, knowledge(place));
                 search.tally.record(place.member(), miss, last_seen);
             }
         }
     }
-    let best = answers.into_iter().min_by_key(Answer::hint);
-    search
-        .found
-        .extend(best.map(|answer| call.disclose(answer)));
-    let best = search
-        .found
-        .into_iter()
-        .min_by_key(|it| it.state == State::Held);
+    // The rest are revoked, or a get would save a server of which its caller hears nothing.
+    let best = search.found.into_iter().min_by_key(Answer::hint);
     let wanted = || format!("the request id {}", call.key.request_id);
-    best.or(ended)
+    (best.map(|answer| call.disclose(answer)).or(ended))
         .ok_or_else(|| search.tally.verdict(&wanted()))
 }
 
 struct Search<'a> {
     call: &'a Call<'a>,
     is_release: bool,
-    found: Vec<Allocation>,
+    found: Vec<Answer<'a>>,
     tally: Tally<'a>,
 }
 
@@ -92,17 +86,16 @@ impl<'a> Search<'a> {
     fn hear_holders(
         &mut self,
         holders: &[&Place<'a>],
-        outcomes: Vec<Result<Answer<'_>, Miss>>,
+        outcomes: Vec<Result<Answer<'a>, Miss>>,
     ) -> Option<Verdict> {
         let mut silent = None;
         for (place, outcome) in holders.iter().zip(outcomes) {
             match outcome {
                 Ok(answer) => {
-                    let allocation = self.call.disclose(answer);
                     if self.is_release {
-                        *self.call.ended.lock() = Some(allocation.clone());
+                        self.call.note_released(&answer);
                     }
-                    self.found.push(allocation);
+                    self.found.push(answer);
                 }
                 Err(miss) if miss.is_denial() => {
                     self.tally.record(place.member(), miss, LastSeen::WithIt);

@@ -11,6 +11,27 @@ async fn lost_reply() -> (Fake, Fake, Replica) {
     (eu, us, hub)
 }
 
+/// The member takes a server for the id `a`, and then goes dark before the hub can revoke that.
+async fn abandon(hub: &Replica, member: &Fake) {
+    member.cut(Fault::LoseReplies);
+    let go_dark = async {
+        sleep(ROUND_TRIP).await;
+        member.set_fault(Fault::Swallow);
+    };
+    let (said, ()) = tokio::join!(hub.send(request("a"), SECOND / 2), go_dark);
+    assert_eq!(said, format!("DEADLINE {}=DEADLINE", member.name));
+    sleep(SECOND + ROUND_TRIP).await;
+    assert_eq!(member.matches(), 1);
+}
+
+/// Another replica's link to the same member. It starts down.
+fn second_link(member: &Fake) -> Fake {
+    let mut link = Fake::new(member.name, 0);
+    link.books = member.books.clone();
+    link.set_up(false);
+    link
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_abandoned_server_is_reclaimed_however_long_its_member_is_away() {
     let (eu, us, hub) = lost_reply().await;
@@ -148,12 +169,7 @@ async fn a_lost_seat_is_given_back_and_the_other_players_stay() {
 #[tokio::test(start_paused = true)]
 async fn a_callers_retry_supersedes_what_its_first_call_left_behind() {
     let (eu, us, hub) = world(5, 5);
-    eu.cut(Fault::LoseReplies);
-    assert_eq!(
-        hub.send(request("a"), SECOND / 2).await,
-        "DEADLINE eu=DEADLINE"
-    );
-    sleep(SECOND).await;
+    abandon(&hub, &eu).await;
     assert_eq!(hub.allocate("a").await, "us-1");
 
     // The first replica never reaches `eu` again.
@@ -164,4 +180,72 @@ async fn a_callers_retry_supersedes_what_its_first_call_left_behind() {
     assert_eq!(other.allocate("a").await, "us-1");
     sleep(SECOND).await;
     assert_eq!(eu.matches(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_stands_by_its_answer_when_anothers_abandoned_server_comes_to_light() {
+    let (eu, us, hub) = world(5, 5);
+    let eu_again = second_link(&eu);
+    let other = Replica::new(&[&eu_again, &us]);
+    abandon(&hub, &eu).await;
+    assert_eq!(other.allocate("a").await, "us-1");
+    eu_again.heal();
+    for _ in 0..2 {
+        other.catch_up();
+        sleep(SECOND).await;
+        assert_eq!(other.allocate("a").await, "us-1");
+        assert_eq!(other.get("a").await, "us-1");
+    }
+    eu.heal();
+    sleep(SECOND * 3).await;
+    assert_eq!((eu.matches(), us.matches()), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_get_saves_only_the_server_that_it_names() {
+    let (eu, us) = (Fake::new("eu", 5), Fake::new("us", 5));
+    let us_again = second_link(&us);
+    let (hub, other) = (Replica::new(&[&us, &eu]), Replica::new(&[&us_again, &eu]));
+    abandon(&hub, &us).await;
+    assert_eq!(other.allocate("a").await, "eu-1");
+    us_again.heal();
+    let third = Replica::new(&[&us_again, &eu]);
+    assert_eq!(third.get("a").await, "eu-1");
+    us.heal();
+    sleep(SECOND * 3).await;
+    assert_eq!((eu.matches(), us.matches()), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn news_of_an_abandoned_attempt_does_not_erase_the_answer_to_its_retry() {
+    let (eu, _us, hub) = world(5, 5);
+    abandon(&hub, &eu).await;
+    hub.catch_up();
+    eu.heal();
+    assert_eq!(hub.allocate("a").await, "eu-1");
+    sleep(SECOND).await;
+    eu.set_up(false);
+    let retry = hub.send(request("a"), SECOND).await;
+    assert_eq!(retry, "UNREACHABLE eu=UNREACHABLE");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_estimate_does_not_hide_an_abandoned_server_that_was_given_out_since() {
+    for gets in [true, false] {
+        let (eu, us, hub) = world(5, 5);
+        let eu_again = second_link(&eu);
+        let other = Replica::new(&[&eu_again, &us]);
+        abandon(&hub, &eu).await;
+        hub.catch_up();
+        hub.lose_estimators();
+        hub.edit("eu", |eu| eu.spec.cordoned = true);
+        eu_again.heal();
+        assert_eq!(other.allocate("a").await, "eu-1");
+        eu.heal();
+        let said = match gets {
+            true => hub.get("a").await,
+            false => hub.allocate("a").await,
+        };
+        assert_eq!(said, "eu-1");
+    }
 }
