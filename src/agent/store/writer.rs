@@ -29,17 +29,25 @@ pub(super) async fn attend(store: Store, key: ServerKey) {
     let health = &store.0.health;
     let mut just_read = false;
     while let Some(mut batch) = store.transact(|table| table.next_batch(&key)) {
+        let mut earlier = Earlier::Harmless;
         let outcome = match need(&batch, just_read) {
             Need::Nothing => Some(Ok(batch.base.clone())),
             Need::Read => None,
-            Need::Write => write(&api, &key, &mut batch.result, health).await,
+            Need::Write => {
+                // A read that follows may be all that can tell whether this write landed.
+                earlier = Earlier::InDoubt;
+                write(&api, &key, &mut batch.result, health).await
+            }
         };
         just_read = false;
         if let Some(outcome) = outcome {
             store.transact(|table| table.settle(&key, batch, outcome));
             continue;
         }
-        match until_answered(health, || api.get_opt(&key.name)).await.0 {
+        match until_answered(health, earlier, || api.get_opt(&key.name))
+            .await
+            .0
+        {
             Ok(found) => {
                 store.transact(|table| table.refresh(&key, &batch.base, found));
                 just_read = true;
@@ -84,7 +92,7 @@ async fn write(
             api.replace(&key.name, &params, server).await
         }
     };
-    match until_answered(health, send).await {
+    match until_answered(health, Earlier::Harmless, send).await {
         (Ok(written), _) => Some(Ok(Arc::new(written))),
         (Err(kube::Error::Api(status)), _) if status.code == 409 => None,
         (Err(kube::Error::Api(status)), _) if status.code == 404 && !creating => None,
@@ -104,7 +112,11 @@ enum Earlier {
 /// Sends the same request until the API server gives a verdict, at most a second apart. A write
 /// whose reply was lost may still land, and only its twin's success or conflict rules that out. So
 /// the bound is not a count: it is one open request for each server.
-async fn until_answered<T, F>(health: &Health, send: impl Fn() -> F) -> (kube::Result<T>, Earlier)
+async fn until_answered<T, F>(
+    health: &Health,
+    mut earlier: Earlier,
+    send: impl Fn() -> F,
+) -> (kube::Result<T>, Earlier)
 where
     F: Future<Output = kube::Result<T>>,
 {
@@ -115,7 +127,6 @@ where
         .with_jitter()
         .without_max_times()
         .build();
-    let mut earlier = Earlier::Harmless;
     loop {
         let turn = health.turns.acquire().await;
         let answer = tokio::time::timeout(REQUEST_TIMEOUT, send()).await;
@@ -245,7 +256,7 @@ mod tests {
                 let status = kube::core::Status::failure(message, "").with_code(code);
                 Err::<(), _>(kube::Error::Api(status.boxed()))
             };
-            let (_, earlier) = until_answered(&health, send).await;
+            let (_, earlier) = until_answered(&health, Harmless, send).await;
             assert_eq!((earlier, left.lock().len()), (expected, 0), "{answers:?}");
             assert!(health.is_good());
         }

@@ -110,6 +110,17 @@ async fn an_id_stays_on_its_server_while_the_write_is_in_doubt() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refused_read_does_not_disown_a_write_that_landed() {
+    let cluster = two_servers();
+    let leader = cluster.elect();
+    cluster.fail_next([Fault::LoseReply]);
+    cluster.refuse_next_read();
+    let given = allocate(&leader.ledger(), seat("match"), "first").await;
+    assert_eq!(given.unwrap(), "a");
+    assert_eq!(cluster.states(), [(Allocated, 1), (Ready, 0)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_id_stays_on_a_server_that_is_full_for_a_moment() {
     let cluster = two_servers();
     let leader = cluster.elect();

@@ -1,7 +1,7 @@
 //! Just enough of an API server to lose and delay chosen writes, and leaders in front of it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use axum::extract::{Path, State};
 use axum::routing::get;
@@ -29,6 +29,7 @@ pub struct Cluster(Arc<Shared>);
 struct Shared {
     servers: Mutex<BTreeMap<String, GameServer>>,
     faults: Mutex<VecDeque<Fault>>,
+    refuses_read: AtomicBool,
     writes: AtomicU64,
     epoch: AtomicU64,
     failed: Notify,
@@ -110,6 +111,11 @@ impl Cluster {
         self.0.faults.lock().extend(faults);
     }
 
+    /// As an API server does that is starting.
+    pub fn refuse_next_read(&self) {
+        self.0.refuses_read.store(true, SeqCst);
+    }
+
     /// Waits for a write to meet its fault.
     pub async fn failed(&self) {
         self.0.failed.notified().await;
@@ -140,15 +146,19 @@ impl Cluster {
 
 type Answer = Result<Json<GameServer>, (StatusCode, Json<Value>)>;
 
+fn failure(code: StatusCode) -> (StatusCode, Json<Value>) {
+    let status = json!({"kind": "Status", "status": "Failure", "code": code.as_u16()});
+    (code, Json(status))
+}
+
 async fn read(State(cluster): State<Cluster>, Path(name): Path<String>) -> Answer {
+    if cluster.0.refuses_read.swap(false, SeqCst) {
+        return Err(failure(StatusCode::UNAUTHORIZED));
+    }
     Ok(Json(cluster.0.servers.lock()[&name].clone()))
 }
 
 async fn write(State(cluster): State<Cluster>, Json(server): Json<GameServer>) -> Answer {
-    let failure = |code: StatusCode| {
-        let status = json!({"kind": "Status", "status": "Failure", "code": code.as_u16()});
-        (code, Json(status))
-    };
     let fault = cluster.0.faults.lock().pop_front();
     if fault.is_some() {
         cluster.0.failed.notify_one();
