@@ -172,7 +172,15 @@ pub fn revoke(server: &mut GameServer, revoked: impl Fn(&ClaimAttempt) -> bool) 
     for claim in &mut server.status_mut().claims {
         claim.attempts.retain(|attempt| !revoked(attempt));
     }
-    give_back(server, |it| !it.kept && it.attempts.is_empty(), RECLAIMED);
+    let is_unknown = |claim: &Claim| !claim.kept && claim.attempts.is_empty();
+    // A game can tell players its address itself, and those must not lose their match.
+    let has_players = server.state() == State::Allocated && !server.status().players.is_empty();
+    if has_players && server.live_claims().iter().all(is_unknown) {
+        for claim in &mut server.status_mut().claims {
+            claim.kept = claim.hold.is_none();
+        }
+    }
+    give_back(server, is_unknown, RECLAIMED);
 }
 
 const RECLAIMED: &str = "Reclaimed";

@@ -66,6 +66,16 @@ fn a_server_is_reclaimed_only_when_every_attempt_is_revoked() {
 }
 
 #[test]
+fn a_server_with_connected_players_is_not_reclaimed_but_can_be_released() {
+    let mut server = taken();
+    server.status_mut().players.push("ana".into());
+    revoke(&mut server, |it| it.id == "first");
+    assert_eq!(server.state(), State::Allocated);
+    release(&mut server, "match", Timestamp::MAX).unwrap();
+    assert_eq!(server.state(), State::Shutdown);
+}
+
+#[test]
 fn a_claim_with_unlisted_attempts_is_never_reclaimed() {
     let mut server = taken();
     for number in 0..100 {
