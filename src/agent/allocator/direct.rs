@@ -4,31 +4,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use crate::agent::store::Store;
 use crate::allocation::{Allocation, Attempt, Error, Key, Reason, Request};
 use crate::api::Allocator;
 use crate::api::member::{self, Member};
+use crate::api::shares::Shares;
 use crate::api::waiting::Waiting;
 
-/// Calls under way, together with those that are being revoked.
-const MOST_CALLS: usize = 4096;
+/// Calls under way, together with those that are being revoked. One namespace can take half.
+const MOST_CALLS: usize = 8192;
 /// An abandoned attempt is revoked once a second, for up to ten minutes.
 const REVOCATION_PAUSE: Duration = Duration::from_secs(1);
 const REVOCATION_TRIES: usize = 600;
 
 /// Every replica follows the servers, so each wakes its own waiting requests.
 pub fn direct_api(member: Arc<dyn Member>, store: &Store) -> Arc<dyn Allocator> {
-    let calls = Arc::new(Semaphore::new(MOST_CALLS));
+    let calls = Shares::new(MOST_CALLS);
     let capacity = store.transact(|table| table.capacity());
     Arc::new(Waiting::new(Arc::new(Direct { member, calls }), capacity))
 }
 
 struct Direct {
     member: Arc<dyn Member>,
-    calls: Arc<Semaphore>,
+    calls: Shares,
 }
 
 impl Direct {
@@ -42,7 +42,7 @@ impl Direct {
     where
         F: Future<Output = Result<Allocation, member::Error>> + Send + 'static,
     {
-        let permit = (self.calls.clone().try_acquire_owned()).map_err(|_| {
+        let permit = self.calls.take(&key.namespace).ok_or_else(|| {
             Error::new(Reason::Overloaded, "too many calls are under way")
                 .with_retry_after(REVOCATION_PAUSE)
         })?;
@@ -123,5 +123,31 @@ impl Allocator for Direct {
     async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
         let release = self.member.release(key, jiff::Timestamp::now());
         to_caller(timeout_at(deadline, release).await.ok())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::allocator::Desk;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_namespace_at_its_limit_leaves_room_for_another() {
+        let direct = Direct {
+            member: Arc::new(Desk::default()),
+            calls: Shares::new(2),
+        };
+        let get = |namespace: &str| {
+            let key = Key {
+                namespace: namespace.into(),
+                request_id: "match".into(),
+            };
+            direct.get(key, Instant::now() + Duration::from_secs(1))
+        };
+        let (first, second, other) = tokio::join!(get("a"), get("a"), get("b"));
+        assert_eq!(
+            [first, second, other].map(|it| it.unwrap_err().reason),
+            [Reason::Deadline, Reason::Overloaded, Reason::Deadline]
+        );
     }
 }
