@@ -24,7 +24,8 @@ pub struct Claim {
     /// server, and it is reclaimed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<ClaimAttempt>,
-    /// True once there were too many attempts to list. The claim is then never revoked.
+    /// True once there were too many attempts to list, or players were found connected. The claim
+    /// is then never revoked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kept: bool,
     /// Earlier attempts of this request that the hub gave up on.
