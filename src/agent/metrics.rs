@@ -56,3 +56,38 @@ impl Metrics {
 fn outcome(failure: Option<Reason>) -> Outcome {
     [("outcome", failure.map_or("OK", Reason::as_str))]
 }
+
+#[cfg(test)]
+mod tests {
+    use prometheus_client::registry::Registry;
+
+    use super::*;
+
+    #[test]
+    fn allocations_are_counted_by_outcome_with_their_retries_and_time() {
+        let metrics = Metrics::new(&Ops::new());
+        for (failure, retries, millis) in [
+            (None, 0, 250),
+            (None, 2, 500),
+            (Some(Reason::NoCapacity), 1, 0),
+        ] {
+            metrics.count_allocation(failure, retries, Duration::from_millis(millis));
+        }
+        let (mut registry, mut text) = (Registry::default(), String::new());
+        registry.register("allocations", "", metrics.allocations);
+        registry.register("retries", "", metrics.retries);
+        registry.register("seconds", "", metrics.durations);
+        prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+        for line in [
+            r#"allocations_total{outcome="OK"} 2"#,
+            r#"allocations_total{outcome="NO_CAPACITY"} 1"#,
+            r#"allocations_total{outcome="DEADLINE"} 0"#,
+            "retries_total 3",
+            "seconds_count 3",
+            "seconds_sum 0.75",
+            r#"seconds_bucket{le="0.256"} 2"#,
+        ] {
+            assert!(text.lines().any(|it| it == line), "{line}\n{text}");
+        }
+    }
+}

@@ -3,19 +3,21 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::retire::RETIRED;
+use crate::agent::driver::ApiFailure;
 use crate::agent::pods::Cause;
 use crate::resources::game_server::{GameServer, State};
 
 /// An idle game that ends itself sooner than this after its creation is in a loop.
 const SHORTEST_LIFE: SignedDuration = SignedDuration::from_secs(10);
 /// Endings that say nothing of the template.
-const BLAMELESS: [&str; 7] = [
+const BLAMELESS: [&str; 8] = [
     "Evicted",
     "NodeDeleted",
     "NodeLost",
     "NodeShutdown",
     "PodDeleted",
     "Preempted",
+    "RevisionNotStored",
     "Unschedulable",
 ];
 
@@ -58,6 +60,15 @@ pub fn is_crash(cause: &Cause) -> bool {
     !BLAMELESS.contains(&cause.reason.as_str())
 }
 
+/// An API server that is away or busy has not refused the template.
+pub fn revision_failure(failure: ApiFailure) -> Cause {
+    let reason = match failure.code {
+        None | Some(401 | 408 | 429 | 500..) => "RevisionNotStored",
+        Some(_) => "RevisionRefused",
+    };
+    Cause::new(reason, failure.message)
+}
+
 fn has_lasted(server: &GameServer, now: Timestamp) -> bool {
     let created = server.metadata.creation_timestamp.as_ref();
     created.is_some_and(|created| created.0.duration_until(now) >= SHORTEST_LIFE)
@@ -70,6 +81,20 @@ mod tests {
     use super::*;
     use crate::agent::fixtures::server;
     use crate::resources::game_server::State::*;
+
+    #[test]
+    fn an_outage_of_the_api_server_is_no_crash() {
+        for (code, counts) in [
+            (None, false),
+            (Some(429), false),
+            (Some(503), false),
+            (Some(403), true),
+        ] {
+            let message = String::new();
+            let cause = revision_failure(ApiFailure { code, message });
+            assert_eq!(is_crash(&cause), counts, "{code:?}");
+        }
+    }
 
     #[test]
     fn changes_of_state() {

@@ -91,7 +91,8 @@ impl History {
         };
         match event {
             Event::TurnedReady => drop(setbacks.take_if(|it| it.is_ended_by_a_start())),
-            Event::Taken => *setbacks = None,
+            // A server that started before the trouble says nothing of those that cannot start.
+            Event::Taken => drop(setbacks.take_if(|it| !it.is_ended_by_a_start())),
             // A server that had a match was replaced when it was taken, so a pause would stop nothing.
             Event::Failed { cause, was } if was.is_idle() => {
                 let was_ready = was == State::Ready;
@@ -176,6 +177,13 @@ impl History {
             *self = Self::taken_up(known, now);
         }
         if self.revision != known.revision {
+            // A revision that is replaced because it fails must not stand in for its own mend.
+            let keeps_failing = |it: &Setbacks| it.is_persistent() && is_crash(&it.cause);
+            let fails =
+                self.crashes.are_too_many() || self.setbacks.as_ref().is_some_and(keeps_failing);
+            if fails && self.stable == self.revision {
+                self.stable.clear();
+            }
             self.revision.clone_from(&known.revision);
             (self.proven, self.setbacks, self.starting_since) = (false, None, None);
             self.stable_setbacks = None;

@@ -52,6 +52,8 @@ impl Ledger {
                 history.note(revision, event, Instant::now());
             }
             if let Some(took) = took {
+                // A game that allocates or reserves itself may never be Ready.
+                history.note(revision, Event::TurnedReady, Instant::now());
                 history.note_start(revision, took);
             }
         }

@@ -18,6 +18,8 @@ mod revision;
 mod schedule;
 mod setbacks;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -144,26 +146,11 @@ fn retire(
     term: &Term,
     table: &mut Table,
     key: &FleetKey,
-    [current, stable]: [&str; 2],
+    revisions: [&str; 2],
     plan: Plan,
 ) -> Vec<Receipt> {
-    let chosen = {
-        let order = &term.ledger.lock().order;
-        let of = |revision: &dyn Fn(&str) -> bool, count| {
-            order.choose(
-                key,
-                |stage, it| stage != Stage::Leaving && revision(it),
-                count,
-            )
-        };
-        [
-            order.choose(key, |stage, _| stage == Stage::Leaving, plan.retire_leaving),
-            of(&|it| it != current && it != stable, plan.retire_old),
-            of(&|it| it != current && it == stable, plan.retire_stable),
-            of(&|it| it == current, plan.retire_current),
-        ]
-    };
-    (chosen.iter().flatten())
+    let chosen = term.ledger.lock().order.for_plan(key, revisions, plan);
+    (chosen.iter())
         .map(|server| table.change(server, Arc::new(retire::retire)))
         .collect()
 }
@@ -220,12 +207,7 @@ async fn store_revision(term: &Term, key: &FleetKey, known: &KnownFleet) {
     let api = Api::<ControllerRevision>::namespaced(term.client.clone(), &key.namespace);
     match ask(api.create(&PostParams::default(), &manifest)).await {
         Err(failure) if failure.code != Some(409) => {
-            note_refusal(
-                term,
-                key,
-                name,
-                Cause::new("RevisionRefused", failure.message),
-            );
+            note_refusal(term, key, name, event::revision_failure(failure));
         }
         _ => {}
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::plan::Plan;
 use crate::agent::index::{FleetKey, Stage, fleet_of};
 use crate::agent::store::{Refusal, ServerKey};
 use crate::resources::game_server::{GameServer, State};
@@ -38,8 +39,35 @@ struct Node {
 }
 
 impl RetirementOrder {
+    /// The servers that a plan retires, given the present and the stable revision.
+    pub(super) fn for_plan(
+        &self,
+        fleet: &FleetKey,
+        [current, stable]: [&str; 2],
+        plan: Plan,
+    ) -> Vec<ServerKey> {
+        let of = |revision: &dyn Fn(&str) -> bool, count| {
+            self.choose(
+                fleet,
+                |stage, it| stage != Stage::Leaving && revision(it),
+                count,
+            )
+        };
+        [
+            self.choose(
+                fleet,
+                |stage, _| stage == Stage::Leaving,
+                plan.retire_leaving,
+            ),
+            of(&|it| it != current && it != stable, plan.retire_old),
+            of(&|it| it != current && it == stable, plan.retire_stable),
+            of(&|it| it == current, plan.retire_current),
+        ]
+        .concat()
+    }
+
     /// The least advanced first, and among those the ones on the emptiest nodes.
-    pub fn choose(
+    fn choose(
         &self,
         fleet: &FleetKey,
         eligible: impl Fn(Stage, &str) -> bool,

@@ -60,6 +60,34 @@ async fn scaling_down_spares_every_server_that_was_given_out() {
 }
 
 #[tokio::test]
+async fn allocations_are_counted_and_timed() {
+    let sandbox = Sandbox::shared().await;
+    sandbox.fleet("eu", "arena", simulated_fleet(1, 1)).await;
+    let totals = async || {
+        let mut totals = [0.0; 4];
+        for agent in ["eu-agent-0", "eu-agent-1"] {
+            let metrics = sandbox.metrics(agent).await;
+            let outcome = |it| metrics.sum("roadstead_agent_allocations_total", &[("outcome", it)]);
+            totals[0] += outcome("OK");
+            totals[1] += outcome("NO_CAPACITY");
+            totals[2] += outcome("NOT_FOUND");
+            totals[3] += metrics.sum("roadstead_agent_allocation_duration_seconds_count", &[]);
+        }
+        totals
+    };
+    let before = totals().await;
+    for (fleet, status) in [("arena", 200), ("arena", 429), ("absent", 404)] {
+        let reply = sandbox.agent("eu").allocate(json!({"fleet": fleet})).await;
+        assert_eq!(reply.status, status);
+    }
+    // Other scenarios allocate at the same agents.
+    let after = totals().await;
+    for (at, least) in [1.0, 1.0, 1.0, 3.0].into_iter().enumerate() {
+        assert!(after[at] >= before[at] + least, "{before:?} {after:?}");
+    }
+}
+
+#[tokio::test]
 async fn rules_raise_the_buffer_and_let_it_fall() {
     let sandbox = Sandbox::shared().await;
     let eu = sandbox.cluster("eu");

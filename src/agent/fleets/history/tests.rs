@@ -233,3 +233,35 @@ fn a_good_match_or_a_quiet_spell_clears_the_crashes() {
     assert_eq!(bench.status().crashes, 1);
     assert_eq!((bench.wake(), bench.status().crashes), (CRASH_MEMORY, 0));
 }
+
+#[test]
+fn traffic_ends_a_backoff_only_if_the_failures_came_after_ready() {
+    for (was, created) in [(Starting, 0), (Ready, 2)] {
+        let mut bench = Bench::new(json!({}));
+        bench.fail("Crashed", was);
+        bench.note(Event::Taken);
+        assert_eq!(bench.plan().create, created, "{was:?}");
+    }
+}
+
+#[test]
+fn a_stable_revision_that_fails_does_not_stand_in_for_the_next() {
+    for (reason, was, expected) in [
+        ("Crashed", Allocated, (8, 0)),
+        ("Crashed", Starting, (8, 0)),
+        ("NodeLost", Starting, (2, 8)),
+    ] {
+        let threshold = (was == Allocated).then_some(3);
+        let mut bench = Bench::new(json!({"buffer": 8, "crashesToMarkUnhealthy": threshold}));
+        let old = bench.known().revision;
+        bench.have(&[(&old, Allocated)]);
+        bench.survey(0);
+        for _ in 0..3 {
+            bench.fail(reason, was);
+            bench.now += seconds(1);
+        }
+        bench.edit(new_build());
+        let plan = bench.plan();
+        assert_eq!((plan.create, plan.refill), expected, "{reason} {was:?}");
+    }
+}
