@@ -92,6 +92,44 @@ impl Action {
         }
     }
 
+    /// It takes room in a counter or list where a request has taken some, so more may come.
+    pub fn competes_on(&self, server: &GameServer) -> bool {
+        let mut sold = server.live_claims().iter().map(|claim| &claim.seats);
+        self.takes_room()
+            && sold.any(|seats| match self {
+                Self::Counter(change) => seats.counters.contains_key(&change.name),
+                Self::List(change) => seats.lists.contains_key(&change.name),
+                _ => false,
+            })
+    }
+
+    /// What frees the room that this took, unless one of the `later` calls decides that anew.
+    pub fn undoing<'a>(&self, mut later: impl Iterator<Item = &'a Self>) -> Option<Self> {
+        let overrides = |later: &Self| match (self, later) {
+            (Self::Counter(it), Self::Counter(later)) => {
+                it.name == later.name && later.count.is_some()
+            }
+            (Self::List(it), Self::List(later)) => {
+                it.name == later.name && (later.values.is_some() || later.add == it.add)
+            }
+            _ => false,
+        };
+        match self {
+            _ if !self.takes_room() || later.any(overrides) => None,
+            Self::Counter(change) => Some(Self::Counter(CounterChange {
+                name: change.name.clone(),
+                diff: -change.diff,
+                ..CounterChange::default()
+            })),
+            Self::List(change) => Some(Self::List(ListChange {
+                name: change.name.clone(),
+                remove: change.add.clone(),
+                ..ListChange::default()
+            })),
+            _ => None,
+        }
+    }
+
     /// The least [`LEVEL`] of an agent that knows it.
     pub fn level(&self) -> u32 {
         match self {
@@ -166,7 +204,19 @@ pub fn apply_call(server: &mut GameServer, call: &Call) -> Option<Result<(), Ref
     // Recorded even for a call that does nothing else. The write is conditional, so a call that
     // was judged against a lagging cache is judged again.
     server.status_mut().sdk_sequence = call.sequence;
-    Some(call.action.apply(server))
+    let verdict = call.action.apply(server);
+    if verdict.is_err() {
+        record_refusal(server, call.sequence);
+    }
+    Some(verdict)
+}
+
+/// The reply may be lost, and the call must not pass for granted when it is sent again. A sidecar
+/// has at most a window of calls unanswered, so older refusals have been heard.
+pub fn record_refusal(server: &mut GameServer, sequence: u64) {
+    let refused = &mut server.status_mut().sdk_refused;
+    refused.push(sequence);
+    refused.drain(..refused.len().saturating_sub(WINDOW));
 }
 
 /// A game is not told of a hold, so it cannot mean to end one; nor a match that it has not seen.

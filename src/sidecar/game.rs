@@ -89,9 +89,13 @@ impl Game {
     }
 
     /// Changes something other than the state. Only what takes room waits for the agent, which may
-    /// have sold that room; in an outage it is granted from what the sidecar knows.
+    /// have sold that room. In an outage the sidecar grants it, unless requests buy there too.
     pub async fn change(&self, action: Action) -> Result<(), CallError> {
         let takes_room = action.takes_room();
+        let in_an_outage = match self.ledger.borrow().is_contested(&action) {
+            true => Err(CallError::SeatNotConfirmed),
+            false => Ok(()),
+        };
         let Some(verdict) = self.submit(action)?.filter(|_| takes_room) else {
             return Ok(());
         };
@@ -99,7 +103,7 @@ impl Game {
         tokio::select! {
             biased;
             verdict = heard(verdict) => verdict,
-            () = self.out_of_patience() => Ok(()),
+            () = self.out_of_patience() => in_an_outage,
         }
     }
 

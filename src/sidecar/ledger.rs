@@ -24,6 +24,8 @@ pub enum CallError {
     NotHeard,
     #[error("the agent has not stored the call yet; it still will")]
     NotStored,
+    #[error("requests take these seats too, and the agent is not there to say that one is free")]
+    SeatNotConfirmed,
     #[error("{MAX_CALLS} calls or {MAX_BYTES} bytes are waiting for the agent already")]
     Full,
     #[error("the agent is too old for this call")]
@@ -80,13 +82,24 @@ impl Ledger {
             self.keep_locally(next);
             return Ok(None);
         }
-        let verdict = self.outbox.push(action, Timestamp::now());
+        let verdict = if !self.is_contested(&action) {
+            self.outbox.push(action, Timestamp::now())
+        } else if Instant::now() < self.patience_ends() {
+            self.outbox.push_tentative(action, Timestamp::now())
+        } else {
+            return Err(CallError::SeatNotConfirmed);
+        };
         let verdict = verdict.map_err(|Full| CallError::Full)?;
         self.still_since.get_or_insert_with(Instant::now);
         if let Some(shown) = &mut self.shown {
             *shown = Arc::new(next);
         }
         Ok(Some(verdict))
+    }
+
+    /// Whether granting it from here could oversell the server.
+    pub fn is_contested(&self, action: &Action) -> bool {
+        (self.stored.as_ref()).is_some_and(|server| action.competes_on(server))
     }
 
     pub fn keep_locally(&mut self, server: GameServer) {
@@ -103,9 +116,10 @@ impl Ledger {
         let newer = known.filter(|known| known.metadata.generation > server.metadata.generation);
         let stored = self.stored.insert(newer.unwrap_or(server));
 
-        let waiting = self.outbox.len();
+        let oldest = |outbox: &Outbox| outbox.calls().next().map(|call| call.sequence);
+        let waited_for = oldest(&self.outbox);
         let overruled = self.outbox.settle(stored, progress);
-        if self.outbox.len() < waiting || waiting == 0 {
+        if waited_for.is_none() || oldest(&self.outbox) != waited_for {
             self.still_since = (self.outbox.len() > 0).then(Instant::now);
         }
         let mut shown = stored.clone();

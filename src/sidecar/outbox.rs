@@ -55,6 +55,9 @@ struct Pending {
     bytes: usize,
     /// Made before the first report, so never sent, and its sequence may yet change.
     provisional: bool,
+    /// The game has the room only if it hears the agent's verdict.
+    #[serde(default)]
+    tentative: bool,
     #[serde(skip)]
     waiter: Option<oneshot::Sender<Result<(), String>>>,
 }
@@ -90,14 +93,24 @@ impl Outbox {
             made: now,
             bytes,
             provisional: !self.has_met_server,
+            tentative: false,
             waiter: Some(waiter),
         });
         Ok(verdict)
     }
 
+    /// For a call that takes room. If it is stored when nobody waits for it, it is undone.
+    pub fn push_tentative(&mut self, action: Action, now: Timestamp) -> Result<Verdict, Full> {
+        let verdict = self.push(action, now)?;
+        if let Some(pending) = self.pending.back_mut().filter(|_| !self.closed) {
+            pending.tentative = true;
+        }
+        Ok(verdict)
+    }
+
     /// Takes in a report. Gives the reasons for refusals that the game is no longer waiting to hear.
     pub fn settle(&mut self, server: &GameServer, progress: &Progress) -> Vec<String> {
-        let mut overruled = Vec::new();
+        let (mut overruled, mut undoings) = (Vec::new(), Vec::new());
         let is_handled = |pending: &mut Pending| pending.call.sequence <= progress.handled;
         while let Some(pending) = self.pending.pop_front_if(is_handled) {
             let verdict = progress.verdict(&pending.call);
@@ -105,7 +118,12 @@ impl Outbox {
                 Some(waiter) => waiter.send(verdict).err(),
                 None => Some(verdict),
             };
-            overruled.extend(unheard.and_then(Result::err));
+            if !pending.tentative {
+                overruled.extend(unheard.and_then(Result::err));
+            } else if unheard == Some(Ok(())) {
+                let later = self.calls().map(|call| &call.action);
+                undoings.extend(pending.call.action.undoing(later));
+            }
         }
         if server.state().is_final() {
             self.closed = true;
@@ -122,6 +140,11 @@ impl Outbox {
             pending.learn_of_allocation(server);
         }
         self.has_met_server = true;
+        for action in undoings {
+            if self.push(action, Timestamp::now()).is_err() {
+                overruled.push("no room to free a seat that the game did not get".into());
+            }
+        }
         overruled
     }
 

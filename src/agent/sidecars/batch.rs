@@ -68,20 +68,25 @@ impl Target {
 }
 
 /// The store runs an edit on each version that it might write over, and perhaps on the result. The
-/// verdict that stands is that of the last run on a version without the call.
+/// verdict that stands is that of the last run, with the reason from one that judged the call.
 fn apply(server: &mut GameServer, calls: &[Call], refusals: &mut Refusals) {
     for call in calls {
         match session::apply_call(server, call) {
-            Some(Ok(())) => drop(refusals.remove(&call.sequence)),
             Some(Err(why)) => drop(refusals.insert(call.sequence, why.to_string())),
-            None => {}
+            None if server.status().sdk_refused.contains(&call.sequence) => {
+                let why = "the call did not fit the server when it was first sent";
+                refusals.entry(call.sequence).or_insert_with(|| why.into());
+            }
+            Some(Ok(())) | None => drop(refusals.remove(&call.sequence)),
         }
     }
 }
 
 fn pass_over(server: &mut GameServer, sequence: u64) {
-    let stored = &mut server.status_mut().sdk_sequence;
-    *stored = sequence.max(*stored);
+    if sequence > server.status().sdk_sequence {
+        server.status_mut().sdk_sequence = sequence;
+        session::record_refusal(server, sequence);
+    }
 }
 
 #[cfg(test)]
@@ -114,6 +119,20 @@ mod tests {
             apply(&mut written, &calls, &mut refusals);
             assert_eq!(refusals.contains_key(&1), refused);
             assert_eq!(written.status().counters["seats"].count, 1);
+
+            // The reply is lost, and a replica whose cache lags gets the calls again.
+            let mut again = Refusals::new();
+            apply(&mut with_count(cached), &calls, &mut again);
+            apply(&mut written, &calls, &mut again);
+            assert!(again.keys().eq(refusals.keys()));
         }
+    }
+
+    #[test]
+    fn a_server_remembers_one_window_of_refusals() {
+        let mut server = GameServer::default();
+        (1..=100).for_each(|sequence| pass_over(&mut server, sequence));
+        pass_over(&mut server, 100);
+        assert_eq!(server.status().sdk_refused, Vec::from_iter(37..=100));
     }
 }

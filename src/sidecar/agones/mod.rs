@@ -21,7 +21,9 @@ impl From<CallError> for Status {
             CallError::Refused(Refusal::Invalid(_)) => Code::InvalidArgument,
             // As in Agones.
             CallError::Refused(Refusal::Unfit(_)) => Code::Unknown,
-            CallError::NotHeard | CallError::NotStored => Code::Unavailable,
+            CallError::NotHeard | CallError::NotStored | CallError::SeatNotConfirmed => {
+                Code::Unavailable
+            }
             CallError::Full => Code::ResourceExhausted,
             CallError::OldAgent => Code::Unimplemented,
         };

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::*;
 use crate::proto::sidecar as wire;
 use crate::resources::counters;
-use crate::session::{CounterChange, LEVEL, apply_call};
+use crate::session::{CounterChange, LEVEL, ListChange, apply_call};
 
 struct Agent(GameServer);
 
@@ -28,6 +28,20 @@ impl Agent {
 
     fn sell_seat(&mut self) {
         self.change(|it| it.status_mut().counters.get_mut("seats").unwrap().count += 1);
+    }
+
+    /// A request has a seat in the counter `seats` and the list `players`.
+    fn with_a_buyer() -> Self {
+        let server = serde_json::json!({"metadata": {"generation": 1}, "spec": {}, "status": {
+            "state": "Allocated",
+            "counters": {"seats": {"count": 1, "capacity": 2}},
+            "lists": {"players": {"values": ["a"], "capacity": 2}},
+            "claims": [{"requestId": "a", "fingerprint": "", "seats": {
+                "counters": {"seats": {"added": 1}},
+                "lists": {"players": {"added": ["a"]}},
+            }}],
+        }});
+        Self(serde_json::from_value(server).unwrap())
     }
 
     fn greet(&self, game: &Game) {
@@ -174,6 +188,60 @@ async fn an_outage_holds_up_a_game_once_and_an_overruled_call_is_counted() {
     agent.sell_seat();
     agent.serve(&game);
     assert_eq!((count(&agent.0), game.overruled_calls.get()), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn seats_that_requests_buy_are_not_granted_in_an_outage_and_do_not_leak() {
+    let join = Action::List(ListChange {
+        name: "players".into(),
+        add: Some("b".into()),
+        ..ListChange::default()
+    });
+    for (action, other) in [(add(1), join.clone()), (join, add(1))] {
+        let (game, mut agent) = (game(), Agent::with_a_buyer());
+        let before = agent.0.status().clone();
+        agent.greet(&game);
+        game.detach();
+        let began = Instant::now();
+        for action in [action.clone(), other] {
+            assert_eq!(game.change(action).await, Err(CallError::SeatNotConfirmed));
+        }
+        assert_eq!(
+            (began.elapsed().as_secs(), game.pending_calls.get()),
+            (1, 1)
+        );
+
+        agent.serve(&game);
+        agent.serve(&game);
+        let after = agent.0.status();
+        assert_eq!(
+            (&after.counters, &after.lists),
+            (&before.counters, &before.lists)
+        );
+
+        let (outcome, ()) = tokio::join!(game.change(action), async { agent.serve(&game) });
+        assert_eq!((outcome, game.pending_calls.get()), (Ok(()), 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unconfirmed_seat_is_not_freed_if_it_was_refused_or_the_count_was_set() {
+    for sold in [true, false] {
+        let (game, mut agent) = (game(), Agent::with_a_buyer());
+        agent.greet(&game);
+        assert_eq!(game.change(add(1)).await, Err(CallError::SeatNotConfirmed));
+        match sold {
+            true => agent.sell_seat(),
+            false => game.queue(Action::Counter(CounterChange {
+                name: "seats".into(),
+                count: Some(2),
+                ..CounterChange::default()
+            })),
+        }
+        agent.serve(&game);
+        assert_eq!((count(&agent.0), game.pending_calls.get()), (2, 0));
+        assert_eq!(game.overruled_calls.get(), 0);
+    }
 }
 
 #[tokio::test(start_paused = true)]
