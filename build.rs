@@ -26,6 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .preserve_proto_field_names()
         .emit_fields()
         .ignore_unknown_fields()
+        .ignore_unknown_enum_variants()
         .build(&Vec::from_iter(foreign))?;
 
     tonic_prost_build::configure()

@@ -1,6 +1,7 @@
 //! The code that `build.rs` generates from `proto/`.
 
 pub use packages::agones::dev::sdk as agones_sdk;
+pub use packages::allocation as agones_allocation;
 pub use packages::roadstead::estimator::v1 as estimator;
 pub use packages::roadstead::member::v1 as member;
 pub use packages::roadstead::sidecar::v1 as sidecar;
@@ -23,6 +24,10 @@ mod packages {
                 }
             }
         }
+    }
+    pub mod allocation {
+        tonic::include_proto!("allocation");
+        tonic::include_proto!("allocation.serde");
     }
     pub mod roadstead {
         pub mod v1 {

@@ -18,7 +18,7 @@ pub use crate::resources::game_server::{Address, Session};
 pub use attempt::{Attempt, Superseded};
 pub use error::{Error, Reason};
 pub use order::{Order, Priority, PriorityKind, Scheduling};
-pub use players::Player;
+pub use players::{Player, validate_session};
 pub use request::{DEFAULT_POLICY, Key, MAX_HOLD, MetadataPatch, Request};
 pub use seats::{CounterAction, CounterSelector, ListAction, ListSelector};
 pub use selector::{Expression, Operator, Selector, ServerState};

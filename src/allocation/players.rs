@@ -37,10 +37,15 @@ fn validate_regions<'a>(
     regions.try_for_each(|region| syntax::short_text(field, region))
 }
 
-pub(super) fn validate_session(session: &Session) -> Result<(), Error> {
+/// The fields are named by the caller, since each protocol has its own spelling.
+pub fn validate_session(
+    session: &Session,
+    cookie_field: &str,
+    players_field: &str,
+) -> Result<(), Error> {
     let cookie = session.cookie.len();
-    syntax::at_most("session.cookie", cookie, MAX_COOKIE_BYTES, "bytes")?;
-    let (field, players) = ("session.initialPlayers", &session.initial_players);
+    syntax::at_most(cookie_field, cookie, MAX_COOKIE_BYTES, "bytes")?;
+    let (field, players) = (players_field, &session.initial_players);
     syntax::at_most(field, players.len(), MAX_PLAYERS, "players")?;
     let bytes = players.iter().map(String::len).sum();
     syntax::at_most(field, bytes, MAX_INITIAL_PLAYER_BYTES, "bytes")

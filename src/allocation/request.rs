@@ -199,9 +199,9 @@ impl Request {
             return Err(Error::invalid("holdFor", problem));
         }
         players::validate(&self.players, &self.preferred_regions)?;
-        self.session
-            .iter()
-            .try_for_each(players::validate_session)?;
+        if let Some(session) = &self.session {
+            players::validate_session(session, "session.cookie", "session.initialPlayers")?;
+        }
         order::validate(&self.priorities)?;
         seats::validate(&self.counters, &self.lists)
     }

@@ -7,7 +7,7 @@ use axum::Router;
 use axum::body::{Body, BodyDataStream};
 use axum::extract::{Request, State};
 use axum::middleware::{Next, map_response};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures::StreamExt;
 use http::request::Parts;
 use prometheus_client::metrics::{counter::Counter, family::Family};
@@ -86,7 +86,14 @@ impl Gate {
     }
 }
 
-pub async fn admit(State(gate): State<Gate>, request: Request, next: Next) -> Response {
+/// Writes an error in the form that a protocol's REST clients expect.
+pub type RestRefusal = fn(Error) -> Response;
+
+pub async fn admit(
+    State((gate, rest_refusal)): State<(Gate, RestRefusal)>,
+    request: Request,
+    next: Next,
+) -> Response {
     let (mut head, body) = request.into_parts();
     let mut body = body.into_data_stream();
     let give_up = Instant::now() + BODY_TIMEOUT;
@@ -98,7 +105,7 @@ pub async fn admit(State(gate): State<Gate>, request: Request, next: Next) -> Re
             let refused = Refused(error.reason);
             let mut response = match grpc::is_grpc(&head.headers) {
                 true => tonic::Status::from(error).into_http(),
-                false => error.into_response(),
+                false => rest_refusal(error),
             };
             response.extensions_mut().insert(refused);
             response

@@ -13,6 +13,7 @@ use tonic::{Request, Response, Status};
 use tonic_health::ServingStatus;
 
 use super::admission::Call;
+use super::agones;
 use super::service::Service;
 use crate::allocation::Key;
 use crate::proto::v1::allocation_service_server::{
@@ -29,8 +30,10 @@ pub fn routes(service: Arc<Service>) -> Router {
 pub fn discovery_routes() -> Router {
     let (reporter, health) = tonic_health::server::health_reporter();
     // Nobody else holds the reporter's lock yet, so this finishes at once.
-    let report = reporter.set_service_status(SERVICE_NAME, ServingStatus::Serving);
-    tokio::task::unconstrained(report).now_or_never();
+    for name in [SERVICE_NAME, agones::SERVICE_NAME] {
+        let report = reporter.set_service_status(name, ServingStatus::Serving);
+        tokio::task::unconstrained(report).now_or_never();
+    }
 
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -39,6 +42,7 @@ pub fn discovery_routes() -> Router {
             // Lets grpcurl print an error's details.
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(SERVICE_NAME)
+            .with_service_name(agones::SERVICE_NAME)
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
     let compiled_in = "descriptors that were compiled in can be decoded";
@@ -136,7 +140,7 @@ impl AllocationService for Service {
     }
 }
 
-fn admitted<T>(request: Request<T>) -> Result<(Call, T), Status> {
+pub fn admitted<T>(request: Request<T>) -> Result<(Call, T), Status> {
     let (_, mut extensions, message) = request.into_parts();
     let call = extensions
         .remove()

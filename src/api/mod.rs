@@ -4,10 +4,14 @@
 //! admission ──► grpc or rest ──► service ──► Allocator
 //! who, size     decoding         validation, permission, deadline
 //! ```
+//!
+//! `agones` and `thundernetes` take those projects' calls through the same admission and permission.
 
 mod access;
 mod admission;
+mod agones;
 mod bodies;
+mod catalog;
 mod grpc;
 pub mod member;
 mod rest;
@@ -16,14 +20,15 @@ pub mod shares;
 pub mod status;
 #[cfg(test)]
 mod tests;
+mod thundernetes;
 pub mod waiting;
 mod wire;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::middleware::from_fn_with_state;
-use axum::response::Response;
+use axum::middleware::{from_fn, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
 use http::HeaderMap;
 use tokio::time::Instant;
 
@@ -31,6 +36,7 @@ use crate::allocation::{Allocation, Error, Key, Request};
 
 pub use access::{AUDIENCE, Access};
 pub use admission::count_refusals;
+pub use catalog::{Catalog, Whereabouts};
 pub use service::{DEFAULT_TIMEOUT, MAX_TIMEOUT};
 
 /// What stands behind the API: a hub, or the agent of a member that works alone.
@@ -58,12 +64,22 @@ pub trait Allocator: Send + Sync + 'static {
 
 /// gRPC and REST, with gRPC health and reflection. It has a fallback, so routers that are merged
 /// with it must not.
-pub fn router(allocator: Arc<dyn Allocator>, access: Access) -> Router {
-    let service = Arc::new(service::Service::new(allocator, access.clone()));
+pub fn router(allocator: Arc<dyn Allocator>, catalog: Arc<dyn Catalog>, access: Access) -> Router {
+    let service = Arc::new(service::Service::new(allocator, catalog, access.clone()));
     let gate = admission::Gate::new(access);
-    grpc::routes(service.clone())
-        .merge(rest::routes(service))
-        .route_layer(from_fn_with_state(gate, admission::admit))
+    let admitted = |routes: Router, refusal: admission::RestRefusal| {
+        routes.route_layer(from_fn_with_state(
+            (gate.clone(), refusal),
+            admission::admit,
+        ))
+    };
+    let ours = grpc::routes(service.clone()).merge(rest::routes(service.clone()));
+    let agones = admitted(agones::routes(service.clone()), agones::rest_error);
+    let thundernetes = admitted(thundernetes::routes(service), thundernetes::refusal)
+        .route_layer(from_fn(thundernetes::allow_any_origin));
+    admitted(ours, Error::into_response)
+        .merge(agones)
+        .merge(thundernetes)
         .merge(grpc::discovery_routes())
         .fallback(no_such_call)
 }

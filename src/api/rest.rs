@@ -142,7 +142,7 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Target<
     }
 }
 
-fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     // A good body is read once. Only a refused one pays for finding the field at fault.
     let first_error = match serde_json::from_slice(body) {
         Ok(message) => return Ok(message),

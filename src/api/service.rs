@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
-use super::Allocator;
 use super::access::{Access, Verb};
 use super::admission::Call;
+use super::{Allocator, Catalog};
 use crate::allocation::{Allocation, Error, Key, Reason, Request, validate_name};
 use crate::proto::v1;
 
@@ -19,13 +19,18 @@ pub const MAX_TIMEOUT: Duration = Duration::from_secs(300);
 const LAST_WORD: Duration = Duration::from_millis(250);
 
 pub struct Service {
-    allocator: Arc<dyn Allocator>,
+    pub allocator: Arc<dyn Allocator>,
+    pub catalog: Arc<dyn Catalog>,
     access: Access,
 }
 
 impl Service {
-    pub fn new(allocator: Arc<dyn Allocator>, access: Access) -> Self {
-        Self { allocator, access }
+    pub fn new(allocator: Arc<dyn Allocator>, catalog: Arc<dyn Catalog>, access: Access) -> Self {
+        Self {
+            allocator,
+            catalog,
+            access,
+        }
     }
 
     pub async fn allocate(
@@ -82,7 +87,7 @@ impl Service {
         answer(self.allocator.release(key, deadline), deadline).await
     }
 
-    async fn permit(
+    pub async fn permit(
         &self,
         call: &Call,
         verb: Verb,
@@ -104,14 +109,18 @@ async fn answer(
     work: impl Future<Output = Result<Allocation, Error>>,
     deadline: Instant,
 ) -> Result<v1::Allocation, Error> {
-    let late = |_| Error::new(Reason::Deadline, "the deadline passed without an answer");
-    Ok(timeout_at(deadline + LAST_WORD, work)
-        .await
-        .map_err(late)??
-        .into())
+    in_time(work, deadline).await.map(Into::into)
 }
 
-fn deadline(call: &Call, timeout: Duration) -> Instant {
+pub async fn in_time(
+    work: impl Future<Output = Result<Allocation, Error>>,
+    deadline: Instant,
+) -> Result<Allocation, Error> {
+    let late = |_| Error::new(Reason::Deadline, "the deadline passed without an answer");
+    timeout_at(deadline + LAST_WORD, work).await.map_err(late)?
+}
+
+pub fn deadline(call: &Call, timeout: Duration) -> Instant {
     call.arrived
         + call
             .grpc_timeout

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::json;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -24,7 +24,7 @@ const MAX_MEMBER_BYTES: usize = 2048;
 /// What protobuf adds to each member's name and reason.
 const MEMBER_FRAMING_BYTES: usize = 8;
 
-fn codes(reason: Reason) -> (Code, StatusCode) {
+pub fn codes(reason: Reason) -> (Code, StatusCode) {
     match reason {
         Reason::InvalidRequest => (Code::InvalidArgument, StatusCode::BAD_REQUEST),
         Reason::NoPolicy => (Code::FailedPrecondition, StatusCode::BAD_REQUEST),
@@ -48,7 +48,7 @@ fn retry_after(error: &Error) -> Option<Duration> {
     error.retry_after.or(passes.then_some(DEFAULT_RETRY_AFTER))
 }
 
-fn clip(text: &str) -> &str {
+pub fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
 }
 
@@ -116,17 +116,21 @@ pub fn to_json(error: &Error) -> serde_json::Value {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let mut response = (codes(self.reason).1, Json(to_json(&self))).into_response();
-        let headers = response.headers_mut();
-        if let Some(delay) = retry_after(&self) {
-            let seconds = delay
-                .as_secs()
-                .saturating_add((delay.subsec_nanos() > 0).into());
-            headers.insert(RETRY_AFTER, seconds.into());
-        }
-        if self.reason == Reason::Unauthenticated {
-            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
+        add_advice(&self, response.headers_mut());
         response
+    }
+}
+
+/// Tells an HTTP client when to retry, or how to authenticate.
+pub fn add_advice(error: &Error, headers: &mut HeaderMap) {
+    if let Some(delay) = retry_after(error) {
+        let seconds = delay
+            .as_secs()
+            .saturating_add((delay.subsec_nanos() > 0).into());
+        headers.insert(RETRY_AFTER, seconds.into());
+    }
+    if error.reason == Reason::Unauthenticated {
+        headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
 }
 

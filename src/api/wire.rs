@@ -26,6 +26,6 @@ pub fn read_time(field: &str, time: Option<pbjson_types::Timestamp>) -> Result<T
         .ok_or_else(|| Error::invalid(field, "must be a time"))
 }
 
-fn map_values<A, B>(map: BTreeMap<String, A>, convert: impl Fn(A) -> B) -> BTreeMap<String, B> {
+pub fn map_values<A, B>(map: BTreeMap<String, A>, convert: impl Fn(A) -> B) -> BTreeMap<String, B> {
     (map.into_iter().map(|(name, value)| (name, convert(value)))).collect()
 }

@@ -63,14 +63,18 @@ impl Profile {
 
     /// The reverse of [`Self::member_key`].
     pub fn hub_key(&self, key: &Key) -> Option<Key> {
-        let namespace = match &self.spec.namespaces {
-            Some(map) => map.iter().find(|(_, ours)| **ours == key.namespace)?.0,
-            None => &key.namespace,
-        };
         Some(Key {
-            namespace: namespace.clone(),
+            namespace: self.hub_namespace(&key.namespace)?.to_owned(),
             request_id: key.request_id.clone(),
         })
+    }
+
+    /// The hub's name for one of the member's namespaces, if it has one.
+    pub fn hub_namespace<'a>(&'a self, namespace: &'a str) -> Option<&'a str> {
+        match &self.spec.namespaces {
+            Some(map) => Some(map.iter().find(|(_, ours)| *ours == namespace)?.0),
+            None => Some(namespace),
+        }
     }
 }
 

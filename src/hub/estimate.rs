@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use self::spending::Spending;
 use crate::allocation::{Key, Request, Selector, ServerState, Superseded};
 use crate::proto::estimator as wire;
+use crate::resources::fleet::BUILD_LABEL;
 
 /// The sweep collects news twice a second. Beyond this, news is dropped, not queued.
 const MAX_NEWS: usize = 100_000;
@@ -246,6 +247,14 @@ impl Estimate {
     pub fn has_fleet(&self, namespace: &str, fleet: &str) -> bool {
         let fleets = self.fleets.get(namespace);
         fleets.is_some_and(|fleets| fleets.contains_key(fleet))
+    }
+
+    pub fn namespaces_with_build(&self, build: &str) -> impl Iterator<Item = &str> {
+        let has_it =
+            move |fleet: &Fleet| fleet.labels.get(BUILD_LABEL).is_some_and(|it| it == build);
+        (self.fleets.iter())
+            .filter(move |(_, fleets)| fleets.values().any(has_it))
+            .map(|(namespace, _)| namespace.as_str())
     }
 
     /// One for each server that the request has.

@@ -9,6 +9,7 @@
 //! ```
 
 mod admission;
+mod catalog;
 mod contact;
 mod directory;
 mod discovery;
@@ -125,7 +126,12 @@ impl Hub {
         let hints = Hints::new(revocations.clone());
         let sweep = Sweep::new(hints.clone(), revocations.clone(), metrics.clone());
         let forwarder = Forwarder::new(directory.clone(), hints, revocations.clone(), metrics);
-        let routes = api::router(Arc::new(forwarder), api::Access::new(self.client.clone()));
+        let catalog = Arc::new(catalog::HubCatalog(directory.clone()));
+        let routes = api::router(
+            Arc::new(forwarder),
+            catalog,
+            api::Access::new(self.client.clone()),
+        );
         let routes = api::count_refusals(routes, &self.ops);
         let listed = CancellationToken::new();
 

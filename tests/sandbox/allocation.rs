@@ -1,5 +1,7 @@
 //! The allocation API as a matchmaker sees it.
 
+mod foreign;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;

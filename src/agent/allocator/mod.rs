@@ -6,6 +6,7 @@
 //!                       └────► the leading replica's desk
 //! ```
 
+mod catalog;
 pub mod claims;
 mod demand;
 mod desk;
@@ -16,6 +17,7 @@ mod pins;
 mod room;
 mod seats;
 
+pub use catalog::AgentCatalog;
 pub use desk::{Desk, Route};
 pub use direct::direct_api;
 pub use leader::expire_holds;

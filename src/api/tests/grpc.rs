@@ -79,7 +79,8 @@ fn the_largest_error_fits_in_a_clients_headers() {
 async fn health_and_reflection_need_no_credentials() {
     let channel = serve_grpc(start().0).await;
     let name = "roadstead.v1.AllocationService";
-    for service in ["", name] {
+    let agones = "allocation.AllocationService";
+    for service in ["", name, agones] {
         let check = HealthCheckRequest {
             service: service.into(),
         };
@@ -113,5 +114,5 @@ async fn health_and_reflection_need_no_credentials() {
         .into_iter()
         .map(|service| service.name)
         .collect();
-    assert_eq!(names, [name, "grpc.health.v1.Health"]);
+    assert_eq!(names, [name, agones, "grpc.health.v1.Health"]);
 }

@@ -1,7 +1,10 @@
 //! The router in process, between a scripted allocator and a scripted API server.
 
+mod agones;
+mod foreign;
 mod grpc;
 mod rest;
+mod thundernetes;
 
 use std::time::Duration;
 
@@ -81,7 +84,7 @@ impl Allocator for Scripted {
     }
 }
 
-/// A token is its user's name. In the namespace `games`, `matchmaker` and the group `studio` may
+/// A token is its user's name. In `games` and `games-2`, `matchmaker` and the group `studio` may
 /// do anything, and `viewer` may get.
 fn api_server() -> kube::Client {
     let token = async |Json(mut review): Json<Value>| {
@@ -95,7 +98,8 @@ fn api_server() -> kube::Client {
         let granted = spec["user"] == "matchmaker"
             || spec["groups"][0] == "studio"
             || (spec["user"] == "viewer" && asked["verb"] == "get");
-        review["status"] = json!({"allowed": granted && asked["namespace"] == "games"});
+        let ours = asked["namespace"] == "games" || asked["namespace"] == "games-2";
+        review["status"] = json!({"allowed": granted && ours});
         Json(review)
     };
     let routes = Router::new()
@@ -109,8 +113,9 @@ fn api_server() -> kube::Client {
 
 fn start() -> (Router, Arc<Scripted>) {
     let allocator = Arc::new(Scripted::default());
+    let catalog = Arc::new(foreign::Shop::default());
     (
-        router(allocator.clone(), Access::new(api_server())),
+        router(allocator.clone(), catalog, Access::new(api_server())),
         allocator,
     )
 }

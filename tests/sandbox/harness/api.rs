@@ -114,8 +114,12 @@ impl Api {
 
     /// Any request under `/v1/namespaces/NAMESPACE`. `Reply::of` sends it.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let url = format!("{}/v1/namespaces/{}{path}", self.url, self.namespace);
-        let request = self.client.request(method, url);
+        self.request_at(method, &format!("/v1/namespaces/{}{path}", self.namespace))
+    }
+
+    /// A request for any path at all.
+    pub fn request_at(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.client.request(method, format!("{}{path}", self.url));
         match &self.token {
             Some(token) => request.bearer_auth(token),
             None => request,

@@ -1,5 +1,6 @@
 //! The forwarder against members in memory. The clock is paused, so times are exact.
 
+mod catalog;
 mod failover;
 mod fake;
 mod holds;

@@ -28,7 +28,7 @@ pub struct Replica {
     pub forwarder: Forwarder,
     pub metrics: Metrics,
     members: Vec<Fake>,
-    federation: watch::Sender<Arc<Federation>>,
+    pub federation: watch::Sender<Arc<Federation>>,
     _sweep: AbortOnDropHandle<()>,
 }
 

@@ -1,0 +1,55 @@
+//! Finds builds by id. Only the leader follows whole fleets, so each replica keeps this much itself.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::Api;
+use kube::runtime::watcher::Config;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::agent::mirror::Mirror;
+use crate::allocation::Error;
+use crate::api::{Catalog, Whereabouts};
+use crate::resources::fleet::{BUILD_LABEL, Fleet};
+
+pub struct AgentCatalog {
+    /// Each fleet's build, if it has one.
+    builds: Arc<Mirror<Option<String>>>,
+    _watch: AbortOnDropHandle<()>,
+}
+
+impl AgentCatalog {
+    pub fn start(client: kube::Client) -> Self {
+        let builds = Arc::new(Mirror::default());
+        let mirror = builds.clone();
+        let watch = tokio::spawn(async move {
+            let fleets = Api::<Fleet>::all(client);
+            (mirror.follow(fleets, Config::default(), build_of, |_, _| {})).await;
+        });
+        Self {
+            builds,
+            _watch: AbortOnDropHandle::new(watch),
+        }
+    }
+}
+
+fn build_of(fleet: Fleet) -> Option<String> {
+    let mut labels = fleet.spec.server_template().metadata.labels;
+    labels.remove(BUILD_LABEL)
+}
+
+#[tonic::async_trait]
+impl Catalog for AgentCatalog {
+    fn policy(&self, _: &str, _: &BTreeMap<String, String>) -> Result<Option<String>, Error> {
+        Ok(None)
+    }
+
+    async fn find_build(&self, build: &str) -> Whereabouts {
+        self.builds.listed().await;
+        let fleets = self.builds.keys_where(|_, it| it.as_deref() == Some(build));
+        Whereabouts {
+            seen: fleets.iter().map(|key| key.namespace.clone()).collect(),
+            ..Whereabouts::default()
+        }
+    }
+}
