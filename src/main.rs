@@ -48,6 +48,8 @@ enum Command {
     Commit(cli::commit::Args),
     /// Give back what a request holds
     Release(cli::release::Args),
+    /// Print Roadstead's resources for those of Agones or Thundernetes
+    Import(cli::import::Args),
     /// Print the CustomResourceDefinitions
     Crds(cli::crds::Args),
     /// Run the hub, which routes allocations to members
@@ -83,6 +85,7 @@ impl Command {
             Self::Allocate(args) => cli::allocate::run(*args, globals).await,
             Self::Commit(args) => cli::commit::run(args, globals).await,
             Self::Release(args) => cli::release::run(args, globals).await,
+            Self::Import(args) => cli::import::run(args, globals).await,
             Self::Crds(args) => cli::crds::run(args, globals).await,
             Self::Hub(args) => hub::run(args, globals).await,
             Self::Estimator(args) => estimator::run(args, globals).await,

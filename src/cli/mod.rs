@@ -6,6 +6,7 @@ pub mod commit;
 pub mod crds;
 pub mod credential;
 mod globals;
+pub mod import;
 pub mod join;
 pub mod leave;
 pub mod release;

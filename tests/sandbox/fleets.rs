@@ -1,5 +1,6 @@
 //! A fleet keeps its buffer, and never at the cost of a match.
 
+mod import;
 mod rollouts;
 mod scaling;
 

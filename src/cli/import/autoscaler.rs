@@ -1,0 +1,271 @@
+//! Agones's FleetAutoscaler, which becomes part of its fleet.
+//!
+//! Agones sizes a whole fleet, with one policy at a time. We size the idle part, by the largest
+//! of all rules.
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+
+use super::metadata::{self, MAX_COUNT};
+use super::source::{Field, Source};
+use crate::resources::fleet::{ActivePeriod, Amount, Autoscaling, FleetSpec, FreeSeats, Schedule};
+use crate::resources::server_spec::ServerSpec;
+
+const MAX_PERCENT_OF_ALLOCATED: u32 = 1000;
+const MAX_WINDOW_HOURS: i64 = 9999;
+const MAX_SCHEDULES: usize = 32;
+const NO_FLOOR: &str = "has no equivalent: only idle servers have a minimum, which is spec.buffer";
+const FLOOR_IS_IDLE: &str = "became spec.buffer, which counts only idle servers";
+
+pub fn merge(source: &Source, fleet: &mut FleetSpec) -> Result<()> {
+    metadata::skip_envelope(source);
+    let spec = source.at("spec");
+    spec.at("fleetName").skip();
+    spec.at("sync")
+        .note("has no equivalent: a fleet scales as soon as a server changes");
+    let policy = spec.at("policy");
+    let mut plan = Plan::default();
+    plan.add(&policy, &fleet.template.spec)?;
+
+    if let Some(max) = plan.limits.iter().map(|(_, max)| *max).max() {
+        fleet.max_replicas = max;
+        for (field, _) in plan.limits.iter().filter(|(_, own)| *own != max) {
+            field.warn(format!(
+                "a fleet has one maxReplicas, so it is {max} at all times"
+            ));
+        }
+    }
+    fleet.buffer = plan.buffer.unwrap_or(fleet.buffer).min(fleet.max_replicas);
+    if plan.buffer.is_none() {
+        policy.warn(format!(
+            "gives no standing size, so the fleet has buffer {} and maxReplicas {}",
+            fleet.buffer, fleet.max_replicas
+        ));
+    }
+    let mut smallest = u32::MAX;
+    for (field, schedule) in plan.schedules {
+        if schedule.buffer < fleet.buffer {
+            field.warn(format!(
+                "a schedule cannot lower the buffer from {}",
+                fleet.buffer
+            ));
+        } else if schedule.buffer > smallest {
+            field.warn("where it overlaps an earlier schedule, the larger buffer applies");
+        }
+        smallest = smallest.min(schedule.buffer);
+        plan.rules.schedules.push(schedule);
+    }
+    fleet.autoscaling = Some(plan.rules).filter(|it| *it != Autoscaling::default());
+    Ok(())
+}
+
+#[derive(Default)]
+struct Plan<'a> {
+    /// From the first policy that always applies.
+    buffer: Option<u32>,
+    rules: Autoscaling,
+    schedules: Vec<(Field<'a>, Schedule)>,
+    /// Each policy's most servers.
+    limits: Vec<(Field<'a>, u32)>,
+}
+
+impl<'a> Plan<'a> {
+    fn add(&mut self, policy: &Field<'a>, server: &ServerSpec) -> Result<()> {
+        match policy.at("type").require::<String>()?.as_str() {
+            "Buffer" => self.buffer = Some(self.add_buffer(&policy.at("buffer"))?),
+            "Counter" => {
+                let capacity = |key: &str| server.counters.get(key).map(|it| it.capacity);
+                self.rules.counter = Some(self.add_seats(&policy.at("counter"), capacity)?);
+            }
+            "List" => {
+                let capacity = |key: &str| server.lists.get(key).map(|it| it.capacity);
+                self.rules.list = Some(self.add_seats(&policy.at("list"), capacity)?);
+            }
+            "Schedule" => self.add_schedule(&policy.at("schedule"), server)?,
+            "Chain" => {
+                for entry in policy.at("chain").items() {
+                    entry.at("id").skip();
+                    match self.buffer {
+                        Some(_) => entry.note("is never reached: an earlier entry always applies"),
+                        None => self.add(&entry, server)?,
+                    }
+                }
+            }
+            "Webhook" | "Wasm" => {}
+            _ => return Err(policy.at("type").error("is not a type of policy")),
+        }
+        Ok(())
+    }
+
+    fn add_buffer(&mut self, policy: &Field<'a>) -> Result<u32> {
+        let (min, max) = (policy.at("minReplicas"), policy.at("maxReplicas"));
+        let least = min.number(0..=MAX_COUNT)?.unwrap_or(0);
+        let most = max.require::<u32>()?;
+        self.limit(max, most.into());
+        let size = policy.at("bufferSize");
+        match buffer_size(&size)? {
+            Amount::Number(buffer) => {
+                if least > buffer {
+                    min.note(NO_FLOOR);
+                }
+                Ok(buffer)
+            }
+            // Agones's percentage is of all servers, and ours of the allocated ones.
+            Amount::Percent(percent) => {
+                let ours = (100 * u32::from(percent)).div_ceil(100 - u32::from(percent));
+                if ours > MAX_PERCENT_OF_ALLOCATED {
+                    size.note(format!(
+                        "is cut to percentOfAllocated: {MAX_PERCENT_OF_ALLOCATED}"
+                    ));
+                }
+                self.rules.percent_of_allocated = Some(ours.min(MAX_PERCENT_OF_ALLOCATED));
+                if least > 1 {
+                    min.note(FLOOR_IS_IDLE);
+                }
+                Ok(least.max(1))
+            }
+        }
+    }
+
+    fn add_seats(
+        &mut self,
+        policy: &Field<'a>,
+        capacity: impl Fn(&str) -> Option<i64>,
+    ) -> Result<FreeSeats> {
+        let key: String = policy.at("key").require()?;
+        let each =
+            (capacity(&key).filter(|it| *it > 0).map(i64::unsigned_abs)).ok_or_else(|| {
+                policy
+                    .at("key")
+                    .error("has no capacity in the fleet's template")
+            })?;
+        let (min, max) = (policy.at("minCapacity"), policy.at("maxCapacity"));
+        let least = min.take::<u64>()?.unwrap_or(0);
+        let most = max.require::<u64>()?;
+        self.limit(max, (most / each).max(1));
+        let buffer_size = buffer_size(&policy.at("bufferSize"))?;
+        self.buffer = Some(match buffer_size {
+            Amount::Number(seats) => {
+                if least > seats.into() {
+                    min.note(NO_FLOOR);
+                }
+                0
+            }
+            // A share of no seats is none, so an empty fleet would stay empty.
+            Amount::Percent(_) => {
+                min.note(FLOOR_IS_IDLE);
+                u32::try_from(least.div_ceil(each))
+                    .unwrap_or(MAX_COUNT)
+                    .max(1)
+            }
+        });
+        Ok(FreeSeats { key, buffer_size })
+    }
+
+    fn add_schedule(&mut self, field: &Field<'a>, server: &ServerSpec) -> Result<()> {
+        let (between, period) = (field.at("between"), field.at("activePeriod"));
+        let start = between.at("start").take::<Timestamp>()?;
+        let end = between.at("end").take::<Timestamp>()?;
+        if start.zip(end).is_some_and(|(start, end)| end <= start) {
+            return Err(between.at("end").error("must be after start"));
+        }
+        let mut schedule = Schedule::default();
+        if start.or(end).is_some() {
+            let times = serde_json::json!({"start": start, "end": end});
+            schedule.between = serde_json::from_value(times)?;
+        }
+        let cron = period.at("startCron").take::<String>()?;
+        let duration = period.at("duration").take::<String>()?;
+        let timezone = period.at("timezone").take::<String>()?;
+        if let Some((cron, duration)) = cron.as_ref().zip(duration.as_ref()) {
+            if timezone
+                .as_ref()
+                .is_some_and(|it| TimeZone::get(it).is_err())
+            {
+                return Err(period.at("timezone").error("is not a time zone"));
+            }
+            let Some((start_cron, duration)) = five_fields(cron).zip(window_length(duration))
+            else {
+                field.note(format!(
+                    "has no equivalent: activePeriod needs a startCron of five fields, and a \
+                     duration from 1s to {MAX_WINDOW_HOURS}h"
+                ));
+                return Ok(());
+            };
+            schedule.active_period = Some(ActivePeriod {
+                start_cron,
+                duration,
+                timezone,
+            });
+        } else if cron.or(duration).is_some() {
+            period.note("is always open, as in Agones, without both startCron and duration");
+        }
+
+        let policy = field.at("policy");
+        if schedule == Schedule::default() {
+            return self.add(&policy, server);
+        }
+        let size = policy.at("buffer").at("bufferSize");
+        if policy.at("type").peek() != "Buffer" || !size.peek().is_number() {
+            field.note("has no equivalent: a schedule can only set a number of idle servers");
+        } else if self.schedules.len() == MAX_SCHEDULES {
+            field.note(format!(
+                "has no equivalent: a fleet has at most {MAX_SCHEDULES} schedules"
+            ));
+        } else {
+            policy.at("type").skip();
+            schedule.buffer = self.add_buffer(&policy.at("buffer"))?;
+            self.schedules.push((field.clone(), schedule));
+        }
+        Ok(())
+    }
+
+    fn limit(&mut self, field: Field<'a>, servers: u64) {
+        if servers > MAX_COUNT.into() {
+            field.note(format!("is cut to {MAX_COUNT} servers"));
+        }
+        let servers = u32::try_from(servers).unwrap_or(MAX_COUNT).min(MAX_COUNT);
+        self.limits.push((field, servers));
+    }
+}
+
+fn buffer_size(field: &Field) -> Result<Amount> {
+    match field.require() {
+        Ok(size @ (Amount::Number(0..=MAX_COUNT) | Amount::Percent(1..=99))) => Ok(size),
+        _ => Err(field.error(format!(
+            "must be a number up to {MAX_COUNT}, or from 1% to 99%"
+        ))),
+    }
+}
+
+/// Spells out what Agones's cron library allows beyond crontab's five fields.
+fn five_fields(cron: &str) -> Option<String> {
+    let cron = match cron.trim() {
+        "@yearly" | "@annually" => "0 0 1 1 *",
+        "@monthly" => "0 0 1 * *",
+        "@weekly" => "0 0 * * 0",
+        "@daily" | "@midnight" => "0 0 * * *",
+        "@hourly" => "0 * * * *",
+        other => other,
+    }
+    .replace('?', "*");
+    let fields: Vec<_> = cron.split_whitespace().collect();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-*/,".contains(c);
+    (fields.len() == 5 && fields.concat().chars().all(is_plain)).then(|| fields.join(" "))
+}
+
+/// Go's durations may have fractions, as in `1.5h`.
+fn window_length(duration: &str) -> Option<String> {
+    let seconds = duration.parse::<SignedDuration>().ok()?.as_secs();
+    let parts = [
+        (seconds / 3600, 'h'),
+        (seconds / 60 % 60, 'm'),
+        (seconds % 60, 's'),
+    ];
+    let written = (parts.iter().filter(|(count, _)| *count > 0))
+        .map(|(count, unit)| format!("{count}{unit}"));
+    (1..=MAX_WINDOW_HOURS * 3600)
+        .contains(&seconds)
+        .then(|| written.collect())
+}

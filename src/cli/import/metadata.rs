@@ -1,0 +1,147 @@
+//! What all kinds have in common: names, labels, annotations and the pod's template.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::source::{Field, Source};
+use crate::resources::server_spec::{Metadata, PodTemplate};
+
+/// The most servers that a fleet may have.
+pub const MAX_COUNT: u32 = 1_000_000;
+const MAX_FLEET_NAME: usize = 52;
+
+const SERVER_WRITTEN_FIELDS: [&str; 8] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+const BOOKKEEPING_ANNOTATIONS: [&str; 5] = [
+    "agones.dev/errored-at",
+    "agones.dev/last-allocated",
+    "agones.dev/ready-container-id",
+    "agones.dev/sdk-version",
+    "kubectl.kubernetes.io/last-applied-configuration",
+];
+
+/// Annotations that are settings of a controller which does not watch our servers.
+const FOREIGN_SETTINGS: [&str; 4] = [
+    "agones.dev/dev-address",
+    "octops-",
+    "octops.io/",
+    "octops.service-",
+];
+
+pub fn resource(kind: &str, metadata: Value, spec: impl Serialize) -> Value {
+    json!({"apiVersion": "roadstead.dev/v1", "kind": kind, "metadata": metadata, "spec": spec})
+}
+
+/// Passes over what identifies an object, and what its cluster wrote into it.
+pub fn skip_envelope(source: &Source) {
+    for key in ["apiVersion", "kind", "status"] {
+        source.at(key).skip();
+    }
+    let metadata = source.at("metadata");
+    for key in ["name", "generateName", "namespace"]
+        .iter()
+        .chain(&SERVER_WRITTEN_FIELDS)
+    {
+        metadata.at(key).skip();
+    }
+    for key in BOOKKEEPING_ANNOTATIONS {
+        metadata.at("annotations").at(key).skip();
+    }
+    for finalizer in metadata.at("finalizers").items() {
+        if (finalizer.peek().as_str()).is_some_and(|it| it.starts_with("agones.dev")) {
+            finalizer.skip();
+        }
+    }
+}
+
+/// The metadata of the resource that takes the source's place.
+pub fn of_object(source: &Source) -> Result<Value> {
+    skip_envelope(source);
+    let field = source.at("metadata");
+    let mut metadata = json!(of_template(&field)?);
+    match (
+        field.at("name").is_set(),
+        field.at("generateName").take::<String>()?,
+    ) {
+        (false, Some(prefix)) => metadata["generateName"] = json!(prefix),
+        _ => metadata["name"] = json!(field.at("name").require::<String>()?),
+    }
+    if let Some(namespace) = field.at("namespace").take::<String>()? {
+        metadata["namespace"] = json!(namespace);
+    }
+    Ok(metadata)
+}
+
+/// Matchmakers ask for a fleet by name, so one that does not fit is not changed for them.
+pub fn of_fleet(source: &Source) -> Result<Value> {
+    let metadata = of_object(source)?;
+    let fits = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_lowercase())
+            && name == dns_label(name, MAX_FLEET_NAME)
+    };
+    if source.name().is_some_and(|name| !fits(name)) {
+        return Err(source.at("metadata").at("name").error(format!(
+            "a fleet's name must start with a letter and have at most {MAX_FLEET_NAME} \
+             lower-case letters, digits and dashes"
+        )));
+    }
+    Ok(metadata)
+}
+
+/// The nearest name of lower-case letters, digits and inner dashes. It may be empty.
+pub fn dns_label(name: &str, max_length: usize) -> String {
+    let mut label = (name.to_ascii_lowercase()).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    label.truncate(max_length);
+    label.trim_matches('-').to_owned()
+}
+
+pub fn of_template(field: &Field) -> Result<Metadata> {
+    let mut annotations = BTreeMap::new();
+    for (key, value) in field.at("annotations").entries() {
+        if BOOKKEEPING_ANNOTATIONS.contains(&key) {
+            value.skip();
+        } else if FOREIGN_SETTINGS.iter().any(|it| key.starts_with(it)) {
+            value.note("has no equivalent");
+        } else {
+            annotations.insert(key.to_owned(), value.take::<String>()?.unwrap_or_default());
+        }
+    }
+    Ok(Metadata {
+        labels: field.at("labels").take()?.unwrap_or_default(),
+        annotations,
+    })
+}
+
+/// The pod's spec is copied whole, with fields that a later Kubernetes adds.
+pub fn pod_template(field: &Field) -> Result<PodTemplate> {
+    let pod = field.at("spec");
+    let mut spec: Map<String, Value> = pod.require()?;
+    let containers = pod.at("containers").items();
+    if containers.is_empty() {
+        return Err(pod.at("containers").error("must list a container"));
+    }
+    for container in containers {
+        container.at("name").require::<String>()?;
+        container.at("image").require::<String>()?;
+    }
+    if spec.remove("restartPolicy").is_some_and(|it| it != "Never") {
+        pod.at("restartPolicy")
+            .warn("has no equivalent: a game is never restarted");
+    }
+    Ok(PodTemplate {
+        metadata: of_template(&field.at("metadata"))?,
+        spec,
+    })
+}

@@ -1,0 +1,167 @@
+use super::*;
+
+fn autoscaler(policy: &str) -> Value {
+    json!({
+        "apiVersion": "autoscaling.agones.dev/v1",
+        "kind": "FleetAutoscaler",
+        "metadata": {"name": "size"},
+        "spec": {"fleetName": "arena", "policy": yaml(policy)},
+    })
+}
+
+fn scaled(policy: &str) -> Outcome {
+    let seats = "spec: {template: {spec: {counters: {rooms: {capacity: 4}}, lists: {players: {capacity: 10}}}}}";
+    import(vec![autoscaler(policy), patched(fleet(), seats)])
+}
+
+const FIVE: &str = "type: Buffer, buffer: {bufferSize: 5, maxReplicas: 20}";
+
+fn schedule(when: &str, policy: &str) -> String {
+    format!("{{type: Schedule, schedule: {{{when}, policy: {{{policy}}}}}}}")
+}
+
+#[test]
+fn policies_become_rules() {
+    let nightly = "activePeriod: {startCron: '0 18 ? * 5', duration: 90m}";
+    let two = "type: Buffer, buffer: {bufferSize: 2, maxReplicas: 10}";
+    let chain =
+        |first: &str, second: &str| format!("{{type: Chain, chain: [{first}, {{{second}}}]}}");
+    let cases: &[(&str, &str, &[&str])] = &[
+        (&format!("{{{FIVE}}}"), "{buffer: 5, maxReplicas: 20}", &[]),
+        (
+            "{type: Buffer, buffer: {bufferSize: 5, minReplicas: 10, maxReplicas: 20}}",
+            "{buffer: 5, maxReplicas: 20}",
+            &["spec.policy.buffer.minReplicas"],
+        ),
+        (
+            "{type: Buffer, buffer: {bufferSize: 20%, minReplicas: 1, maxReplicas: 20}}",
+            "{buffer: 1, maxReplicas: 20, autoscaling: {percentOfAllocated: 25}}",
+            &[],
+        ),
+        (
+            "{type: Buffer, buffer: {bufferSize: 99%, minReplicas: 4, maxReplicas: 2000000}}",
+            "{buffer: 4, maxReplicas: 1000000, autoscaling: {percentOfAllocated: 1000}}",
+            &[
+                "spec.policy.buffer.maxReplicas",
+                "spec.policy.buffer.bufferSize",
+                "spec.policy.buffer.minReplicas",
+            ],
+        ),
+        (
+            "{type: Counter, counter: {key: rooms, bufferSize: 5, minCapacity: 8, maxCapacity: 42}}",
+            "{buffer: 0, maxReplicas: 10, autoscaling: {counter: {key: rooms, bufferSize: 5}}}",
+            &["spec.policy.counter.minCapacity"],
+        ),
+        (
+            "{type: List, list: {key: players, bufferSize: 30%, minCapacity: 15, maxCapacity: 100}}",
+            "{buffer: 2, maxReplicas: 10, autoscaling: {list: {key: players, bufferSize: 30%}}}",
+            &["spec.policy.list.minCapacity"],
+        ),
+        (
+            "{type: Webhook, webhook: {url: 'https://scaler.example'}}",
+            "{buffer: 3, maxReplicas: 3}",
+            &["spec.policy", "spec.policy.webhook"],
+        ),
+        (
+            &chain("{type: Wasm, wasm: {function: scale}}", FIVE),
+            "{buffer: 5, maxReplicas: 20}",
+            &["spec.policy.chain[0].wasm"],
+        ),
+        (
+            &chain(&format!("{{{FIVE}}}"), two),
+            "{buffer: 5, maxReplicas: 20}",
+            &["spec.policy.chain[1]"],
+        ),
+        (
+            &schedule(nightly, FIVE),
+            "{buffer: 3, maxReplicas: 20, autoscaling: {schedules: [{buffer: 5, activePeriod: {startCron: '0 18 * * 5', duration: 1h30m}}]}}",
+            &["spec.policy"],
+        ),
+        (
+            &chain(
+                &schedule("between: {end: '2100-01-01T00:00:00Z'}", two),
+                FIVE,
+            ),
+            "{buffer: 5, maxReplicas: 20, autoscaling: {schedules: [{buffer: 2, between: {end: '2100-01-01T00:00:00Z'}}]}}",
+            &[
+                "spec.policy.chain[0].schedule.policy.buffer.maxReplicas",
+                "spec.policy.chain[0].schedule",
+            ],
+        ),
+        (
+            &schedule("activePeriod: {startCron: '0 1 * * *'}", FIVE),
+            "{buffer: 5, maxReplicas: 20}",
+            &["spec.policy.schedule.activePeriod"],
+        ),
+        (
+            &chain(
+                &schedule("activePeriod: {startCron: '@every 1h', duration: 5m}", two),
+                FIVE,
+            ),
+            "{buffer: 5, maxReplicas: 20}",
+            &["spec.policy.chain[0].schedule"],
+        ),
+        (
+            &chain(
+                &schedule(nightly, "type: Counter, counter: {key: rooms}"),
+                FIVE,
+            ),
+            "{buffer: 5, maxReplicas: 20}",
+            &["spec.policy.chain[0].schedule"],
+        ),
+    ];
+    for (policy, expected, named) in cases {
+        let mut outcome = scaled(policy);
+        assert_eq!(outcome.errors, [""; 0], "{policy}");
+        let spec = &mut outcome.resources[0]["spec"];
+        spec.as_object_mut().unwrap().remove("template");
+        assert_eq!(*spec, yaml(expected), "{policy}");
+        assert_eq!(fields(&outcome.warnings), *named, "{policy}");
+    }
+}
+
+#[test]
+fn a_bad_autoscaler_holds_its_fleet_back() {
+    let cases: &[(&str, &str)] = &[
+        ("{type: Guess}", "type"),
+        (
+            "{type: Buffer, buffer: {bufferSize: 5}}",
+            "buffer.maxReplicas",
+        ),
+        (
+            "{type: Buffer, buffer: {bufferSize: 100%, maxReplicas: 9}}",
+            "buffer.bufferSize",
+        ),
+        (
+            "{type: List, list: {key: rooms, bufferSize: 5, maxCapacity: 9}}",
+            "list.key",
+        ),
+        (
+            &schedule("between: {start: tomorrow}", FIVE),
+            "schedule.between.start",
+        ),
+        (
+            &schedule(
+                "activePeriod: {startCron: '@daily', duration: 1h, timezone: Mars}",
+                FIVE,
+            ),
+            "schedule.activePeriod.timezone",
+        ),
+    ];
+    for (policy, field) in cases {
+        let outcome = scaled(policy);
+        assert_eq!(fields(&outcome.errors), [format!("spec.policy.{field}")]);
+        assert!(outcome.resources.is_empty());
+    }
+}
+
+#[test]
+fn an_autoscaler_stays_in_its_namespace() {
+    let elsewhere = patched(
+        autoscaler(&format!("{{{FIVE}}}")),
+        "metadata: {namespace: other}",
+    );
+    let outcome = import(vec![fleet(), elsewhere]);
+    assert_eq!(outcome.resources[0]["spec"]["buffer"], 3);
+    assert!(outcome.warnings[0].starts_with("FleetAutoscaler other/size: left out"));
+}

@@ -1,0 +1,154 @@
+mod autoscalers;
+mod reading;
+mod settings;
+
+use serde_json::{Value, json};
+
+use super::convert::{Destination, Outcome, convert};
+use super::files::parse;
+use super::source::Source;
+
+const STUDIO: &str = include_str!("../../../../tests/fixtures/import/studio.yaml");
+const IMPORTED: &str = include_str!("../../../../tests/fixtures/import/studio.imported.yaml");
+
+fn objects(text: &str) -> Vec<Value> {
+    parse(text.as_bytes()).unwrap()
+}
+
+fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap()
+}
+
+fn sources(objects: Vec<Value>) -> Vec<Source> {
+    objects
+        .into_iter()
+        .map(|it| Source::new(None, it))
+        .collect()
+}
+
+fn import(objects: Vec<Value>) -> Outcome {
+    convert(sources(objects), None, None)
+}
+
+/// Sets the fields of `patch`, which is YAML, as a JSON merge patch does.
+fn patched(mut object: Value, patch: &str) -> Value {
+    fn merge(target: &mut Value, patch: Value) {
+        match patch {
+            Value::Object(fields) if target.is_object() => {
+                for (key, value) in fields {
+                    merge(&mut target[key], value);
+                }
+            }
+            other => *target = other,
+        }
+    }
+    merge(&mut object, yaml(patch));
+    object
+}
+
+/// The field that each message names.
+fn fields(messages: &[String]) -> Vec<&str> {
+    messages
+        .iter()
+        .map(|it| it.split(": ").nth(1).unwrap())
+        .collect()
+}
+
+fn server() -> Value {
+    yaml(
+        "{apiVersion: agones.dev/v1, kind: GameServer, metadata: {name: lobby},
+          spec: {template: {spec: {containers: [{name: game, image: game}]}}}}",
+    )
+}
+
+fn fleet() -> Value {
+    let spec = json!({"replicas": 3, "template": {"spec": server()["spec"]}});
+    json!({"apiVersion": "agones.dev/v1", "kind": "Fleet", "metadata": {"name": "arena"}, "spec": spec})
+}
+
+#[test]
+fn every_kind_is_converted() {
+    let outcome = import(objects(STUDIO));
+    assert_eq!(outcome.errors, [""; 0]);
+    assert_eq!(outcome.resources, objects(IMPORTED));
+    let expected = [
+        r#"spec.template.metadata.annotations["octops.io/gameserver-ingress-mode"]"#,
+        "spec.allocationOverflow",
+        "spec.template.spec.sdkServer.logLevel",
+        "spec.connectionInfo.secretName",
+    ];
+    assert_eq!(fields(&outcome.warnings), expected);
+}
+
+#[test]
+fn a_field_added_anywhere_is_kept_or_named() {
+    fn places(value: &Value, here: String, found: &mut Vec<String>) {
+        for (key, child) in value.as_object().into_iter().flatten() {
+            places(child, format!("{here}/{}", key.replace('/', "~1")), found);
+        }
+        for (index, child) in value.as_array().into_iter().flatten().enumerate() {
+            places(child, format!("{here}/{index}"), found);
+        }
+        // That one is named as a whole.
+        if value.is_object() && !here.contains("allocationOverflow") {
+            found.push(here);
+        }
+    }
+    let (studio, mut found) = (json!(objects(STUDIO)), Vec::new());
+    places(&studio, String::new(), &mut found);
+    assert!(found.len() > 50);
+    for place in found {
+        let mut changed = studio.clone();
+        changed.pointer_mut(&place).unwrap()["novelty"] = json!("x");
+        let outcome = import(serde_json::from_value(changed).unwrap());
+        assert!(
+            format!("{outcome:?}").contains("novelty"),
+            "lost at {place}"
+        );
+    }
+}
+
+#[test]
+fn the_namespace_is_given_to_those_without_and_must_match_the_rest() {
+    let elsewhere = patched(server(), "metadata: {namespace: other}");
+    let outcome = convert(sources(vec![fleet(), elsewhere]), Some("games"), None);
+    assert_eq!(outcome.resources.len(), 1);
+    assert_eq!(outcome.resources[0]["metadata"]["namespace"], "games");
+    assert_eq!(fields(&outcome.errors), ["metadata.namespace"]);
+}
+
+#[test]
+fn a_destination_gets_only_its_own_kinds() {
+    for (destination, range) in [(Destination::Member, 0..3), (Destination::Hub, 3..5)] {
+        let outcome = convert(sources(objects(STUDIO)), None, Some(destination));
+        assert_eq!(outcome.resources, objects(IMPORTED)[range]);
+    }
+}
+
+#[test]
+fn a_name_is_printed_once() {
+    let outcome = import(vec![
+        fleet(),
+        fleet(),
+        patched(fleet(), "spec: {replicas: 9}"),
+    ]);
+    assert_eq!(outcome.resources.len(), 1);
+    assert_eq!(fields(&outcome.errors), ["metadata.name"]);
+}
+
+#[test]
+fn other_objects_are_named_without_their_content() {
+    let secret =
+        yaml("{apiVersion: v1, kind: Secret, metadata: {name: key}, stringData: {a: hunter2}}");
+    let owned = patched(
+        server(),
+        "metadata: {ownerReferences: [{kind: GameServerSet}]}",
+    );
+    let outcome = import(vec![secret, owned]);
+    assert!(outcome.resources.is_empty() && outcome.errors.is_empty());
+    let expected = [
+        "Secret key: left out: this kind of v1 is not imported",
+        "left out: servers and server sets that a fleet or a build made (1)",
+    ];
+    assert_eq!(outcome.warnings, expected);
+}
