@@ -54,23 +54,27 @@ pub fn clip(text: &str) -> &str {
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let message = clip(&error.message);
-        let mut bytes = 0;
-        let members: HashMap<String, String> = (error.members.clone().into_iter())
-            .take_while(|(member, reason)| {
-                bytes += member.len() + reason.len() + MEMBER_FRAMING_BYTES;
-                bytes <= MAX_MEMBER_BYTES
-            })
-            .collect();
-        let mut details = ErrorDetails::with_error_info(error.reason.as_str(), DOMAIN, members);
-        if let Some(field) = &error.field {
-            details.add_bad_request_violation(clip(field), message);
-        }
-        if let Some(delay) = retry_after(&error) {
-            details.set_retry_info(Some(delay));
-        }
-        Self::with_error_details(codes(error.reason).0, message, details)
+        to_grpc(&error, codes(error.reason).0, clip(&error.message))
     }
+}
+
+/// The details repeat the code, and Go's clients refuse a status in which the two differ.
+pub fn to_grpc(error: &Error, code: Code, message: &str) -> Status {
+    let mut bytes = 0;
+    let members: HashMap<String, String> = (error.members.clone().into_iter())
+        .take_while(|(member, reason)| {
+            bytes += member.len() + reason.len() + MEMBER_FRAMING_BYTES;
+            bytes <= MAX_MEMBER_BYTES
+        })
+        .collect();
+    let mut details = ErrorDetails::with_error_info(error.reason.as_str(), DOMAIN, members);
+    if let Some(field) = &error.field {
+        details.add_bad_request_violation(clip(field), message);
+    }
+    if let Some(delay) = retry_after(error) {
+        details.set_retry_info(Some(delay));
+    }
+    Status::with_error_details(code, message, details)
 }
 
 /// `None` if the status did not come from this API, as when the connection failed.

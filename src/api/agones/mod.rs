@@ -130,9 +130,7 @@ fn message(error: &Error) -> &str {
 
 /// The details stay ours, so the true reason is there for whoever looks.
 fn grpc_error(error: Error) -> Status {
-    let (code, message) = (codes(error.reason).0, message(&error).to_owned());
-    let details = Bytes::copy_from_slice(Status::from(error).details());
-    Status::with_details(code, message, details)
+    status::to_grpc(&error, codes(error.reason).0, message(&error))
 }
 
 pub fn rest_error(error: Error) -> Response {

@@ -292,6 +292,8 @@ async fn failures_have_the_codes_of_agones() {
         let (headers, _) = over_grpc(&router, reason, &[string(1, "games")]).await;
         let failure = tonic::Status::from_header_map(&headers).unwrap();
         assert_eq!((failure.code() as i32, failure.message()), (code, message));
+        let repeated = [int(1, code as usize), string(2, message)].concat();
+        assert!(failure.details().starts_with(&repeated), "{reason}");
         assert_eq!(status::read(&failure).unwrap().reason.as_str(), reason);
     }
 }
