@@ -231,6 +231,7 @@ impl<'a> Field<'a> {
     fn use_as_far_as(&self, kept: &Value) {
         match self.value {
             _ if kept.is_null() => {}
+            _ if !self.is_set() => self.skip(),
             Value::Object(_) if self.value != kept => {
                 for (key, field) in self.entries() {
                     field.use_as_far_as(&kept[key]);

@@ -16,6 +16,7 @@ fn settings_are_converted_or_named() {
     );
     let cases: &[Case] = &[
         (fleet, "{}", "/spec/maxReplicas", "3", &[]),
+        (server, "spec: {lists: {players: {values: null}}}", "/spec/lists/players/capacity", "1000", &[]),
         (fleet, "spec: {strategy: Recreate}", "/spec/strategy", "null", &["spec.strategy"]),
         (
             fleet,
