@@ -24,6 +24,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.connection
+      name: Connection
+      type: string
     - jsonPath: .spec.cordoned
       name: Cordoned
       type: boolean
@@ -47,7 +50,8 @@ spec:
               endpoints:
                 description: |-
                   Where the member's agent listens, each as HOST:PORT. If omitted, the hub uses the load
-                  balancer of the member's Service roadstead-agent.
+                  balancer of the member's Service roadstead-agent, or without one a tunnel through the
+                  member's API server.
                 items:
                   maxLength: 259
                   type: string
@@ -61,9 +65,19 @@ spec:
               kubeconfigSecretRef:
                 description: The Secret that holds a kubeconfig for the member.
                 properties:
+                  context:
+                    description: >-
+                      The kubeconfig's context to use. If omitted, its current one, or else its only
+                      one.
+                    maxLength: 1024
+                    minLength: 1
+                    nullable: true
+                    type: string
                   key:
                     default: kubeconfig
-                    description: The key that holds the kubeconfig.
+                    description: |-
+                      The key that holds the kubeconfig. Where the default is absent, the hub reads the key
+                      value, which Cluster API uses.
                     maxLength: 253
                     pattern: ^[-._A-Za-z0-9]+$
                     type: string
@@ -74,8 +88,8 @@ spec:
                     type: string
                   namespace:
                     description: |-
-                      The Secret's namespace. It must be the hub's own, which is the default: the hub may read
-                      Secrets nowhere else.
+                      The Secret's namespace. The default is the hub's own; in any other, the hub's account needs
+                      a grant to get this Secret.
                     maxLength: 63
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -165,11 +179,22 @@ spec:
                   - type
                   type: object
                 type: array
+              connection:
+                description: |-
+                  How the hub reaches the agent: at the Endpoints of the spec, at its LoadBalancer, or by a
+                  Tunnel through the member's API server.
+                enum:
+                - Endpoints
+                - LoadBalancer
+                - Tunnel
+                - null
+                nullable: true
+                type: string
               endpoints:
                 default: []
                 description: |-
-                  Where the hub dials the agent, each as HOST:PORT. The last known ones stay while the
-                  member's API server cannot be read.
+                  Where the hub dials the agent, each as HOST:PORT, or for a tunnel as POD:PORT. The last
+                  known ones stay while the member's API server cannot be read.
                 items:
                   type: string
                 type: array
@@ -225,6 +250,23 @@ spec:
           spec:
             description: The members that requests may use, by priority and weight.
             properties:
+              maxLatencyMs:
+                description: Skips a region where any player has reported a higher latency than this.
+                format: int32
+                maximum: 60000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              order:
+                description: |-
+                  Priority, the default, follows the targets. Latency first tries the region where the
+                  worst-off player has the lowest latency, and priority breaks ties.
+                enum:
+                - Priority
+                - Latency
+                - null
+                nullable: true
+                type: string
               targets:
                 description: >-
                   Each member takes the first target that matches it. One that none matches is

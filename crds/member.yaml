@@ -18,6 +18,9 @@ spec:
     - jsonPath: .spec.buffer
       name: Buffer
       type: integer
+    - jsonPath: .status.desired
+      name: Desired
+      type: integer
     - jsonPath: .status.ready
       name: Ready
       type: integer
@@ -27,8 +30,23 @@ spec:
     - jsonPath: .status.allocated
       name: Allocated
       type: integer
+    - jsonPath: .status.held
+      name: Held
+      priority: 1
+      type: integer
+    - jsonPath: .status.reserved
+      name: Reserved
+      priority: 1
+      type: integer
+    - jsonPath: .status.updated
+      name: Updated
+      type: integer
     - jsonPath: .spec.maxReplicas
       name: Max
+      type: integer
+    - jsonPath: .status.crashes
+      name: Crashes
+      priority: 1
       type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Status
@@ -36,6 +54,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -44,11 +66,184 @@ spec:
           spec:
             description: How many servers to keep warm, and what they run.
             properties:
+              autoscaling:
+                description: Rules that raise the buffer. The one that asks for most decides.
+                nullable: true
+                properties:
+                  counter:
+                    description: Keeps seats free in a counter.
+                    nullable: true
+                    properties:
+                      bufferSize:
+                        description: |-
+                          How many seats to keep free on allocated and idle servers together: a number, or a
+                          percentage of the taken and free seats.
+                        maxLength: 4
+                        maximum: 1000000.0
+                        minimum: 0.0
+                        pattern: ^(100|[1-9]?[0-9])%$
+                        x-kubernetes-int-or-string: true
+                      key:
+                        description: Its name in the template.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - bufferSize
+                    - key
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .bufferSize
+                      message: must be less than 100%
+                      rule: string(self.bufferSize) != '100%'
+                  demand:
+                    description: >-
+                      Keeps as many idle servers as are being taken in the time that one needs to
+                      start.
+                    nullable: true
+                    properties:
+                      headroomPercent:
+                        description: How much to add for bursts. The default is 50.
+                        format: int32
+                        maximum: 1000.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      windowSeconds:
+                        description: The time over which the rate of allocations is measured. The default is 60.
+                        format: int32
+                        maximum: 3600.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  list:
+                    description: Keeps seats free in a list.
+                    nullable: true
+                    properties:
+                      bufferSize:
+                        description: |-
+                          How many seats to keep free on allocated and idle servers together: a number, or a
+                          percentage of the taken and free seats.
+                        maxLength: 4
+                        maximum: 1000000.0
+                        minimum: 0.0
+                        pattern: ^(100|[1-9]?[0-9])%$
+                        x-kubernetes-int-or-string: true
+                      key:
+                        description: Its name in the template.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - bufferSize
+                    - key
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .bufferSize
+                      message: must be less than 100%
+                      rule: string(self.bufferSize) != '100%'
+                  percentOfAllocated:
+                    description: Keeps this many idle servers for every 100 that are allocated, held or reserved.
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  scaleDownDelaySeconds:
+                    description: >-
+                      How long an idle server stays after the rules have stopped asking for it. The
+                      default is 30.
+                    format: int32
+                    maximum: 86400.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  schedules:
+                    description: Keeps a larger buffer at set times.
+                    items:
+                      properties:
+                        activePeriod:
+                          description: The schedule is active only in this repeating window.
+                          nullable: true
+                          properties:
+                            duration:
+                              description: How long it stays open, such as 4h or 1h30m.
+                              maxLength: 20
+                              minLength: 2
+                              pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                              type: string
+                            startCron:
+                              description: "When the window opens: minute, hour, day of the month, month and day of the week."
+                              maxLength: 256
+                              pattern: ^[-*/,0-9A-Za-z]+( +[-*/,0-9A-Za-z]+){4}$
+                              type: string
+                            timezone:
+                              description: An IANA name, such as Europe/Berlin. The default is UTC.
+                              maxLength: 64
+                              minLength: 1
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must name a time zone
+                                rule: timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+                          required:
+                          - duration
+                          - startCron
+                          type: object
+                        between:
+                          description: The schedule is active only between these times.
+                          nullable: true
+                          properties:
+                            end:
+                              description: An RFC 3339 time. Without it, the schedule never ends.
+                              format: date-time
+                              type: string
+                            start:
+                              description: An RFC 3339 time. Without it, the schedule has begun.
+                              format: date-time
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .end
+                            message: must be after start
+                            rule: "!has(self.start) || !has(self.end) || self.start < self.end"
+                        buffer:
+                          description: The idle servers to keep while the schedule is active.
+                          format: int32
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - buffer
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give between, activePeriod or both
+                        rule: has(self.between) || has(self.activePeriod)
+                    maxItems: 32
+                    type: array
+                type: object
               buffer:
-                description: How many idle servers to keep warm.
+                description: How many idle servers to keep warm, at least. `kubectl scale` sets it.
                 format: int32
                 maximum: 1000000.0
                 minimum: 0.0
+                type: integer
+              buildID:
+                description: |-
+                  A UUID that names the build, as PlayFab's does. Each server has it as the label
+                  roadstead.dev/build-id. A change replaces the idle servers.
+                nullable: true
+                pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
+                type: string
+              crashesToMarkUnhealthy:
+                description: >-
+                  When status.crashes reaches this, the template starts no more servers until the
+                  spec changes.
+                format: int32
+                maximum: 1000000.0
+                minimum: 1.0
+                nullable: true
                 type: integer
               maxReplicas:
                 description: The most servers that the fleet may have, allocated ones included.
@@ -56,6 +251,63 @@ spec:
                 maximum: 1000000.0
                 minimum: 0.0
                 type: integer
+              progressDeadlineSeconds:
+                description: |-
+                  The status says Stalled when servers are starting and none has turned Ready for this long.
+                  The default is 600.
+                format: int32
+                maximum: 86400.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              strategy:
+                description: How a new template replaces the idle servers.
+                nullable: true
+                properties:
+                  rollingUpdate:
+                    description: The pace of a RollingUpdate.
+                    nullable: true
+                    properties:
+                      maxSurge:
+                        description: |-
+                          How many idle servers there may be above the buffer: a number, or a percentage of the
+                          buffer, rounded up. The default is 25%. maxReplicas still holds.
+                        maxLength: 4
+                        maximum: 1000000.0
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^(100|[1-9]?[0-9])%$
+                        x-kubernetes-int-or-string: true
+                      maxUnavailable:
+                        description: |-
+                          How far below the buffer the update may take the Ready servers: a number, or a percentage
+                          of the buffer, rounded down. The default is 0, or 1 where no server can surge.
+                        maxLength: 4
+                        maximum: 1000000.0
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^(100|[1-9]?[0-9])%$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .maxUnavailable
+                      message: must not be 0 when maxSurge is
+                      rule: "!has(self.maxSurge) || !has(self.maxUnavailable) || !(string(self.maxSurge) in ['0', '0%'] && string(self.maxUnavailable) in ['0', '0%'])"
+                  type:
+                    description: |-
+                      RollingUpdate, the default, retires old idle servers as new ones turn Ready. Recreate
+                      retires them all at once.
+                    enum:
+                    - RollingUpdate
+                    - Recreate
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .rollingUpdate
+                  message: needs the type RollingUpdate
+                  rule: "!has(self.rollingUpdate) || !has(self.type) || self.type == 'RollingUpdate'"
               template:
                 description: >-
                   What each server is made from. A change replaces the idle servers; matches
@@ -87,6 +339,46 @@ spec:
                         minLength: 1
                         nullable: true
                         type: string
+                      counters:
+                        additionalProperties:
+                          description: A number between 0 and a capacity.
+                          properties:
+                            capacity:
+                              default: 1000
+                              description: The most that can be taken. The default is 1000.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            count:
+                              default: 0
+                              description: How many are taken. The default is 0.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .count
+                            message: must not be above the capacity
+                            rule: self.count <= self.capacity
+                        description: The counters that a new server has, by name.
+                        maxProperties: 64
+                        type: object
+                      eviction:
+                        description: Who may evict the pod.
+                        nullable: true
+                        properties:
+                          safe:
+                            description: |-
+                              Never, the default. OnUpgrade lets a drain evict the pod, but not the node autoscaler.
+                              Always lets both.
+                            enum:
+                            - Never
+                            - OnUpgrade
+                            - Always
+                            - null
+                            nullable: true
+                            type: string
+                        type: object
                       health:
                         description: How often the game must ping its sidecar.
                         nullable: true
@@ -119,12 +411,74 @@ spec:
                             nullable: true
                             type: integer
                         type: object
+                      lists:
+                        additionalProperties:
+                          description: Distinct values, up to a capacity.
+                          properties:
+                            capacity:
+                              default: 1000
+                              description: The most values that it can hold, up to 1000. That is also the default.
+                              format: int64
+                              maximum: 1000.0
+                              minimum: 0.0
+                              type: integer
+                            values:
+                              default: []
+                              description: The values, in the order in which they were added.
+                              items:
+                                type: string
+                              maxItems: 1000
+                              type: array
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .values
+                            message: must not be more than the capacity
+                            rule: size(self.values) <= self.capacity
+                        description: The lists that a new server has, by name.
+                        maxProperties: 64
+                        type: object
+                      playFab:
+                        description: What a PlayFab game reads from its configuration.
+                        nullable: true
+                        properties:
+                          buildMetadata:
+                            additionalProperties:
+                              type: string
+                            description: Settings that the game reads from the GSDK.
+                            maxProperties: 256
+                            type: object
+                          titleID:
+                            description: The title's id.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                        type: object
                       ports:
                         description: The ports that players connect to.
                         items:
                           properties:
+                            block:
+                              description: >-
+                                Ports that name the same block get consecutive numbers, in the order of this
+                                list.
+                              maxLength: 63
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            container:
+                              description: The container that listens. The default is the game's.
+                              maxLength: 63
+                              minLength: 1
+                              nullable: true
+                              type: string
                             containerPort:
-                              description: The port that the game listens on. A free port of the node leads to it.
+                              description: The port that the game listens on.
+                              format: int32
+                              maximum: 65535.0
+                              minimum: 1.0
+                              type: integer
+                            hostPort:
+                              description: The node's port, for the policy Static.
                               format: int32
                               maximum: 65535.0
                               minimum: 1.0
@@ -134,29 +488,91 @@ spec:
                               maxLength: 63
                               minLength: 1
                               type: string
-                            protocol:
-                              description: UDP, the default, or TCP.
+                            portPolicy:
+                              description: |-
+                                Dynamic, the default: a free port of the node leads to containerPort. Static: hostPort does.
+                                Passthrough: the game listens on the free port's own number. None: the port is open at the
+                                pod's address only.
                               enum:
-                              - UDP
-                              - TCP
+                              - Dynamic
+                              - Static
+                              - Passthrough
+                              - None
                               - null
                               nullable: true
                               type: string
+                            protocol:
+                              description: UDP, the default; TCP; or TCPUDP, for both on one number.
+                              enum:
+                              - UDP
+                              - TCP
+                              - TCPUDP
+                              - null
+                              nullable: true
+                              type: string
+                            range:
+                              description: >-
+                                Which of the agent's port ranges the free port comes from. The default is
+                                `default`.
+                              maxLength: 63
+                              minLength: 1
+                              nullable: true
+                              type: string
                           required:
-                          - containerPort
                           - name
                           type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .containerPort
+                            message: is required unless portPolicy is Passthrough
+                            rule: >-
+                              has(self.containerPort) || (has(self.portPolicy) && self.portPolicy ==
+                              'Passthrough')
+                          - fieldPath: .containerPort
+                            message: "must be left out: with Passthrough the game listens on the port that it is given"
+                            rule: "!has(self.containerPort) || !has(self.portPolicy) || self.portPolicy != 'Passthrough'"
+                          - fieldPath: .hostPort
+                            message: is required when portPolicy is Static, and must be left out otherwise
+                            rule: has(self.hostPort) == (has(self.portPolicy) && self.portPolicy == 'Static')
+                          - fieldPath: .range
+                            message: needs portPolicy Dynamic or Passthrough
+                            rule: "!has(self.range) || self.range == 'default' || !has(self.portPolicy) || self.portPolicy in ['Dynamic', 'Passthrough']"
+                          - fieldPath: .block
+                            message: needs portPolicy Dynamic or Passthrough
+                            rule: "!has(self.block) || !has(self.portPolicy) || self.portPolicy in ['Dynamic', 'Passthrough']"
                         maxItems: 32
                         type: array
                         x-kubernetes-list-map-keys:
                         - name
                         x-kubernetes-list-type: map
+                        x-kubernetes-validations:
+                        - message: the ports of one block must have the same range
+                          rule: "self.all(a, !has(a.block) || self.all(b, !has(b.block) || a.block != b.block || (has(a.range) ? a.range : 'default') == (has(b.range) ? b.range : 'default')))"
+                        - message: two ports have the same hostPort and protocol
+                          rule: "self.all(a, !has(a.hostPort) || self.all(b, a.name == b.name || !has(b.hostPort) || a.hostPort != b.hostPort || (has(a.protocol) ? a.protocol : 'UDP') + (has(b.protocol) ? b.protocol : 'UDP') in ['TCPUDP', 'UDPTCP']))"
+                        - message: >-
+                            a TCPUDP port takes the names NAME-tcp and NAME-udp, so no other port may have
+                            them
+                          rule: >-
+                            self.all(a, !has(a.protocol) || a.protocol != 'TCPUDP' || self.all(b, b.name !=
+                            a.name + '-tcp' && b.name != a.name + '-udp'))
+                      scheduling:
+                        description: |-
+                          Packed, the default, puts pods and matches on the fullest nodes, so that others can be
+                          removed. Distributed spreads them. NewestNode gives out servers of the youngest node first.
+                        enum:
+                        - Packed
+                        - Distributed
+                        - NewestNode
+                        - null
+                        nullable: true
+                        type: string
                       sdk:
                         description: |-
-                          The SDK that the game speaks. Agones, the default, adds a sidecar. With None there is no
-                          sidecar, and the server is Ready when its pod is.
+                          The SDK that the game speaks. Agones, the default, and PlayFab add a sidecar. With None
+                          there is no sidecar, and the server is Ready when its pod is.
                         enum:
                         - Agones
+                        - PlayFab
                         - None
                         - null
                         nullable: true
@@ -206,6 +622,29 @@ spec:
                                 maxItems: 32
                                 minItems: 1
                                 type: array
+                              hostNetwork:
+                                description: Whether the pod uses its node's network.
+                                type: boolean
+                              initContainers:
+                                description: The containers that start before those.
+                                items:
+                                  properties:
+                                    image:
+                                      description: Its image.
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The container's name.
+                                      maxLength: 63
+                                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - image
+                                  - name
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 32
+                                type: array
                             required:
                             - containers
                             type: object
@@ -215,12 +654,23 @@ spec:
                         type: object
                     type: object
                     x-kubernetes-validations:
-                    - fieldPath: .template
-                      message: the pod's template is required
-                      rule: has(self.template)
                     - fieldPath: .container
                       message: must name one of the template's containers
                       rule: "!has(self.container) || !has(self.template) || self.template.spec.containers.exists(c, c.name == self.container)"
+                    - fieldPath: .ports
+                      message: a port's container must be one of the template's
+                      rule: "!has(self.ports) || !has(self.template) || self.ports.all(p, !has(p.container) || self.template.spec.containers.exists(c, c.name == p.container) || (has(self.template.spec.initContainers) && self.template.spec.initContainers.exists(c, c.name == p.container)))"
+                    - fieldPath: .ports
+                      message: >-
+                        with hostNetwork, portPolicy cannot be None, and a hostPort must equal its
+                        containerPort
+                      rule: "!has(self.ports) || !has(self.template) || !has(self.template.spec.hostNetwork) || !self.template.spec.hostNetwork || self.ports.all(p, !has(p.portPolicy) || (p.portPolicy != 'None' && (!has(p.hostPort) || !has(p.containerPort) || p.hostPort == p.containerPort)))"
+                    - fieldPath: .playFab
+                      message: "needs sdk: PlayFab"
+                      rule: "!has(self.playFab) || (has(self.sdk) && self.sdk == 'PlayFab')"
+                    - fieldPath: .template
+                      message: the pod's template is required
+                      rule: has(self.template)
                 required:
                 - spec
                 type: object
@@ -233,18 +683,26 @@ spec:
             - fieldPath: .buffer
               message: must not be more than maxReplicas
               rule: self.buffer <= self.maxReplicas
+            - fieldPath: .autoscaling.counter.key
+              message: must name one of the template's counters
+              rule: "!has(self.autoscaling) || !has(self.autoscaling.counter) || (has(self.template.spec.counters) && self.autoscaling.counter.key in self.template.spec.counters)"
+            - fieldPath: .autoscaling.list.key
+              message: must name one of the template's lists
+              rule: "!has(self.autoscaling) || !has(self.autoscaling.list) || (has(self.template.spec.lists) && self.autoscaling.list.key in self.template.spec.lists)"
           status:
             description: The fleet's servers, counted by state.
             nullable: true
             properties:
               allocated:
                 default: 0
-                description: Servers that are allocated, held or reserved.
+                description: Servers that have a match.
                 format: int32
                 type: integer
               conditions:
                 default: []
-                description: Ready is True while the buffer is full. Otherwise it says why it is not.
+                description: |-
+                  Ready is True while the buffer is full, Updated while no old server is idle, and Healthy
+                  until crashesToMarkUnhealthy is reached. Each says why it is not.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -291,6 +749,75 @@ spec:
                   - type
                   type: object
                 type: array
+              counters:
+                additionalProperties:
+                  properties:
+                    allocatedCapacity:
+                      default: 0
+                      description: Seats in all on allocated servers.
+                      format: int64
+                      type: integer
+                    allocatedCount:
+                      default: 0
+                      description: Seats taken on allocated servers.
+                      format: int64
+                      type: integer
+                    capacity:
+                      default: 0
+                      description: Seats in all, on all servers.
+                      format: int64
+                      type: integer
+                    count:
+                      default: 0
+                      description: Seats taken, on all servers.
+                      format: int64
+                      type: integer
+                  type: object
+                default: {}
+                description: Each counter's totals.
+                type: object
+              crashes:
+                default: 0
+                description: Recent crashes and failed creations of the present revision.
+                format: int32
+                type: integer
+              desired:
+                default: 0
+                description: "The idle servers that are asked for: the buffer, raised by autoscaling and waiting requests."
+                format: int32
+                type: integer
+              held:
+                default: 0
+                description: Servers that are held for a caller.
+                format: int32
+                type: integer
+              lists:
+                additionalProperties:
+                  properties:
+                    allocatedCapacity:
+                      default: 0
+                      description: Seats in all on allocated servers.
+                      format: int64
+                      type: integer
+                    allocatedCount:
+                      default: 0
+                      description: Seats taken on allocated servers.
+                      format: int64
+                      type: integer
+                    capacity:
+                      default: 0
+                      description: Seats in all, on all servers.
+                      format: int64
+                      type: integer
+                    count:
+                      default: 0
+                      description: Seats taken, on all servers.
+                      format: int64
+                      type: integer
+                  type: object
+                default: {}
+                description: Each list's totals.
+                type: object
               observedGeneration:
                 default: 0
                 description: The generation of the spec that this status describes.
@@ -306,13 +833,34 @@ spec:
                 description: Servers that have not ended.
                 format: int32
                 type: integer
+              reserved:
+                default: 0
+                description: Servers that their game has reserved.
+                format: int32
+                type: integer
               revision:
                 default: ""
                 description: The revision that new servers are made from.
                 type: string
+              stableRevision:
+                default: ""
+                description: >-
+                  The last revision that was rolled out completely. It serves while a new one
+                  does not.
+                type: string
               starting:
                 default: 0
-                description: Servers that are not Ready yet.
+                description: Idle servers that a request cannot have yet.
+                format: int32
+                type: integer
+              startupSeconds:
+                default: 0
+                description: How long recent servers took to turn Ready, rounded up. It is 0 until one has.
+                format: int32
+                type: integer
+              updated:
+                default: 0
+                description: Servers of the present revision, in any state.
                 format: int32
                 type: integer
             type: object
@@ -328,6 +876,9 @@ spec:
     served: true
     storage: true
     subresources:
+      scale:
+        specReplicasPath: .spec.buffer
+        statusReplicasPath: .status.ready
       status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
@@ -382,6 +933,46 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              counters:
+                additionalProperties:
+                  description: A number between 0 and a capacity.
+                  properties:
+                    capacity:
+                      default: 1000
+                      description: The most that can be taken. The default is 1000.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    count:
+                      default: 0
+                      description: How many are taken. The default is 0.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .count
+                    message: must not be above the capacity
+                    rule: self.count <= self.capacity
+                description: The counters that a new server has, by name.
+                maxProperties: 64
+                type: object
+              eviction:
+                description: Who may evict the pod.
+                nullable: true
+                properties:
+                  safe:
+                    description: |-
+                      Never, the default. OnUpgrade lets a drain evict the pod, but not the node autoscaler.
+                      Always lets both.
+                    enum:
+                    - Never
+                    - OnUpgrade
+                    - Always
+                    - null
+                    nullable: true
+                    type: string
+                type: object
               health:
                 description: How often the game must ping its sidecar.
                 nullable: true
@@ -414,12 +1005,74 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              lists:
+                additionalProperties:
+                  description: Distinct values, up to a capacity.
+                  properties:
+                    capacity:
+                      default: 1000
+                      description: The most values that it can hold, up to 1000. That is also the default.
+                      format: int64
+                      maximum: 1000.0
+                      minimum: 0.0
+                      type: integer
+                    values:
+                      default: []
+                      description: The values, in the order in which they were added.
+                      items:
+                        type: string
+                      maxItems: 1000
+                      type: array
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .values
+                    message: must not be more than the capacity
+                    rule: size(self.values) <= self.capacity
+                description: The lists that a new server has, by name.
+                maxProperties: 64
+                type: object
+              playFab:
+                description: What a PlayFab game reads from its configuration.
+                nullable: true
+                properties:
+                  buildMetadata:
+                    additionalProperties:
+                      type: string
+                    description: Settings that the game reads from the GSDK.
+                    maxProperties: 256
+                    type: object
+                  titleID:
+                    description: The title's id.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                type: object
               ports:
                 description: The ports that players connect to.
                 items:
                   properties:
+                    block:
+                      description: >-
+                        Ports that name the same block get consecutive numbers, in the order of this
+                        list.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    container:
+                      description: The container that listens. The default is the game's.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
                     containerPort:
-                      description: The port that the game listens on. A free port of the node leads to it.
+                      description: The port that the game listens on.
+                      format: int32
+                      maximum: 65535.0
+                      minimum: 1.0
+                      type: integer
+                    hostPort:
+                      description: The node's port, for the policy Static.
                       format: int32
                       maximum: 65535.0
                       minimum: 1.0
@@ -429,35 +1082,97 @@ spec:
                       maxLength: 63
                       minLength: 1
                       type: string
-                    protocol:
-                      description: UDP, the default, or TCP.
+                    portPolicy:
+                      description: |-
+                        Dynamic, the default: a free port of the node leads to containerPort. Static: hostPort does.
+                        Passthrough: the game listens on the free port's own number. None: the port is open at the
+                        pod's address only.
                       enum:
-                      - UDP
-                      - TCP
+                      - Dynamic
+                      - Static
+                      - Passthrough
+                      - None
                       - null
                       nullable: true
                       type: string
+                    protocol:
+                      description: UDP, the default; TCP; or TCPUDP, for both on one number.
+                      enum:
+                      - UDP
+                      - TCP
+                      - TCPUDP
+                      - null
+                      nullable: true
+                      type: string
+                    range:
+                      description: >-
+                        Which of the agent's port ranges the free port comes from. The default is
+                        `default`.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
                   required:
-                  - containerPort
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .containerPort
+                    message: is required unless portPolicy is Passthrough
+                    rule: >-
+                      has(self.containerPort) || (has(self.portPolicy) && self.portPolicy ==
+                      'Passthrough')
+                  - fieldPath: .containerPort
+                    message: "must be left out: with Passthrough the game listens on the port that it is given"
+                    rule: "!has(self.containerPort) || !has(self.portPolicy) || self.portPolicy != 'Passthrough'"
+                  - fieldPath: .hostPort
+                    message: is required when portPolicy is Static, and must be left out otherwise
+                    rule: has(self.hostPort) == (has(self.portPolicy) && self.portPolicy == 'Static')
+                  - fieldPath: .range
+                    message: needs portPolicy Dynamic or Passthrough
+                    rule: "!has(self.range) || self.range == 'default' || !has(self.portPolicy) || self.portPolicy in ['Dynamic', 'Passthrough']"
+                  - fieldPath: .block
+                    message: needs portPolicy Dynamic or Passthrough
+                    rule: "!has(self.block) || !has(self.portPolicy) || self.portPolicy in ['Dynamic', 'Passthrough']"
                 maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: the ports of one block must have the same range
+                  rule: "self.all(a, !has(a.block) || self.all(b, !has(b.block) || a.block != b.block || (has(a.range) ? a.range : 'default') == (has(b.range) ? b.range : 'default')))"
+                - message: two ports have the same hostPort and protocol
+                  rule: "self.all(a, !has(a.hostPort) || self.all(b, a.name == b.name || !has(b.hostPort) || a.hostPort != b.hostPort || (has(a.protocol) ? a.protocol : 'UDP') + (has(b.protocol) ? b.protocol : 'UDP') in ['TCPUDP', 'UDPTCP']))"
+                - message: >-
+                    a TCPUDP port takes the names NAME-tcp and NAME-udp, so no other port may have
+                    them
+                  rule: >-
+                    self.all(a, !has(a.protocol) || a.protocol != 'TCPUDP' || self.all(b, b.name !=
+                    a.name + '-tcp' && b.name != a.name + '-udp'))
               revision:
                 description: |-
-                  The ControllerRevision that holds the fleet's template. Only `sdk` and `health` are copied
-                  from it.
+                  The ControllerRevision that holds the fleet's template. Only what the sidecar needs is
+                  copied from it.
+                nullable: true
+                type: string
+              scheduling:
+                description: |-
+                  Packed, the default, puts pods and matches on the fullest nodes, so that others can be
+                  removed. Distributed spreads them. NewestNode gives out servers of the youngest node first.
+                enum:
+                - Packed
+                - Distributed
+                - NewestNode
+                - null
                 nullable: true
                 type: string
               sdk:
                 description: |-
-                  The SDK that the game speaks. Agones, the default, adds a sidecar. With None there is no
-                  sidecar, and the server is Ready when its pod is.
+                  The SDK that the game speaks. Agones, the default, and PlayFab add a sidecar. With None
+                  there is no sidecar, and the server is Ready when its pod is.
                 enum:
                 - Agones
+                - PlayFab
                 - None
                 - null
                 nullable: true
@@ -507,6 +1222,29 @@ spec:
                         maxItems: 32
                         minItems: 1
                         type: array
+                      hostNetwork:
+                        description: Whether the pod uses its node's network.
+                        type: boolean
+                      initContainers:
+                        description: The containers that start before those.
+                        items:
+                          properties:
+                            image:
+                              description: Its image.
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The container's name.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - image
+                          - name
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 32
+                        type: array
                     required:
                     - containers
                     type: object
@@ -516,6 +1254,20 @@ spec:
                 type: object
             type: object
             x-kubernetes-validations:
+            - fieldPath: .container
+              message: must name one of the template's containers
+              rule: "!has(self.container) || !has(self.template) || self.template.spec.containers.exists(c, c.name == self.container)"
+            - fieldPath: .ports
+              message: a port's container must be one of the template's
+              rule: "!has(self.ports) || !has(self.template) || self.ports.all(p, !has(p.container) || self.template.spec.containers.exists(c, c.name == p.container) || (has(self.template.spec.initContainers) && self.template.spec.initContainers.exists(c, c.name == p.container)))"
+            - fieldPath: .ports
+              message: >-
+                with hostNetwork, portPolicy cannot be None, and a hostPort must equal its
+                containerPort
+              rule: "!has(self.ports) || !has(self.template) || !has(self.template.spec.hostNetwork) || !self.template.spec.hostNetwork || self.ports.all(p, !has(p.portPolicy) || (p.portPolicy != 'None' && (!has(p.hostPort) || !has(p.containerPort) || p.hostPort == p.containerPort)))"
+            - fieldPath: .playFab
+              message: "needs sdk: PlayFab"
+              rule: "!has(self.playFab) || (has(self.sdk) && self.sdk == 'PlayFab')"
             - fieldPath: .template
               message: give a template; only a fleet's servers name a revision instead
               rule: has(self.revision) != has(self.template)
@@ -526,8 +1278,23 @@ spec:
               address:
                 description: Where players connect.
                 type: string
+              addresses:
+                description: Every address of the node and the pod, with its type.
+                items:
+                  properties:
+                    address:
+                      description: An IP address or a host name.
+                      type: string
+                    type:
+                      description: "As on a node: ExternalDNS, ExternalIP, InternalDNS, InternalIP or Hostname. Or PodIP."
+                      type: string
+                  required:
+                  - address
+                  - type
+                  type: object
+                type: array
               claims:
-                description: The requests that have this server.
+                description: The requests that have this server, oldest first.
                 items:
                   properties:
                     attempts:
@@ -551,12 +1318,112 @@ spec:
                     fingerprint:
                       description: A hash of what was asked for, to tell a retry from another use of the id.
                       type: string
+                    hold:
+                      description: Set until the caller commits. The game sees nothing of a claim that has it.
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations that the commit puts on the server.
+                          type: object
+                        expires:
+                          description: When the claim ends, unless it is committed.
+                          format: date-time
+                          type: string
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that the commit puts on the server.
+                          type: object
+                      required:
+                      - expires
+                      type: object
                     kept:
-                      description: True once there were too many attempts to list. The claim is then never revoked.
+                      description: |-
+                        True once there were too many attempts to list, or players were found connected. The claim
+                        is then never revoked.
                       type: boolean
                     requestId:
                       description: The caller's id for the match.
                       type: string
+                    seats:
+                      description: What the request did to the counters and lists, so that it can be undone.
+                      properties:
+                        counters:
+                          additionalProperties:
+                            properties:
+                              added:
+                                description: What was added to the count; below 0 for a decrement.
+                                format: int64
+                                type: integer
+                              capacity:
+                                description: Set if the capacity changed.
+                                nullable: true
+                                properties:
+                                  from:
+                                    description: The capacity before.
+                                    format: int64
+                                    type: integer
+                                  to:
+                                    description: The capacity after.
+                                    format: int64
+                                    type: integer
+                                required:
+                                - from
+                                - to
+                                type: object
+                            required:
+                            - added
+                            type: object
+                          description: By the counter's name.
+                          type: object
+                        lists:
+                          additionalProperties:
+                            properties:
+                              added:
+                                description: Values that were not there before.
+                                items:
+                                  type: string
+                                type: array
+                              capacity:
+                                description: Set if the capacity changed.
+                                nullable: true
+                                properties:
+                                  from:
+                                    description: The capacity before.
+                                    format: int64
+                                    type: integer
+                                  to:
+                                    description: The capacity after.
+                                    format: int64
+                                    type: integer
+                                required:
+                                - from
+                                - to
+                                type: object
+                              deleted:
+                                description: Values that were taken out.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          description: By the list's name.
+                          type: object
+                      type: object
+                    session:
+                      description: What a PlayFab game is told of its match.
+                      nullable: true
+                      properties:
+                        cookie:
+                          description: Text from the matchmaker for the game.
+                          type: string
+                        initialPlayers:
+                          description: The players that the game should expect.
+                          items:
+                            type: string
+                          type: array
+                      type: object
                     since:
                       description: When the request took the server.
                       format: date-time
@@ -586,20 +1453,138 @@ spec:
                   - requestId
                   type: object
                 type: array
+              conditions:
+                description: Empty unless something is wrong.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              counters:
+                additionalProperties:
+                  description: A number between 0 and a capacity.
+                  properties:
+                    capacity:
+                      default: 1000
+                      description: The most that can be taken. The default is 1000.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    count:
+                      default: 0
+                      description: How many are taken. The default is 0.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .count
+                    message: must not be above the capacity
+                    rule: self.count <= self.capacity
+                description: The counters by name. They include seats that are only held.
+                maxProperties: 1000
+                type: object
+              lists:
+                additionalProperties:
+                  description: Distinct values, up to a capacity.
+                  properties:
+                    capacity:
+                      default: 1000
+                      description: The most values that it can hold, up to 1000. That is also the default.
+                      format: int64
+                      maximum: 1000.0
+                      minimum: 0.0
+                      type: integer
+                    values:
+                      default: []
+                      description: The values, in the order in which they were added.
+                      items:
+                        type: string
+                      maxItems: 1000
+                      type: array
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .values
+                    message: must not be more than the capacity
+                    rule: size(self.values) <= self.capacity
+                description: The lists by name. They include seats that are only held.
+                maxProperties: 1000
+                type: object
               message:
                 description: The details of the reason.
                 nullable: true
                 type: string
+              nodeCreated:
+                description: When that node was created, for the scheduling NewestNode.
+                format: date-time
+                type: string
               nodeName:
                 description: The node that runs the pod.
                 type: string
+              players:
+                description: The players that a PlayFab game reports as connected.
+                items:
+                  type: string
+                type: array
               ports:
-                description: The ports at that address.
+                description: The ports at the address.
                 items:
                   properties:
+                    containerPort:
+                      description: The number that the game listens on, where it is another.
+                      format: int32
+                      maximum: 65535.0
+                      minimum: 1.0
+                      type: integer
                     name:
                       description: The name from the spec.
                       type: string
+                    podOnly:
+                      description: >-
+                        True if the port is open at the pod's own address only, and takes none of the
+                        node's.
+                      type: boolean
                     port:
                       description: The number to connect to.
                       format: int32
@@ -615,10 +1600,33 @@ spec:
                 description: One word for why the server is stuck or has ended.
                 nullable: true
                 type: string
+              reservedUntil:
+                description: When a Reserved server turns Ready again. Without it, that is up to the game.
+                format: date-time
+                type: string
+              sdkRefused:
+                description: >-
+                  The numbers of the latest SDK calls that were refused, so that a resent one is
+                  refused too.
+                items:
+                  format: int64
+                  type: integer
+                type: array
               sdkSequence:
                 description: The number of the game's last stored SDK call, so that a resent one counts once.
                 format: int64
                 type: integer
+              shared:
+                description: |-
+                  True once someone whom the claims do not list has had a part in the match. The server then
+                  outlives its last claim.
+                type: boolean
+              sidecarPorts:
+                description: The node's ports that the sidecar takes under host networking.
+                items:
+                  format: int32
+                  type: integer
+                type: array
               state:
                 description: |-
                   Starting, Ready, Held (for a caller), Reserved (by the game) or Allocated; in the end,
@@ -632,6 +1640,14 @@ spec:
                 - Unhealthy
                 - Shutdown
                 - null
+                nullable: true
+                type: string
+              url:
+                description: Where players connect to a server that has an ingress.
+                nullable: true
+                type: string
+              withheld:
+                description: One word for why the server is not given out, and sells no more seats.
                 nullable: true
                 type: string
             type: object
