@@ -132,3 +132,17 @@ async fn a_namespace_that_owes_too_many_revocations_loses_none_and_delays_no_oth
     assert!(claims.len() > 9000 && claims.keys().all(|key| key.namespace == "games"));
     assert_eq!(hub.metrics.revocations_pending.get(), 10_001);
 }
+
+#[tokio::test(start_paused = true)]
+async fn at_any_rate_an_allocation_takes_one_round_trip_and_waits_for_no_timer() {
+    for per_second in [1, 100, 500] {
+        let (eu, _us, hub) = world(per_second, 0);
+        let paced = (0..per_second).map(async |id| {
+            sleep(SECOND * id / per_second).await;
+            timed(hub.allocate(&id.to_string())).await.1
+        });
+        let took = join_all(paced).await;
+        assert_eq!(took, vec![ROUND_TRIP; per_second as usize]);
+        assert_eq!([eu.asked(), eu.matches()], [per_second as usize; 2]);
+    }
+}
