@@ -4,22 +4,31 @@
 
 pub mod harness;
 
+mod aggregated;
+mod agones_members;
 mod allocate_command;
 mod allocation;
 mod bad_input;
+mod batching;
 mod charts;
 mod demo;
+mod estimates;
 mod failover;
 mod faults;
+mod federated_fleets;
 mod fleets;
 mod holds;
+mod ingress;
 mod lifecycle;
 mod matches;
 mod membership;
 mod node;
+mod operator;
+mod page;
 mod placement;
 mod policies;
 mod probes;
+mod reservations;
 mod sdk;
 mod seats;
 mod servers;
