@@ -59,6 +59,11 @@ rules:
     resources: [secrets]
     resourceNames: [roadstead-agent-ca, roadstead-agent-tls, roadstead-client-ca]
     verbs: [get, list, watch]
+  # It renews its own CA.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [roadstead-agent-ca]
+    verbs: [update]
   # RBAC cannot limit a creation by name.
   - apiGroups: [""]
     resources: [secrets]

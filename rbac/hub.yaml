@@ -62,10 +62,10 @@ rules:
     resources: [configmaps]
     resourceNames: [roadstead-ca]
     verbs: [get, update, patch]
-  # Estimators are dialled at their pods' addresses.
+  # Estimators are dialled at their pods' addresses. An annotation has a kubelet refresh their files.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

@@ -3,13 +3,16 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
+use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::cluster::{secret_text, watch_secret};
 use crate::resources::member_cluster::{AGENT_TLS_SECRET, MEMBER_ANNOTATION, REGION_ANNOTATION};
@@ -19,6 +22,7 @@ use crate::transport::{self, ServerTls};
 
 const OWN_CA_SECRET: &str = "roadstead-agent-ca";
 const RENEWAL_CHECK: Duration = Duration::from_secs(3600);
+const DEADLINE: Duration = Duration::from_secs(10);
 
 /// What the hub calls this cluster. Empty until it has joined one.
 #[derive(Clone, Default)]
@@ -57,6 +61,7 @@ impl Trust {
             secrets: Api::namespaced(client, namespace),
             expiries: Family::default(),
         };
+        trust.note_expiry("local_ca", trust.own_ca_pem());
         // Before this replica is ready, so that neither the hub nor a caller is turned away.
         warn_of(trust.adopt(trust.secrets.get_opt(AGENT_TLS_SECRET).await?));
         warn_of(
@@ -101,7 +106,7 @@ impl Trust {
             loop {
                 warn_of(tokio::select! {
                     Some(secret) = versions.next() => self.adopt(secret),
-                    _ = checks.tick() => self.renew(),
+                    _ = checks.tick() => self.renew().and(self.extend_own_ca().await),
                 });
             }
         };
@@ -142,7 +147,28 @@ impl Trust {
             *own = renewed;
         }
         self.note_expiry("local", &own.cert);
-        self.note_expiry("local_ca", self.own_ca_pem());
+        Ok(())
+    }
+
+    /// The key stays, because running game pods hold a copy of the CA. Our own roles do not heed a
+    /// CA's dates, so only the Secret, from which callers take it, needs the new certificate.
+    async fn extend_own_ca(&self) -> anyhow::Result<()> {
+        let mut secret = timeout(DEADLINE, self.secrets.get(OWN_CA_SECRET)).await??;
+        let stored = Authority::from_secret(&secret)?;
+        self.note_expiry("local_ca", stored.cert_pem());
+        if !pki::needs_renewal(stored.cert_pem(), jiff::Timestamp::now()) {
+            return Ok(());
+        }
+        let extended = stored.extended(OWN_CA_SECRET).context(OWN_CA_SECRET)?;
+        secret.data = extended.to_secret(OWN_CA_SECRET).data;
+        let params = PostParams::default();
+        timeout(
+            DEADLINE,
+            self.secrets.replace(OWN_CA_SECRET, &params, &secret),
+        )
+        .await??;
+        self.note_expiry("local_ca", extended.cert_pem());
+        tracing::info!("renewed the agent's own CA");
         Ok(())
     }
 

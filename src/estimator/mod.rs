@@ -5,31 +5,26 @@
 //! ```
 
 mod feed;
+mod files;
 mod inventory;
 mod service;
 #[cfg(test)]
 mod tests;
+mod watches;
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
-use futures::{StreamExt, future};
-use kube::Api;
-use kube::runtime::watcher;
 use tokio::net::TcpListener;
 
 use crate::cli::Globals;
-use crate::cluster::{self, kubeconfig};
 use crate::telemetry::{self, Ops};
-use crate::transport::{self, ServerTls, pki::Credentials};
+use crate::transport::{self, Loaded};
 use feed::Feed;
+use files::{Access, Files};
 
-/// Short, so that a frozen connection shows as stale within 15 s. Renewing a watch is cheap.
-const WATCH_SECONDS: u32 = 10;
-
-/// The files are read once: the hub replaces the pod when they change.
 #[derive(clap::Args)]
 pub struct Args {
     /// The name of the member, which --kubeconfig leads to
@@ -55,9 +50,17 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     // No fallback to the pod's own account, which would describe the wrong cluster.
     let path = globals.kubeconfig.as_deref();
     let path = path.context("--kubeconfig: give the member's")?;
-    let file = kubeconfig::parse(read(path)?.as_bytes(), args.allow_unsafe_kubeconfig)?;
-    let client = kubeconfig::connect(file).await?;
-    let tls = load_tls(&args.tls_dir).context("--tls-dir")?;
+    let files = Files {
+        member: args.member.clone(),
+        tls_dir: args.tls_dir.clone(),
+        kubeconfig: path.into(),
+        allow_unsafe: args.allow_unsafe_kubeconfig,
+        tls: Default::default(),
+        expiry: Default::default(),
+        loaded: Default::default(),
+    };
+    let access = files.load_kubeconfig().await?.context("--kubeconfig")?;
+    files.load_tls().await.context("--tls-dir")?;
 
     // Ready means listening. That the member is away is news that the hub needs to hear.
     let listener = TcpListener::bind(args.listen)
@@ -66,40 +69,33 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let feed = Arc::new(Feed::default());
     let ops = Ops::new();
     feed.register(&ops);
+    let name = "estimator_certificate_expiry_timestamp_seconds";
+    let help = "When the certificate in use expires";
+    ops.register(name, help, files.expiry.clone());
     tracing::info!(member = args.member, address = %args.listen, "serving estimates");
 
     let routes = service::routes(feed.clone(), stop.clone());
+    let routes = routes.merge(Loaded::routes(files.loaded.subscribe()));
+    let work = async {
+        let following = keep_following(access, &files, &feed);
+        tokio::join!(following, files.keep_tls_current(), feed.run());
+    };
     tokio::try_join!(
-        transport::serve(listener, tls, routes, stop.clone()),
+        transport::serve(listener, files.tls.clone(), routes, stop.clone()),
         ops.serve(args.ops_listen, stop.clone()),
-        async { Ok(stop.run_until_cancelled(follow(client, &feed)).await) },
+        async { Ok(stop.run_until_cancelled(work).await) },
     )?;
     Ok(())
 }
 
-async fn follow(client: kube::Client, feed: &Feed) {
-    let config = watcher::Config::default().timeout(WATCH_SECONDS);
-    let servers = cluster::watch(Api::all(client.clone()), config.clone()).for_each(|change| {
-        feed.change(|inventory| inventory.observe_servers(change));
-        future::ready(())
-    });
-    let fleets = cluster::watch(Api::all(client), config).for_each(|change| {
-        feed.change(|inventory| inventory.observe_fleets(change));
-        future::ready(())
-    });
-    tokio::join!(servers, fleets, feed.run());
-}
-
-fn load_tls(dir: &Path) -> anyhow::Result<ServerTls> {
-    let credentials = Credentials {
-        cert: read(&dir.join("tls.crt"))?,
-        key: read(&dir.join("tls.key"))?,
-    };
-    let tls = ServerTls::default();
-    tls.set_federation(credentials, &read(&dir.join("ca.crt"))?)?;
-    Ok(tls)
-}
-
-fn read(path: &Path) -> anyhow::Result<String> {
-    std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+/// Watches anew with each new kubeconfig. Never returns.
+async fn keep_following(mut access: Access, files: &Files, feed: &Feed) {
+    loop {
+        let next = tokio::select! {
+            next = files.next_access() => next,
+            () = watches::follow(access.client.clone(), feed) => files.next_access().await,
+        };
+        watches::lose_touch(feed, next.cluster != access.cluster);
+        access = next;
+    }
 }

@@ -223,7 +223,7 @@ impl Discovery {
 }
 
 /// A pod's entry in `Discovery::estimators`, if it is Ready.
-fn estimator(pod: &Pod) -> Option<(String, (String, SocketAddr))> {
+pub(super) fn estimator(pod: &Pod) -> Option<(String, (String, SocketAddr))> {
     let member = pod.labels().get(ESTIMATOR_LABEL)?.clone();
     let status = pod.status.as_ref()?;
     let address = SocketAddr::new(status.pod_ip.as_ref()?.parse().ok()?, ESTIMATOR_PORT);

@@ -2,6 +2,7 @@
 
 mod client;
 mod client_cas;
+mod loaded;
 mod peer;
 pub mod pki;
 mod server;
@@ -10,6 +11,7 @@ mod server_tls;
 mod tests;
 
 pub use client::{connect, connect_over};
+pub use loaded::Loaded;
 pub use peer::Peer;
 pub use server::serve;
 pub use server_tls::ServerTls;

@@ -1,6 +1,7 @@
 //! HTTP/2 and HTTP/1.1 on one TLS port.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hyper::body::Incoming;
@@ -112,7 +113,9 @@ impl Server {
             chain: chain.to_vec(),
             verdict: Mutex::new(None),
         });
+        let has_asked = AtomicBool::new(false);
         let service = hyper::service::service_fn(|mut request: http::Request<Incoming>| {
+            has_asked.store(true, Ordering::Relaxed);
             request.extensions_mut().insert(client.peer(&self.tls));
             self.routes.clone().oneshot(request)
         });
@@ -121,12 +124,13 @@ impl Server {
             .serve_connection_with_upgrades(TokioIo::new(stream), service);
         let never_asked = async {
             sleep(REQUEST_TIMEOUT).await;
-            client.verdict.lock().is_none()
+            !has_asked.load(Ordering::Relaxed)
         };
         tokio::pin!(connection);
         tokio::select! {
             ended = &mut connection => return ended,
             true = never_asked => {}
+            () = client.disowned(&self.tls) => {}
             () = self.stop.cancelled() => {}
         }
         connection.as_mut().graceful_shutdown();
@@ -157,5 +161,42 @@ impl Client {
             reached: Instant::now(),
         });
         verdict.peer.clone()
+    }
+
+    /// Returns once a certificate that counted no longer does. A stream is a single request, so
+    /// it would otherwise outlast the CA that let it in.
+    async fn disowned(&self, tls: &ServerTls) {
+        let mut was_trusted = false;
+        while !self.chain.is_empty() {
+            let is_trusted = self.peer(tls) != Peer::Untrusted;
+            if std::mem::replace(&mut was_trusted, is_trusted) && !is_trusted {
+                return;
+            }
+            sleep(REIDENTIFY).await;
+        }
+        std::future::pending().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transport::pki::{self, Authority, Identity};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_does_not_outlast_its_ca() {
+        let (ca, tls) = (Authority::generate("ca").unwrap(), ServerTls::default());
+        let hub = ca.issue(Identity::Hub, &[]).unwrap();
+        let client = Client {
+            chain: pki::certificates(&hub.cert).unwrap(),
+            verdict: Mutex::new(None),
+        };
+        let mut disowned = std::pin::pin!(client.disowned(&tls));
+        let wait = REIDENTIFY * 2;
+        assert!(timeout(wait, &mut disowned).await.is_err(), "a stranger");
+        tls.set_federation(hub, ca.cert_pem()).unwrap();
+        assert!(timeout(wait, &mut disowned).await.is_err(), "the hub");
+        tls.clear_federation();
+        assert!(timeout(wait, &mut disowned).await.is_ok());
     }
 }

@@ -105,3 +105,15 @@ async fn gauge_is(ops_url: &str, name: &str, labels: &[(&str, &str)], expected: 
     })
     .await;
 }
+
+/// Of the member's only estimator.
+pub async fn estimator_metrics(hub: &Cluster, member: &str) -> anyhow::Result<Metrics> {
+    let its_own = format!("roadstead.dev/estimator={member}");
+    let pods = hub.system().list("Pod", &its_own).await;
+    ensure!(pods.len() == 1, "{} pods", pods.len());
+    Metrics::scrape(&format!(
+        "http://{}:8080",
+        text(&pods[0]["status"]["podIP"])
+    ))
+    .await
+}

@@ -1,8 +1,7 @@
 //! What a member's estimator should look like.
 
-use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::api::{ApiResource, DynamicObject};
@@ -13,8 +12,6 @@ use super::Args;
 use crate::resources::member_cluster::{ESTIMATOR_LABEL, MemberCluster};
 
 pub const KUBECONFIG_KEY: &str = "kubeconfig";
-/// On the pod: a digest of its Secret, so that a new kubeconfig or certificate starts a new pod.
-const SECRET_HASH: &str = "roadstead.dev/secret-hash";
 /// `kubectl rollout restart` sets this, and undoing it would undo the restart.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 const MOUNT: &str = "/etc/roadstead";
@@ -31,7 +28,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// In the order of writing: a pod must find the Secret whose digest it carries.
+    /// In the order of writing: a pod must find its Secret.
     pub const ALL: [Self; 3] = [Self::Secret, Self::Service, Self::Deployment];
 
     pub fn resource(self) -> ApiResource {
@@ -66,10 +63,8 @@ pub fn objects(
 ) -> [DynamicObject; 3] {
     let member_name = member.name_any();
     secret_data[KUBECONFIG_KEY] = STANDARD.encode(kubeconfig).into();
-    let hash = URL_SAFE_NO_PAD.encode(digest(&SHA256, secret_data.to_string().as_bytes()));
     let settings = &args.estimator_pod;
     let mut annotations = json!(settings.annotations.clone().unwrap_or_default());
-    annotations[SECRET_HASH] = hash.into();
     let restarted_at = live[Kind::Deployment as usize]
         .and_then(|it| it.data["spec"]["template"]["metadata"]["annotations"].get(RESTARTED_AT));
     if let Some(time) = restarted_at {

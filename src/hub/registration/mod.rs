@@ -12,6 +12,7 @@
 mod agent;
 mod certificate;
 pub(super) mod estimator;
+mod handover;
 mod keeper;
 mod pod_settings;
 mod probe;

@@ -17,6 +17,7 @@ use super::snapshot::{View, secret_value};
 use super::status::{Finding, Problem, Reach, Reason};
 use super::{Context, agent, certificate};
 use crate::cluster::{describe, kubeconfig, status_code};
+use crate::hub::trust::Follower;
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{
     AGENT_TLS_SECRET, Connection, MEMBER_ANNOTATION, REGION_ANNOTATION, REGISTRATION_ANNOTATION,
@@ -93,7 +94,7 @@ impl Probe<'_> {
         let Context {
             dialer, followers, ..
         } = self.context;
-        followers.note(&self.name, &dialer.keyring);
+        followers.note(&self.name, Follower::Agent, &dialer.keyring);
         let identity = Identity::Agent(self.name.clone());
         agent::greet(&client, dialer, &identity, found.insert(reach)).await
     }

@@ -109,7 +109,7 @@ fn a_certificate_is_kept_until_it_is_old_or_wrong() {
 }
 
 #[test]
-fn the_estimator_rolls_with_its_secret_and_keeps_what_is_not_the_hubs() {
+fn the_estimator_outlasts_its_secret_and_keeps_what_is_not_the_hubs() {
     let args = Args {
         tls_san: Vec::new(),
         estimator_image: Some("image".into()),
@@ -128,8 +128,7 @@ fn the_estimator_rolls_with_its_secret_and_keeps_what_is_not_the_hubs() {
     assert_eq!(plan(live.each_ref().map(Some), "a", "a"), live);
 
     let template = |objects: [DynamicObject; 3]| objects[2].data["spec"]["template"].clone();
-    assert_ne!(template(plan([None; 3], "b", "a")), template(first.clone()));
-    assert_ne!(template(plan([None; 3], "a", "b")), template(first));
+    assert_eq!(template(plan([None; 3], "b", "b")), template(first));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use super::keeper::Keeper;
 use super::probe::{Findings, Probe, Target};
 use super::snapshot::{View, secret_value};
 use super::status::{self, Finding, Problem, Reason};
-use super::{Context, certificate, source};
+use super::{Context, certificate, handover, source};
 use crate::cluster::{describe, kubeconfig, status_code, unless_gone};
 use crate::resources::member_cluster::{FINALIZER, MemberCluster};
 use crate::transport::pki::Identity;
@@ -40,6 +40,7 @@ pub async fn run(context: Arc<Context>, mut watched: watch::Receiver<View>) {
     tokio::select! {
         () = source::follow(&context, watched, &completed) => {}
         () = worker.run(views.clone()) => {}
+        () = handover::run(&context, views.clone()) => {}
         () = keep_probing(&context, views, &findings) => {}
     }
 }

@@ -25,29 +25,45 @@ const REPUBLISH: Duration = Duration::from_secs(60);
 /// A pass that finds nothing due asks the API server nothing.
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
 
-/// By member: the keyring that its agent's Secret was last seen to match, and since when.
+/// A role that holds a certificate of the federation for one member.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Follower {
+    Agent,
+    Estimator,
+}
+
+/// By member and role: the keyring that it was last seen to have, and since when.
 #[derive(Clone, Default)]
-pub struct Followers(Arc<Mutex<HashMap<String, (Timestamp, Instant)>>>);
+pub struct Followers(Arc<Mutex<Sightings>>);
+
+type Sightings = HashMap<(String, Follower), (Timestamp, Instant)>;
 
 impl Followers {
-    pub fn note(&self, member: &str, keyring: &Keyring) {
-        let mut all = self.0.lock();
+    pub fn note(&self, member: &str, role: Follower, keyring: &Keyring) {
+        let (mut all, key) = (self.0.lock(), (member.to_owned(), role));
         if all
-            .get(member)
+            .get(&key)
             .is_none_or(|(version, _)| *version != keyring.since)
         {
-            all.insert(member.to_owned(), (keyring.since, Instant::now()));
+            all.insert(key, (keyring.since, Instant::now()));
         }
     }
 
     fn include_all(&self, directory: &Directory, keyring: &Keyring) -> bool {
-        let (federation, mut all) = (directory.borrow().clone(), self.0.lock());
-        all.retain(|member, _| federation.members.contains_key(member));
+        let federation = directory.borrow().clone();
+        (self.0.lock()).retain(|(member, _), _| federation.members.contains_key(member));
         let profiles = federation.members.values().map(|site| &site.profile);
-        (profiles.filter(|it| !it.leaving && !it.duplicate)).all(|member| {
-            all.get(&member.name).is_some_and(|(version, noted)| {
-                *version == keyring.since && noted.elapsed() >= SETTLE.unsigned_abs()
-            })
+        (profiles.filter(|it| !it.leaving && !it.duplicate))
+            .all(|member| self.include(&member.name, keyring))
+    }
+
+    fn include(&self, member: &str, keyring: &Keyring) -> bool {
+        let all = self.0.lock();
+        [Follower::Agent, Follower::Estimator].iter().all(|role| {
+            all.get(&(member.to_owned(), *role))
+                .is_some_and(|(version, noted)| {
+                    *version == keyring.since && noted.elapsed() >= SETTLE.unsigned_abs()
+                })
         })
     }
 }
@@ -181,7 +197,7 @@ impl Keeper {
         if let Some(wanted) = wanted {
             self.store(wanted, source).await?;
         }
-        Ok(())
+        source.map_or(Ok(()), rotation::refusal)
     }
 
     /// A fault in the CA's Secret is reported last, since it must not hold up what is under way.
@@ -242,6 +258,31 @@ impl Keeper {
                 anyhow::bail!("cannot write Secret {name}: {}", cluster::describe(&error))
             }
             Ok(stored) => Ok(Some(stored)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_member_follows_once_its_agent_and_its_estimator_do() {
+        let followers = Followers::default();
+        let old = Keyring::new(Authority::generate("ca").unwrap());
+        let new = Keyring {
+            since: old.since + SETTLE,
+            ..old.clone()
+        };
+        for (role, keyring, follows) in [
+            (Follower::Agent, &new, false),
+            (Follower::Estimator, &old, false),
+            (Follower::Estimator, &new, true),
+        ] {
+            followers.note("eu", role, keyring);
+            assert!(!followers.include("eu", &new));
+            sleep(SETTLE.unsigned_abs()).await;
+            assert_eq!(followers.include("eu", &new), follows);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! ```text
 //! the CA's Secret ─► keeper (leader) ─► the keyring's Secret ─► every replica's certificate
 //!                      ▲                                            │
-//!                      └── followers ◄── agents' certificates ◄─────┘
+//!                      └── followers ◄── agents and estimators ◄────┘
 //! ```
 
 mod keeper;
@@ -23,7 +23,7 @@ use tokio::sync::watch;
 use tokio::time::{interval, timeout};
 use tonic::transport::Channel;
 
-pub use self::keeper::{Followers, Keeper};
+pub use self::keeper::{Follower, Followers, Keeper};
 use super::tunnel::AgentPod;
 use crate::cluster::watch_secret;
 use crate::telemetry::Ops;

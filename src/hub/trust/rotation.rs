@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -11,6 +11,8 @@ use crate::transport::pki::{self, Authority, Keyring};
 
 /// On the CA's Secret: asks for a new CA, with this overlap.
 const ROTATE: &str = "roadstead.dev/rotate";
+/// On the CA's Secret, from the hub: why it does not do as that asks.
+const REFUSED: &str = "roadstead.dev/rotate-refused";
 /// On the CA's Secret: how long callers get for each step.
 const OVERLAP: &str = "roadstead.dev/overlap";
 /// The default life of a caller's credential, so that renewing it is all that a caller has to do.
@@ -21,7 +23,7 @@ pub const SETTLE: SignedDuration = SignedDuration::from_secs(2);
 const STRAGGLERS: SignedDuration = SignedDuration::from_mins(10);
 
 /// The keyring's next state, if one is due. `wanted` is the CA in the CA's Secret, and `followed`
-/// says whether every agent has what `keyring` holds.
+/// says whether every agent and estimator has what `keyring` holds.
 pub fn step(
     keyring: &Keyring,
     wanted: Option<Arc<Authority>>,
@@ -67,26 +69,40 @@ pub fn wanted(secret: &Secret, now: Timestamp) -> anyhow::Result<Authority> {
     Ok(authority)
 }
 
-/// The CA's Secret with a new CA in it, if that is asked for or the old one is wearing out.
+/// The CA's Secret with a new CA in it, if that is asked for or the old one is wearing out. A
+/// request that cannot be met stays there with the reason beside it, and holds up no renewal.
 pub fn renewed(secret: &Secret, now: Timestamp) -> anyhow::Result<Option<Secret>> {
     let current = Authority::from_secret(secret)?;
+    let request = secret.annotations().get(ROTATE).map(|overlap| {
+        ensure!(
+            current.is_generated(),
+            "the hub did not generate this CA, so replace it yourself"
+        );
+        parse_overlap(overlap).map(|_| overlap.clone())
+    });
     let mut renewed = secret.clone();
     let annotations = renewed.annotations_mut();
-    annotations.remove(OVERLAP);
-    if let Some(overlap) = annotations.remove(ROTATE) {
-        let is_ours = current.is_generated();
-        ensure!(
-            is_ours,
-            "{ROTATE}: the hub did not generate this CA, so replace it yourself"
-        );
-        parse_overlap(&overlap).context(ROTATE)?;
+    annotations.remove(REFUSED);
+    if let Some(Err(reason)) = &request {
+        annotations.insert(REFUSED.into(), reason.to_string());
+    }
+    if let Some(Ok(overlap)) = request {
+        annotations.remove(ROTATE);
         annotations.insert(OVERLAP.into(), overlap);
-    } else if !(current.is_generated() && pki::needs_renewal(current.cert_pem(), now)) {
-        return Ok(None);
+    } else if current.is_generated() && pki::needs_renewal(current.cert_pem(), now) {
+        annotations.remove(OVERLAP);
+    } else {
+        return Ok((renewed.annotations() != secret.annotations()).then_some(renewed));
     }
     let name = secret.name_any();
     renewed.data = Authority::generate(&name)?.to_secret(&name).data;
     Ok(Some(renewed))
+}
+
+/// An error if the Secret says that its request was refused.
+pub fn refusal(secret: &Secret) -> anyhow::Result<()> {
+    let reason = secret.annotations().get(REFUSED);
+    reason.map_or(Ok(()), |reason| Err(anyhow!("{ROTATE}: {reason}")))
 }
 
 pub fn overlap(secret: &Secret) -> anyhow::Result<SignedDuration> {
@@ -199,7 +215,16 @@ mod tests {
         assert_eq!(overlap(&asked).unwrap(), DAY);
         assert!(renewed(&asked, in_days(0)).unwrap().is_none());
         for slip in ["true", "", "-1h"] {
-            assert!(renewed(&with(&ours, ROTATE, slip), in_days(0)).is_err());
+            let refused = renewed(&with(&ours, ROTATE, slip), in_days(0));
+            let refused = refused.unwrap().unwrap();
+            assert!(refused.data == ours.data && refusal(&refused).is_err());
+            assert!(renewed(&refused, in_days(0)).unwrap().is_none());
+            let aged = renewed(&refused, in_days(2500)).unwrap().unwrap();
+            assert!(aged.data != ours.data);
+            assert_eq!(overlap(&aged).unwrap(), DEFAULT_OVERLAP);
+            let mended = renewed(&with(&refused, ROTATE, "1h"), in_days(0));
+            let mended = mended.unwrap().unwrap();
+            assert!(mended.data != ours.data && refusal(&mended).is_ok());
         }
 
         let key = rcgen::KeyPair::generate().unwrap();
@@ -211,6 +236,8 @@ mod tests {
             .unwrap()
             .to_secret("ca");
         assert!(renewed(&theirs, in_days(0)).unwrap().is_none());
-        assert!(renewed(&with(&theirs, ROTATE, "1h"), in_days(0)).is_err());
+        let refused = renewed(&with(&theirs, ROTATE, "1h"), in_days(0));
+        let refused = refused.unwrap().unwrap();
+        assert!(refused.data == theirs.data && refusal(&refused).is_err());
     }
 }

@@ -1,7 +1,7 @@
 //! Gives every pod on our nodes a task, and tells that task when its pod is deleted.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     pin::pin,
     sync::Arc,
     time::Duration,
@@ -10,6 +10,7 @@ use std::{
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, runtime::watcher};
+use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
@@ -30,6 +31,8 @@ pub struct Orders {
     pub stop: Stop,
     /// There is nobody left to report to: the object is gone, or the node is stopping.
     pub gone: CancellationToken,
+    /// A change to them refreshes the pod's volumes.
+    pub annotations: watch::Sender<BTreeMap<String, String>>,
 }
 
 struct Dispatcher<'a> {
@@ -87,7 +90,11 @@ impl Dispatcher<'_> {
         let orders = self.by_uid.entry(uid).or_insert_with(|| Orders {
             stop: Stop::default(),
             gone: self.node.stop.child_token(),
+            annotations: watch::Sender::new(pod.annotations().clone()),
         });
+        if *orders.annotations.borrow() != *pod.annotations() {
+            orders.annotations.send_replace(pod.annotations().clone());
+        }
         if pod.metadata.deletion_timestamp.is_some() {
             let grace = pod.metadata.deletion_grace_period_seconds;
             orders.stop.within(seconds(grace.unwrap_or(0)));

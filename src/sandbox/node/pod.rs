@@ -48,7 +48,7 @@ pub async fn run(node: Arc<Node>, pod: Box<Pod>, orders: Orders) {
         let progress = watch::Sender::new(Progress::resume(&pod, node.address, Timestamp::now()));
         let reporting = report(&node, &id, &progress);
         tokio::join!(
-            live(&node, &pod, &id, &progress, &orders.stop),
+            live(&node, &pod, &id, &progress, &orders),
             orders.gone.run_until_cancelled(reporting),
         );
     }
@@ -72,7 +72,14 @@ async fn report(node: &Node, id: &PodId, progress: &watch::Sender<Progress>) {
     }
 }
 
-async fn live(node: &Node, pod: &Pod, id: &PodId, progress: &watch::Sender<Progress>, stop: &Stop) {
+async fn live(
+    node: &Node,
+    pod: &Pod,
+    id: &PodId,
+    progress: &watch::Sender<Progress>,
+    orders: &Orders,
+) {
+    let (stop, touches) = (&orders.stop, orders.annotations.subscribe());
     let directory = node.pod_directories.join(&id.uid);
     let resources = loop {
         let outcome = tokio::select! {
@@ -110,7 +117,7 @@ async fn live(node: &Node, pod: &Pod, id: &PodId, progress: &watch::Sender<Progr
         let sources = running.sources();
         tokio::select! {
             () = running.run_containers(stop) => {}
-            _ = async { tokio::join!(join_all(forwarders), volumes.keep_fresh(&sources)) } => {}
+            _ = async { tokio::join!(join_all(forwarders), volumes.keep_fresh(&sources, touches)) } => {}
         }
     }
     // It may never have been made.

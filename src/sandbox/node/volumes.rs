@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use k8s_openapi::api::core::v1::{DownwardAPIVolumeFile, KeyToPath, Pod, Volume};
-use tokio::{fs, io::AsyncWriteExt, time::Instant};
+use tokio::{fs, io::AsyncWriteExt, sync::watch, time::Instant};
 
 use super::{
     sources::{self, Data, Sources},
@@ -68,10 +68,14 @@ impl Volumes {
         Ok(())
     }
 
-    /// Never returns. While the API server is away, the files stay as they are.
-    pub async fn keep_fresh(&mut self, sources: &Sources<'_>) {
+    /// Never returns. Like a kubelet, it also refreshes them when the pod is touched. While the
+    /// API server is away, the files stay as they are.
+    pub async fn keep_fresh<T>(&mut self, sources: &Sources<'_>, mut touches: watch::Receiver<T>) {
         loop {
-            tokio::time::sleep(REFRESH).await;
+            tokio::select! {
+                () = tokio::time::sleep(REFRESH) => {}
+                Ok(()) = touches.changed() => {}
+            }
             if let Err(error) = self.write(sources).await {
                 let (pod, error) = (&sources.pod.metadata.name, format!("{error:#}"));
                 tracing::warn!(pod, error, "cannot refresh a volume");

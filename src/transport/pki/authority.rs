@@ -36,12 +36,25 @@ impl PartialEq for Authority {
 
 impl Authority {
     pub fn generate(name: &str) -> anyhow::Result<Self> {
-        let key = KeyPair::generate()?;
+        Self::self_signed(name, &KeyPair::generate()?)
+    }
+
+    /// A new certificate for the same name and key. Whoever trusts either one trusts all that
+    /// both have issued.
+    pub fn extended(&self, name: &str) -> anyhow::Result<Self> {
+        let extended = Self::self_signed(name, &KeyPair::from_pem(self.key_pem())?)?;
+        let sample = extended.issue(Identity::Local, &[])?;
+        (sample.verify(self.cert_pem(), &Identity::Local))
+            .context("Roadstead did not generate this CA, so replace it yourself")?;
+        Ok(extended)
+    }
+
+    fn self_signed(name: &str, key: &KeyPair) -> anyhow::Result<Self> {
         let mut params = params(name, Vec::new(), AUTHORITY_LIFETIME)?;
         (params.distinguished_name).push(DnType::OrganizationalUnitName, GENERATED);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Self::from_pem(&params.self_signed(&key)?.pem(), &key.serialize_pem())
+        Self::from_pem(&params.self_signed(key)?.pem(), &key.serialize_pem())
     }
 
     /// The first certificate is the CA's own, and any others are its issuers'.

@@ -17,7 +17,7 @@ async fn writes(sandbox: &Sandbox) -> f64 {
     total
 }
 
-/// Waits for the Deployment to have rolled out, and returns the name of its only pod.
+/// Waits for the Deployment to have rolled out, and returns its only pod's name and restarts.
 async fn rolled_out(hub: &Cluster) -> Value {
     eventually("one ready estimator", async || {
         let deployment = hub.try_get("Deployment", ESTIMATOR).await?;
@@ -29,7 +29,8 @@ async fn rolled_out(hub: &Cluster) -> Value {
         ensure!(condition(&member, "EstimatorReady")["status"] == "True");
         let pods = hub.list("Pod", "roadstead.dev/estimator=eu").await;
         ensure!(pods.len() == 1, "{} pods", pods.len());
-        Ok(pods[0]["metadata"]["name"].clone())
+        let restarts = &pods[0]["status"]["containerStatuses"][0]["restartCount"];
+        Ok(json!([pods[0]["metadata"]["name"], restarts]))
     })
     .await
 }
@@ -118,7 +119,7 @@ async fn at_rest_nothing_is_written_and_a_new_leader_changes_nothing() {
 }
 
 #[tokio::test]
-async fn a_new_token_rolls_the_estimator_and_a_slip_does_not() {
+async fn the_running_estimator_follows_its_kubeconfig_but_not_a_slip() {
     let sandbox = Sandbox::exclusive().await;
     let (hub, eu) = (
         sandbox.cluster("hub").system(),
@@ -146,9 +147,35 @@ async fn a_new_token_rolls_the_estimator_and_a_slip_does_not() {
     eu.gone("Secret", ACCOUNT).await;
     sandbox.join("eu").await;
     has_reason(&hub, "eu", "Connected").await;
-    assert_ne!(rolled_out(&hub).await, first_pod);
     let token = decoded(&eu.get("Secret", ACCOUNT).await, "token");
-    assert!(decoded(&hub.get("Secret", ESTIMATOR).await, "kubeconfig").contains(&token));
+    let good = decoded(&hub.get("Secret", ESTIMATOR).await, "kubeconfig");
+    assert!(good.contains(&token));
+    let sees = async |fresh: f64, has_servers: bool| {
+        // Well within the minute after which a node refreshes the files by itself.
+        let patience = Duration::from_secs(30);
+        eventually_within(patience, "the estimator to follow", async || {
+            let metrics = crate::trust::estimator_metrics(&hub, "eu").await?;
+            let read = |name: &str| metrics.sum(&format!("roadstead_estimator_{name}"), &[]);
+            let seen = (read("fresh"), read("ready_servers") > 0.0);
+            ensure!(seen == (fresh, has_servers), "{seen:?}");
+            Ok(())
+        })
+        .await;
+    };
+    sees(1.0, true).await;
+
+    // Another cluster, which does not answer.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut moved: Value = serde_json::from_str(&good).unwrap();
+    moved["clusters"][0]["cluster"]["server"] =
+        format!("https://{}", silent.local_addr().unwrap()).into();
+    for (kubeconfig, fresh, has_servers) in [(moved.to_string(), 0.0, false), (good, 1.0, true)] {
+        let patch = json!({"stringData": {"kubeconfig": kubeconfig}});
+        hub.patch("Secret", "eu-kubeconfig", patch).await;
+        sees(fresh, has_servers).await;
+    }
+    assert_eq!(rolled_out(&hub).await, first_pod);
+    sandbox.join("eu").await;
     sandbox.settled().await;
 }
 

@@ -30,9 +30,12 @@ async fn a_kubeconfig_is_enough_and_every_credential_rotates_under_load() {
     };
     let kubelet = federation.open_tunnel().await;
     let round = async || federation.ask_each_member_at_each_hub().await;
+    let estimators = federation.estimators().await;
     under_load(&round, federation.rotate_token(&kubelet)).await;
     under_load(&round, federation.damage_and_rotate_ca()).await;
+    assert_eq!(federation.estimators().await, estimators);
     federation.fail_over().await;
+    federation.renew_an_agents_own_ca().await;
 }
 
 impl Federation {
@@ -132,19 +135,27 @@ impl Federation {
         sandbox.settled().await;
     }
 
-    /// Waits until the only estimator of `eu` has this in its Secret, and both hubs hear from it.
+    /// Each pod's uid, and how often it has restarted.
+    async fn estimators(&self) -> Vec<Value> {
+        let hub = self.sandbox.cluster("hub").system();
+        let pods = hub.list("Pod", "roadstead.dev/estimator").await;
+        assert_eq!(pods.len(), 2);
+        let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].clone();
+        (pods.iter())
+            .map(|pod| json!([pod["metadata"]["uid"], restarts(pod)]))
+            .collect()
+    }
+
+    /// Waits until the estimator of `eu` has this in its Secret and serves the certificate there,
+    /// and both hubs hear from it.
     async fn estimator_has(&self, key: &str, expected: &str) {
-        let (hub, name) = (
-            self.sandbox.cluster("hub").system(),
-            "roadstead-estimator-eu",
-        );
+        let hub = self.sandbox.cluster("hub").system();
         eventually("the estimator to follow", async || {
-            ensure!(decoded(&hub.get("Secret", name).await, key).contains(expected));
-            let deployment = hub.get("Deployment", name).await;
-            let status = &deployment["status"];
-            ensure!(status["observedGeneration"] == deployment["metadata"]["generation"]);
-            let counts = ["replicas", "updatedReplicas", "readyReplicas"];
-            ensure!(counts.iter().all(|count| status[count] == 1), "{status}");
+            let secret = hub.get("Secret", "roadstead-estimator-eu").await;
+            ensure!(decoded(&secret, key).contains(expected));
+            let gauge = "roadstead_estimator_certificate_expiry_timestamp_seconds";
+            let expiry = estimator_metrics(&hub, "eu").await?.sum(gauge, &[]);
+            ensure!(expiry == Pair::of(&secret).expiry() as f64, "{expiry}");
             Ok(())
         })
         .await;
@@ -176,6 +187,14 @@ impl Federation {
             let patch = json!({"metadata": {"annotations": {key: value}}});
             Pair::of(&hub.patch("Secret", "roadstead-ca", patch).await)
         };
+        annotate("roadstead.dev/rotate", "true").await;
+        eventually("the slip to be answered", async || {
+            let notes = hub.get("Secret", "roadstead-ca").await["metadata"]["annotations"].take();
+            let reason = notes["roadstead.dev/rotate-refused"].as_str();
+            ensure!(reason.is_some_and(|it| it.contains("duration")), "{notes}");
+            Ok(())
+        })
+        .await;
         annotate("roadstead.dev/rotate", "1h").await;
         self.at_both_hubs("roadstead_hub_trusted_cas", &[], 2).await;
         let both = eventually("both CAs to be published", async || {
@@ -235,5 +254,28 @@ impl Federation {
         sandbox.kill("eu-agent-0").await;
         sandbox.kill("eu-agent-1").await;
         is_told(sandbox.cluster("hub"), "eu", "AgentUnreachable", "refused").await;
+    }
+
+    /// While the agents of `eu` are down, their CA grows old.
+    async fn renew_an_agents_own_ca(&self) {
+        let (eu, name) = (self.sandbox.cluster("eu").system(), "roadstead-agent-ca");
+        let aged = Pair::of(&eu.get("Secret", name).await).expired();
+        let patch = json!({"stringData": {"tls.crt": aged.cert}});
+        eu.patch("Secret", name, patch).await;
+        self.sandbox.start("eu-agent-0").await;
+        let renewed = eventually("the agent's CA to be renewed", async || {
+            let stored = Pair::of(&eu.get("Secret", name).await);
+            ensure!(stored.expiry() > jiff::Timestamp::now().as_second());
+            Ok(stored)
+        });
+        let renewed = renewed.await;
+        assert!(renewed.key == aged.key);
+        gauge_is(
+            &self.sandbox.manifest().ops["eu-agent-0"],
+            "roadstead_agent_certificate_expiry_timestamp_seconds",
+            &[("certificate", "local_ca")],
+            renewed.expiry(),
+        )
+        .await;
     }
 }
