@@ -120,6 +120,10 @@ struct Refused(Reason);
 /// Counts the calls that the gate of `routes` turns away, which no allocator sees.
 pub fn count_refusals(routes: Router, ops: &Ops) -> Router {
     let refusals = Family::<[(&'static str, &'static str); 1], Counter>::default();
+    // A series that begins at 1 has no rate.
+    for reason in [Reason::InvalidRequest, Reason::Unauthenticated, Reason::Unreachable, Reason::Overloaded] {
+        drop(refusals.get_or_create(&[("reason", reason.as_str())]));
+    }
     let help = "Calls refused before they were decoded";
     ops.register("api_refusals", help, refusals.clone());
     routes.layer(map_response(move |response: Response| {

@@ -10,16 +10,18 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use crate::allocation::Reason;
 use crate::telemetry::Ops;
 
+type Fixed<const N: usize> = [(&'static str, &'static str); N];
 type Labels<const N: usize> = [(&'static str, String); N];
 
+const CALLS: [&str; 4] = ["allocate", "get", "commit", "release"];
 /// The outcome of what succeeded; other outcomes are error reasons.
 const OK: &str = "OK";
 
 /// Clones share their values.
 #[derive(Clone)]
 pub struct Metrics {
-    requests: Family<Labels<2>, Counter>,
-    durations: Family<Labels<1>, Histogram>,
+    requests: Family<Fixed<2>, Counter>,
+    durations: Family<Fixed<1>, Histogram>,
     in_flight: Gauge,
     waiting: Gauge,
     attempts: Family<Labels<2>, Counter>,
@@ -55,7 +57,7 @@ impl Metrics {
             Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 15)));
         let help = "Time taken to answer a call";
         ops.register("hub_request_duration_seconds", help, durations.clone());
-        Self {
+        let metrics = Self {
             durations,
             requests: add(ops, "requests", "Calls answered"),
             in_flight: add(ops, "requests_in_flight", "Calls in progress"),
@@ -84,7 +86,15 @@ impl Metrics {
                 "certificate_expiry_timestamp_seconds",
                 "When this replica's certificate expires",
             ),
+        };
+        // A series that begins at 1 has no rate, so a first failure would raise no alert.
+        for call in CALLS.map(|call| ("call", call)) {
+            drop(metrics.durations.get_or_create(&[call]));
+            for failure in outcomes() {
+                drop(metrics.requests.get_or_create(&[call, outcome(failure)]));
+            }
         }
+        metrics
     }
 
     pub fn begin_request(&self) -> InFlight<'_> {
@@ -97,20 +107,26 @@ impl Metrics {
         InFlight(&self.waiting)
     }
 
-    pub fn count_request(&self, call: &str, failure: Option<Reason>, took: Duration) {
-        let call = ("call", call.to_owned());
-        let labels = [call.clone(), outcome(failure)];
+    pub fn count_request(&self, call: &'static str, failure: Option<Reason>, took: Duration) {
+        let call = ("call", call);
+        let labels = [call, outcome(failure)];
         self.requests.get_or_create(&labels).inc();
         let seconds = took.as_secs_f64();
         self.durations.get_or_create(&[call]).observe(seconds);
     }
 
+    /// An attempt that ends after its member was forgotten does not bring the series back.
     pub fn count_attempt(&self, member: &str, failure: Option<Reason>) {
-        let labels = [named(member), outcome(failure)];
-        self.attempts.get_or_create(&labels).inc();
+        if let Some(counter) = self.attempts.get(&attempt(member, failure)) {
+            counter.inc();
+        }
     }
 
+    /// Also begins the member's counters.
     pub fn member_up(&self, member: &str) -> Gauge {
+        for failure in outcomes() {
+            drop(self.attempts.get_or_create(&attempt(member, failure)));
+        }
         self.member_up.get_or_create_owned(&[named(member)])
     }
 
@@ -121,8 +137,8 @@ impl Metrics {
     pub fn forget(&self, member: &str) {
         self.member_up.remove(&[named(member)]);
         self.estimate_fresh.remove(&[named(member)]);
-        for failure in Reason::ALL.map(Some).into_iter().chain([None]) {
-            self.attempts.remove(&[named(member), outcome(failure)]);
+        for failure in outcomes() {
+            self.attempts.remove(&attempt(member, failure));
         }
     }
 }
@@ -131,6 +147,34 @@ fn named(member: &str) -> (&'static str, String) {
     ("member", member.to_owned())
 }
 
-fn outcome(failure: Option<Reason>) -> (&'static str, String) {
-    ("outcome", failure.map_or(OK, Reason::as_str).to_owned())
+fn attempt(member: &str, failure: Option<Reason>) -> Labels<2> {
+    let (label, outcome) = outcome(failure);
+    [named(member), (label, outcome.to_owned())]
+}
+
+fn outcome(failure: Option<Reason>) -> (&'static str, &'static str) {
+    ("outcome", failure.map_or(OK, Reason::as_str))
+}
+
+fn outcomes() -> impl Iterator<Item = Option<Reason>> {
+    Reason::ALL.map(Some).into_iter().chain([None])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_members_series_begin_at_zero_and_end_with_it() {
+        let metrics = Metrics::new(&Ops::new());
+        let count = |failure| Some(metrics.attempts.get(&attempt("eu", failure))?.get());
+        metrics.member_up("eu");
+        metrics.count_attempt("eu", None);
+        assert_eq!(count(None), Some(1));
+        assert_eq!(count(Some(Reason::Unreachable)), Some(0));
+
+        metrics.forget("eu");
+        metrics.count_attempt("eu", None);
+        assert!(metrics.attempts.is_empty());
+    }
 }

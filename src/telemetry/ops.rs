@@ -8,8 +8,9 @@ use anyhow::Context;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use http::{StatusCode, header};
+use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
+use prometheus_client::encoding::{prometheus_text, text as open_metrics};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 use tokio::net::TcpListener;
@@ -116,10 +117,16 @@ async fn readyz(State(ops): State<Ops>) -> (StatusCode, String) {
     }
 }
 
-async fn metrics(State(ops): State<Ops>) -> Response {
-    let mut text = String::new();
-    match prometheus_client::encoding::text::encode(&mut text, &ops.0.registry.lock()) {
-        Ok(()) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+/// OpenMetrics only for those who ask, since promtool and many collectors cannot read it.
+async fn metrics(State(ops): State<Ops>, headers: HeaderMap) -> Response {
+    let accepted = headers.get(header::ACCEPT).and_then(|it| it.to_str().ok());
+    let (mut text, registry) = (String::new(), ops.0.registry.lock());
+    let format = match accepted.is_some_and(|it| it.contains("application/openmetrics-text")) {
+        true => open_metrics::encode(&mut text, &registry).map(|()| OPEN_METRICS),
+        false => prometheus_text::encode(&mut text, &registry).map(|()| prometheus_text::CONTENT_TYPE),
+    };
+    match format {
+        Ok(format) => ([(header::CONTENT_TYPE, format)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

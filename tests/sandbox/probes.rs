@@ -17,7 +17,10 @@ async fn assert_serves_ops(url: &str, own_metric_prefix: &str) {
         lines.any(|line| line.starts_with(own_metric_prefix)),
         "{metrics}"
     );
-    assert!(metrics.ends_with("# EOF\n"), "{metrics}");
+    let scrape = client.get(format!("{url}/metrics"));
+    let scrape = scrape.header("accept", "application/openmetrics-text;version=1.0.0");
+    let open_metrics = scrape.send().await.unwrap().text().await.unwrap();
+    assert!(open_metrics.ends_with("# EOF\n"), "{open_metrics}");
 }
 
 fn assert_is_structured(log: &str) {
