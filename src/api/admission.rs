@@ -121,7 +121,12 @@ struct Refused(Reason);
 pub fn count_refusals(routes: Router, ops: &Ops) -> Router {
     let refusals = Family::<[(&'static str, &'static str); 1], Counter>::default();
     // A series that begins at 1 has no rate.
-    for reason in [Reason::InvalidRequest, Reason::Unauthenticated, Reason::Unreachable, Reason::Overloaded] {
+    for reason in [
+        Reason::InvalidRequest,
+        Reason::Unauthenticated,
+        Reason::Unreachable,
+        Reason::Overloaded,
+    ] {
         drop(refusals.get_or_create(&[("reason", reason.as_str())]));
     }
     let help = "Calls refused before they were decoded";

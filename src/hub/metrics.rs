@@ -175,6 +175,6 @@ mod tests {
 
         metrics.forget("eu");
         metrics.count_attempt("eu", None);
-        assert!(metrics.attempts.is_empty());
+        assert_eq!(count(None), None);
     }
 }

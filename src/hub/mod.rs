@@ -11,6 +11,7 @@
 mod admission;
 mod catalog;
 mod contact;
+mod decisions;
 mod directory;
 mod discovery;
 mod estimate;

@@ -123,7 +123,9 @@ async fn metrics(State(ops): State<Ops>, headers: HeaderMap) -> Response {
     let (mut text, registry) = (String::new(), ops.0.registry.lock());
     let format = match accepted.is_some_and(|it| it.contains("application/openmetrics-text")) {
         true => open_metrics::encode(&mut text, &registry).map(|()| OPEN_METRICS),
-        false => prometheus_text::encode(&mut text, &registry).map(|()| prometheus_text::CONTENT_TYPE),
+        false => {
+            prometheus_text::encode(&mut text, &registry).map(|()| prometheus_text::CONTENT_TYPE)
+        }
     };
     match format {
         Ok(format) => ([(header::CONTENT_TYPE, format)], text).into_response(),

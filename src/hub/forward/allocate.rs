@@ -8,6 +8,7 @@ use super::call::{Answer, Call, Patience, Question};
 use super::demand::Grower;
 use super::verdict::{self, LastSeen, Miss, Tally, Verdict};
 use crate::allocation::{Allocation, Reason, Request, State};
+use crate::hub::decisions::note_route;
 use crate::hub::directory::{Federation, Place};
 use crate::hub::estimate::{Knowledge, Outlook};
 use crate::hub::hints::Hint;
@@ -30,6 +31,7 @@ pub async fn round(
             place_of(member).map_or(unusable, |place| observe(call, request, place))
         })
     });
+    note_route(&order, &excluded);
     let stop = |member, health| Some((place_of(member)?, health));
     let mut round = Round {
         call,

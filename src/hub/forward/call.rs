@@ -13,6 +13,7 @@ use super::dispatch::Dispatcher;
 use super::verdict::Miss;
 use crate::allocation::{Allocation, Attempt, Key, Reason, Request, State, Superseded};
 use crate::api::member;
+use crate::hub::decisions::Try;
 use crate::hub::directory::Place;
 use crate::hub::hints::Hint;
 use crate::hub::revocations::{MAX_ATTEMPT_LIFE, RevokeOnDrop};
@@ -178,7 +179,9 @@ impl<'a> Call<'a> {
         if let Question::Commit { .. } = question {
             dispatcher.hints.expect_commit(self.key, place);
         }
+        let noted = Try::begin(member, question.name());
         let outcome = self.attempt(place, question, patience).await;
+        noted.end(outcome.as_ref().err().map(Miss::reason));
         if spent && outcome.is_err() {
             estimate.write().spending.refund(&place.key);
         }

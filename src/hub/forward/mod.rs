@@ -25,6 +25,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::dispatch::Dispatcher;
 use self::verdict::RETRY_AFTER;
+use super::decisions::Decisions;
 use super::directory::{Directory, Federation};
 use super::estimate::Outlook;
 use super::hints::Hints;
@@ -43,6 +44,7 @@ pub struct Forwarder {
     queue: Waiting,
     calls: Shares,
     metrics: Metrics,
+    pub decisions: Decisions,
     _relay: AbortOnDropHandle<()>,
 }
 
@@ -51,12 +53,9 @@ impl Allocator for Forwarder {
     async fn allocate(&self, request: Request, deadline: Instant) -> Result<Allocation, Error> {
         let _waiting = (request.wait_for_capacity).then(|| self.metrics.begin_waiting());
         let namespace = request.namespace.clone();
-        (self.admit(
-            "allocate",
-            &namespace,
-            self.queue.allocate(request, deadline),
-        ))
-        .await
+        let pending = self.decisions.begin(&request);
+        let call = self.queue.allocate(request, deadline);
+        (pending.follow(self.admit("allocate", &namespace, call))).await
     }
 
     async fn get(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
@@ -100,13 +99,14 @@ impl Forwarder {
             queue,
             calls: Shares::new(MAX_CALLS),
             metrics,
+            decisions: Decisions::default(),
             _relay: AbortOnDropHandle::new(relay),
         }
     }
 
     async fn admit(
         &self,
-        name: &str,
+        name: &'static str,
         namespace: &str,
         call: impl Future<Output = Result<Allocation, Error>>,
     ) -> Result<Allocation, Error> {
