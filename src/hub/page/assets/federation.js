@@ -1,0 +1,113 @@
+// The federation as it is now: totals, problems, members and fleets.
+
+import { byId, cell, element, show, state, swatch, table, tag } from "./dom.js";
+import { count, duration, sentence, sum, words } from "./format.js";
+
+/** @import {Tone} from "./dom.js" */
+/** @import {Activity, Fleet, Member, Status} from "./hub.js" */
+
+const COUNTS = /** @type {const} */ (["ready", "allocated", "room"]);
+const HUES = 6;
+/** More would freeze the tab. Choosing a namespace shows the rest. */
+const MAX_ROWS = 500;
+const MAX_PROBLEMS = 50;
+
+/** The last colour stands for all further members. @param {Status} status */
+export function colours({ members }) {
+  const hues = new Map(members.map((member, at) => [member.name, Math.min(at, HUES - 1)]));
+  return (/** @type {string} */ member) => `hue-${hues.get(member) ?? HUES - 1}`;
+}
+
+/** @param {Status} status @param {Activity} activity */
+export function showFederation(status, activity) {
+  showFigures(status, activity);
+  const problems = status.problems.slice(0, MAX_PROBLEMS).map(({ message, nextStep }) =>
+    element("div", "problem", element("strong", "", message), element("p", "", nextStep)));
+  show(byId("problems"), ...problems, ...more(status.problems.length - MAX_PROBLEMS, "problems"));
+  showMembers(status);
+  showFleets(status);
+}
+
+/** @param {number} hidden @param {string} what */
+const more = (hidden, what) => (hidden > 0 ? [element("p", "empty", `${count(hidden)} more ${what}. Choose a namespace.`)] : []);
+
+/** What a member last reported may be long untrue. @param {Status} status */
+const currentMembers = ({ members }) => new Set(members.filter((it) => it.estimate === "FRESH").map((it) => it.name));
+
+/** @param {Status} status @param {Activity} activity */
+function showFigures(status, { end, decisions }) {
+  const { members } = status;
+  const current = currentMembers(status);
+  const fleets = status.fleets.filter((fleet) => current.has(fleet.cluster));
+  const partial = current.size < members.length ? `in ${current.size} of ${members.length} members` : "";
+  const total = (/** @type {typeof COUNTS[number]} */ field) => count(sum(fleets, (fleet) => fleet[field]));
+  const up = members.filter((member) => member.health === "UP").length;
+  const minute = decisions.points.filter((point) => point.time >= end - 60);
+  const [served, refused] = [sum(minute, (it) => it.served), sum(minute, (it) => it.full + it.failed)];
+  /** @type {[string, string, string, Tone?][]} */
+  const figures = [
+    ["Members up", count(up), `of ${members.length}`, up < members.length ? "bad" : undefined],
+    ["Ready servers", total("ready"), partial],
+    ["Allocated", total("allocated"), partial],
+    ["Room to grow", total("room"), partial],
+    ["Served in the last minute", count(served), "this replica"],
+    ["Refused in the last minute", count(refused), "this replica", refused > 0 ? "warn" : undefined],
+  ];
+  show(byId("figures"), ...figures.map(([name, value, note, tone]) =>
+    element("div", "", element("dt", "", name), element("dd", tone ?? "", value, note && element("small", "", note)))));
+}
+
+/** Counts that may be outdated are grey. @param {Fleet[]} fleets @param {boolean} current */
+const totals = (fleets, current) =>
+  COUNTS.map((field) => cell(current ? "number" : "number quiet", count(sum(fleets, (fleet) => fleet[field]))));
+
+/** @param {Member} member */
+function estimate({ estimate, estimateAge }) {
+  if (estimate === "FRESH") return "Current";
+  return tag("warn", estimateAge ? `${duration(parseFloat(estimateAge) * 1000)} old` : "Unknown");
+}
+
+/** @param {Status} status */
+function showMembers(status) {
+  const colourOf = colours(status);
+  const rows = status.members.map((member) => {
+    const tone = member.health === "UP" ? "good" : member.health === "DOWN" ? "bad" : "warn";
+    const marks = [member.cordoned && tag("plain", "Cordoned"), member.leaving && tag("plain", "Leaving")];
+    const fleets = status.fleets.filter((fleet) => fleet.cluster === member.name);
+    return element("tr", "",
+      cell("strong", swatch(colourOf(member.name)), member.name),
+      cell("quiet", member.region),
+      cell("", state(tone, sentence(words(member.health))), ...marks),
+      cell("", estimate(member)),
+      ...(member.estimate === "MISSING" ? COUNTS.map(() => cell("number quiet", "?")) : totals(fleets, member.estimate === "FRESH")));
+  });
+  const headings = ["Name", "Region", "Health", "Estimate", "#Ready", "#Allocated", "#Room"];
+  show(byId("members"), table(headings, rows, "No members. Add one with roadstead join."));
+}
+
+/** @param {Status} status */
+function showFleets(status) {
+  const current = currentMembers(status);
+  const qualify = new Set(status.fleets.map((fleet) => fleet.namespace)).size > 1;
+  /** @type {Map<string, Fleet[]>} */
+  const byName = new Map();
+  for (const fleet of status.fleets) {
+    const key = `${fleet.namespace}/${fleet.name}`;
+    byName.set(key, [...(byName.get(key) ?? []), fleet]);
+  }
+  const rows = [...byName.values()].slice(0, MAX_ROWS).map((parts) => {
+    const spread = parts.map(({ cluster, ready }) => {
+      const known = current.has(cluster);
+      return element("span", known && ready > 0 ? "part" : "part warn", `${cluster} `, element("b", "", known ? count(ready) : "?"));
+    });
+    const where = cell("", ...spread);
+    where.title = spread.map((part) => part.textContent).join(", ");
+    const [{ namespace, name }] = parts;
+    return element("tr", "",
+      cell("", qualify && element("span", "quiet", `${namespace} / `), element("span", "strong", name || "(standalone)")),
+      where,
+      ...totals(parts.filter((part) => current.has(part.cluster)), parts.some((part) => current.has(part.cluster))));
+  });
+  const headings = ["Name", "Ready by member", "#Ready", "#Allocated", "#Room"];
+  show(byId("fleets"), table(headings, rows, "No fleets."), ...more(byName.size - MAX_ROWS, "fleets"));
+}
