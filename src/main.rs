@@ -18,11 +18,11 @@ mod transport;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// One endpoint that allocates dedicated game servers across Kubernetes clusters.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = cli::exit::HELP)]
 struct Invocation {
     #[command(subcommand)]
     command: Command,
@@ -48,10 +48,16 @@ enum Command {
     Commit(cli::commit::Args),
     /// Give back what a request holds
     Release(cli::release::Args),
+    /// Show members, fleets and problems
+    Status(cli::status::Args),
+    /// Say where an allocation would go and why, without making it
+    Explain(Box<cli::allocate::Args>),
     /// Print Roadstead's resources for those of Agones or Thundernetes
     Import(cli::import::Args),
     /// Print the CustomResourceDefinitions
     Crds(cli::crds::Args),
+    /// Print a shell's completion script
+    Completions(cli::completions::Args),
     /// Run the hub, which routes allocations to members
     Hub(hub::Args),
     /// Run the estimator of one member
@@ -85,8 +91,11 @@ impl Command {
             Self::Allocate(args) => cli::allocate::run(*args, globals).await,
             Self::Commit(args) => cli::commit::run(args, globals).await,
             Self::Release(args) => cli::release::run(args, globals).await,
+            Self::Status(args) => cli::status::run(args, globals).await,
+            Self::Explain(args) => cli::explain::run(*args, globals).await,
             Self::Import(args) => cli::import::run(args, globals).await,
             Self::Crds(args) => cli::crds::run(args, globals).await,
+            Self::Completions(args) => cli::completions::run(args, Invocation::command()),
             Self::Hub(args) => hub::run(args, globals).await,
             Self::Estimator(args) => estimator::run(args, globals).await,
             Self::Agent(args) => agent::run(args, globals).await,
@@ -104,7 +113,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            ExitCode::from(cli::exit::Exit::of(&error) as u8)
         }
     }
 }

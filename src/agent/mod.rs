@@ -153,6 +153,7 @@ async fn serve(
     let routes = api::router(
         allocator::direct_api(desk.clone(), &replica.store),
         Arc::new(allocator::AgentCatalog::start(replica.client.clone())),
+        None,
         api::Access::new(replica.client.clone()),
     )
     .merge(api::member::routes_until(desk.clone(), close.clone()))

@@ -19,10 +19,12 @@ use crate::allocation::Key;
 use crate::proto::v1::allocation_service_server::{
     AllocationService, AllocationServiceServer, SERVICE_NAME,
 };
+use crate::proto::v1::status_service_server::{self, StatusService, StatusServiceServer};
 use crate::proto::{DESCRIPTORS, v1};
 
 pub fn routes(service: Arc<Service>) -> Router {
-    mount(AllocationServiceServer::from_arc(service))
+    mount(AllocationServiceServer::from_arc(service.clone()))
+        .merge(mount(StatusServiceServer::from_arc(service)))
 }
 
 /// Health and reflection. They need no credentials: load balancers have none, and the protos are
@@ -42,6 +44,7 @@ pub fn discovery_routes() -> Router {
             // Lets grpcurl print an error's details.
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(SERVICE_NAME)
+            .with_service_name(status_service_server::SERVICE_NAME)
             .with_service_name(agones::SERVICE_NAME)
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
@@ -137,6 +140,25 @@ impl AllocationService for Service {
             )
             .await?,
         ))
+    }
+
+    async fn explain(
+        &self,
+        request: Request<v1::AllocateRequest>,
+    ) -> Result<Response<v1::Explanation>, Status> {
+        let (call, message) = admitted(request)?;
+        Ok(Response::new(Service::explain(self, &call, message).await?))
+    }
+}
+
+#[tonic::async_trait]
+impl StatusService for Service {
+    async fn get_status(
+        &self,
+        request: Request<v1::GetStatusRequest>,
+    ) -> Result<Response<v1::FederationStatus>, Status> {
+        let (call, message) = admitted(request)?;
+        Ok(Response::new(self.status(&call, &message.namespace).await?))
     }
 }
 

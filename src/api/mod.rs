@@ -14,6 +14,7 @@ mod bodies;
 mod catalog;
 mod grpc;
 pub mod member;
+mod overview;
 mod rest;
 mod service;
 pub mod shares;
@@ -37,7 +38,9 @@ use crate::allocation::{Allocation, Error, Key, Request};
 pub use access::{AUDIENCE, Access};
 pub use admission::count_refusals;
 pub use catalog::{Catalog, Whereabouts};
+pub use overview::{Overview, Scope};
 pub use service::{DEFAULT_TIMEOUT, MAX_TIMEOUT};
+pub use wire::write_time;
 
 /// What stands behind the API: a hub, or the agent of a member that works alone.
 ///
@@ -63,9 +66,16 @@ pub trait Allocator: Send + Sync + 'static {
 }
 
 /// gRPC and REST, with gRPC health and reflection. It has a fallback, so routers that are merged
-/// with it must not.
-pub fn router(allocator: Arc<dyn Allocator>, catalog: Arc<dyn Catalog>, access: Access) -> Router {
-    let service = Arc::new(service::Service::new(allocator, catalog, access.clone()));
+/// with it must not. Only a hub has an `overview`.
+pub fn router(
+    allocator: Arc<dyn Allocator>,
+    catalog: Arc<dyn Catalog>,
+    overview: Option<Arc<dyn Overview>>,
+    access: Access,
+) -> Router {
+    let mut service = service::Service::new(allocator, catalog, access.clone());
+    service.overview = overview;
+    let service = Arc::new(service);
     let gate = admission::Gate::new(access);
     let admitted = |routes: Router, refusal: admission::RestRefusal| {
         routes.route_layer(from_fn_with_state(

@@ -38,6 +38,9 @@ pub fn routes(service: Arc<Service>) -> Router {
             &format!("{ALLOCATIONS}/{{requestId}}"),
             get(find).post(commit).delete(release),
         )
+        .route(&format!("{ALLOCATIONS}:explain"), post(explain))
+        .route("/v1/status", get(status))
+        .route("/v1/namespaces/{namespace}/status", get(status))
         .method_not_allowed_fallback(wrong_method)
         .with_state(service)
 }
@@ -61,6 +64,26 @@ async fn allocate(
     let mut message: v1::AllocateRequest = decode(&body)?;
     take_from_path("namespace", &mut message.namespace, &namespace)?;
     service.allocate(&call, message).await.map(Json)
+}
+
+async fn explain(
+    State(service): State<Arc<Service>>,
+    Extension(call): Extension<Call>,
+    Target(namespace): Target<String>,
+    body: Bytes,
+) -> Result<Json<v1::Explanation>, Error> {
+    let mut message: v1::AllocateRequest = decode(&body)?;
+    take_from_path("namespace", &mut message.namespace, &namespace)?;
+    service.explain(&call, message).await.map(Json)
+}
+
+/// The path has a namespace or none.
+async fn status(
+    State(service): State<Arc<Service>>,
+    Extension(call): Extension<Call>,
+    Target(namespace): Target<Vec<String>>,
+) -> Result<Json<v1::FederationStatus>, Error> {
+    service.status(&call, &namespace.concat()).await.map(Json)
 }
 
 async fn find(

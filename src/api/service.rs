@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::access::{Access, Verb};
 use super::admission::Call;
-use super::{Allocator, Catalog};
+use super::{Allocator, Catalog, Overview};
 use crate::allocation::{Allocation, Error, Key, Reason, Request, validate_name};
 use crate::proto::v1;
 
@@ -21,6 +21,7 @@ const LAST_WORD: Duration = Duration::from_millis(250);
 pub struct Service {
     pub allocator: Arc<dyn Allocator>,
     pub catalog: Arc<dyn Catalog>,
+    pub overview: Option<Arc<dyn Overview>>,
     access: Access,
 }
 
@@ -29,6 +30,7 @@ impl Service {
         Self {
             allocator,
             catalog,
+            overview: None,
             access,
         }
     }
@@ -127,7 +129,7 @@ pub fn deadline(call: &Call, timeout: Duration) -> Instant {
             .map_or(timeout, |limit| limit.min(timeout))
 }
 
-fn read_timeout(timeout: Option<pbjson_types::Duration>) -> Result<Duration, Error> {
+pub fn read_timeout(timeout: Option<pbjson_types::Duration>) -> Result<Duration, Error> {
     let Some(timeout) = timeout else {
         return Ok(DEFAULT_TIMEOUT);
     };

@@ -46,7 +46,7 @@ pub struct Args {
     annotations: Vec<(String, String)>,
     /// The time for all members and retries together, such as 500ms or 1m
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = |text: &str| parse_time(text, MAX_TIMEOUT))]
-    timeout: Duration,
+    pub timeout: Duration,
     /// When every member is full, wait in line until the timeout
     #[arg(long, visible_alias = "wait")]
     wait_for_capacity: bool,
@@ -75,45 +75,52 @@ pub struct Args {
     #[command(flatten)]
     seats: seats::Args,
     #[command(flatten)]
-    caller: caller::Args,
+    pub(super) caller: caller::Args,
+}
+
+impl Args {
+    pub fn into_message(self, namespace: &str) -> v1::AllocateRequest {
+        let mut request = Request {
+            namespace: namespace.into(),
+            // Made up here and not by the hub, so that asking at a second address is safe.
+            request_id: (self.request_id.filter(|id| !id.is_empty()))
+                .unwrap_or_else(|| Uuid::new_v4().to_string()),
+            fleet: self.fleet,
+            policy: self.policy,
+            selectors: self.selectors,
+            metadata: MetadataPatch {
+                labels: self.labels.into_iter().collect(),
+                annotations: self.annotations.into_iter().collect(),
+            },
+            players: self.players,
+            preferred_regions: self.preferred_regions,
+            wait_for_capacity: self.wait_for_capacity,
+            hold_for: self.hold_for,
+            // The API reads an empty one as none.
+            session: Some(Session {
+                cookie: self.session_cookie.unwrap_or_default(),
+                initial_players: self.initial_players,
+            }),
+            scheduling: self.scheduling,
+            ..Request::default()
+        };
+        self.seats.add_to(&mut request);
+        v1::AllocateRequest {
+            timeout: Some(self.timeout.into()),
+            ..request.into()
+        }
+    }
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let caller = Caller::new(&args.caller, globals).await?;
-    let mut request = Request {
-        namespace: caller.namespace().into(),
-        // Made up here and not by the hub, so that asking at a second address is safe.
-        request_id: (args.request_id.filter(|id| !id.is_empty()))
-            .unwrap_or_else(|| Uuid::new_v4().to_string()),
-        fleet: args.fleet,
-        policy: args.policy,
-        selectors: args.selectors,
-        metadata: MetadataPatch {
-            labels: args.labels.into_iter().collect(),
-            annotations: args.annotations.into_iter().collect(),
-        },
-        players: args.players,
-        preferred_regions: args.preferred_regions,
-        wait_for_capacity: args.wait_for_capacity,
-        hold_for: args.hold_for,
-        // The API reads an empty one as none.
-        session: Some(Session {
-            cookie: args.session_cookie.unwrap_or_default(),
-            initial_players: args.initial_players,
-        }),
-        scheduling: args.scheduling,
-        ..Request::default()
-    };
-    args.seats.add_to(&mut request);
+    let timeout = args.timeout;
+    let message = args.into_message(caller.namespace());
     let retry = format!(
         "to ask again for the same match, add --request-id {}",
-        request.request_id
+        message.request_id
     );
-    let message = v1::AllocateRequest {
-        timeout: Some(args.timeout.into()),
-        ..request.into()
-    };
-    let answer = caller.call(message, args.timeout, async |client, call| {
+    let answer = caller.call(message, timeout, async |client, call| {
         client.allocate(call).await
     });
     let answer = answer.await;

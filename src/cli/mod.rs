@@ -3,12 +3,17 @@
 pub mod allocate;
 mod caller;
 pub mod commit;
+pub mod completions;
 pub mod crds;
 pub mod credential;
+pub mod exit;
+pub mod explain;
 mod globals;
 pub mod import;
 pub mod join;
 pub mod leave;
 pub mod release;
+pub mod status;
+mod terminal;
 
 pub use globals::{Globals, Output};

@@ -29,6 +29,8 @@ pub struct Contact {
     /// that does. Its sender is dropped when the member is removed.
     pub agent: Arc<dyn Member>,
     pub estimate: RwLock<Estimate>,
+    /// When the estimator last said that it was current.
+    pub estimated_at: Mutex<Option<Instant>>,
     /// Changes when the estimate shows a server or a seat more.
     pub gains: watch::Sender<()>,
     /// Attempts in flight or being revoked, by namespace. An attempt takes its place before it is
@@ -55,6 +57,7 @@ impl Contact {
         Self {
             agent,
             estimate: RwLock::default(),
+            estimated_at: Mutex::default(),
             gains: watch::Sender::default(),
             open_attempts: Shares::new(MAX_OPEN_ATTEMPTS),
             revoking: Semaphore::new(CONCURRENT_REVOCATIONS),
@@ -65,6 +68,10 @@ impl Contact {
 
     pub fn is_up(&self) -> bool {
         *self.agent.serving().borrow()
+    }
+
+    pub fn estimate_age(&self) -> Option<Duration> {
+        self.estimated_at.lock().map(|at| at.elapsed())
     }
 
     pub fn health(&self) -> Health {

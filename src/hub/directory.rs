@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use tokio::sync::watch;
 
@@ -37,17 +38,21 @@ pub struct Profile {
     pub duplicate: bool,
     /// Where its agent listens. Empty until registration has found that.
     pub endpoints: Vec<String>,
+    /// What the leader last found. Routing does not read them.
+    pub conditions: Vec<Condition>,
 }
 
 impl From<MemberCluster> for Profile {
     fn from(member: MemberCluster) -> Self {
+        let status = member.status.clone().unwrap_or_default();
         Self {
             name: member.name_any(),
             leaving: member.metadata.deletion_timestamp.is_some(),
             duplicate: member.is_duplicate(),
             labels: member.metadata.labels.unwrap_or_default(),
             spec: member.spec,
-            endpoints: member.status.unwrap_or_default().endpoints,
+            endpoints: status.endpoints,
+            conditions: status.conditions,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A member's Ready servers and live claims, as its estimator told them. All of it is a hint.
 
 mod spending;
+mod summary;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use parking_lot::RwLock;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::contact::Contact;
 use super::estimate::{Estimate, Knowledge};
@@ -71,6 +71,9 @@ impl EstimateStream {
             }
             let knowledge = self.contact.estimate.read().knowledge();
             self.fresh.set((knowledge == Knowledge::Fresh).into());
+            if knowledge == Knowledge::Fresh {
+                *self.contact.estimated_at.lock() = Some(Instant::now());
+            }
         }
     }
 }

@@ -20,11 +20,13 @@ mod forward;
 mod hints;
 mod link;
 mod metrics;
+mod overview;
 mod policy_status;
 mod redial;
 mod registration;
 mod revocations;
 mod route;
+mod status;
 mod sweep;
 mod trust;
 mod tunnel;
@@ -125,12 +127,14 @@ impl Hub {
         let directory = discovery.directory();
         let revocations = Revocations::new(metrics.clone());
         let hints = Hints::new(revocations.clone());
+        let overview = overview::HubOverview::new(directory.clone(), hints.clone());
         let sweep = Sweep::new(hints.clone(), revocations.clone(), metrics.clone());
         let forwarder = Forwarder::new(directory.clone(), hints, revocations.clone(), metrics);
         let catalog = Arc::new(catalog::HubCatalog(directory.clone()));
         let routes = api::router(
             Arc::new(forwarder),
             catalog,
+            Some(Arc::new(overview)),
             api::Access::new(self.client.clone()),
         );
         let routes = api::count_refusals(routes, &self.ops);

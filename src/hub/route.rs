@@ -1,6 +1,8 @@
 //! Which members a request may use, and the order in which they are asked. It is a pure function,
 //! so replicas that see the same things agree.
 
+mod explain;
+
 use aws_lc_rs::digest::{SHA256, digest};
 
 use super::admission::{Exclusion, Share, admit};
@@ -8,6 +10,8 @@ use super::directory::Profile;
 use super::estimate::Outlook;
 use crate::allocation::{Key, Player, Request};
 use crate::resources::allocation_policy::{AllocationPolicySpec, Order};
+
+pub use explain::explain;
 
 /// Every member that the policy names or matches is in one of the lists, with the reason.
 #[derive(Debug, Default)]

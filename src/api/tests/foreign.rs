@@ -28,7 +28,7 @@ impl Shop {
     pub fn open(self) -> (Router, Arc<Self>) {
         let shop = Arc::new(self);
         let access = Access::new(api_server());
-        (router(shop.clone(), shop.clone(), access), shop)
+        (router(shop.clone(), shop.clone(), None, access), shop)
     }
 
     pub fn last_request(&self) -> Request {

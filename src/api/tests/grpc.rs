@@ -114,5 +114,6 @@ async fn health_and_reflection_need_no_credentials() {
         .into_iter()
         .map(|service| service.name)
         .collect();
-    assert_eq!(names, [name, agones, "grpc.health.v1.Health"]);
+    let status = "roadstead.v1.StatusService";
+    assert_eq!(names, [name, status, agones, "grpc.health.v1.Health"]);
 }

@@ -115,7 +115,7 @@ fn start() -> (Router, Arc<Scripted>) {
     let allocator = Arc::new(Scripted::default());
     let catalog = Arc::new(foreign::Shop::default());
     (
-        router(allocator.clone(), catalog, Access::new(api_server())),
+        router(allocator.clone(), catalog, None, Access::new(api_server())),
         allocator,
     )
 }

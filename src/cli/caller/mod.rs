@@ -12,13 +12,14 @@ use tonic::metadata::{Ascii, MetadataValue};
 use tonic::transport::Channel;
 
 use super::Globals;
+use super::exit::{Exit, Failure};
 use crate::allocation::Error;
 use crate::api::status;
 use crate::proto::v1::allocation_service_client::AllocationServiceClient;
 use crate::transport::connect;
 use crate::transport::pki::{Credentials, Identity};
 
-pub use report::report;
+pub use report::{print, report};
 
 /// The server's answer at its deadline names the members at fault, so it is worth waiting for.
 const LAST_WORD: Duration = Duration::from_secs(1);
@@ -56,7 +57,7 @@ pub struct Args {
 pub struct Caller {
     namespace: String,
     /// By address, in the order to try.
-    servers: Vec<(String, Client)>,
+    servers: Vec<(String, Channel)>,
     authorization: Option<MetadataValue<Ascii>>,
 }
 
@@ -99,7 +100,7 @@ impl Caller {
         };
         let dial = |address: String| {
             let channel = connect(&address, server_name, &ca, certificate.as_ref())?;
-            anyhow::Ok((address, Client::new(channel)))
+            anyhow::Ok((address, channel))
         };
         Ok(Self {
             namespace: globals
@@ -116,23 +117,34 @@ impl Caller {
         &self.namespace
     }
 
-    /// Tries each address until one answers. The inner error is the API's own.
+    /// Calls the allocation service. The inner error is the API's own.
     pub async fn call<M: Clone, R>(
         &self,
         message: M,
         timeout: Duration,
         send: impl AsyncFn(&mut Client, tonic::Request<M>) -> tonic::Result<tonic::Response<R>>,
     ) -> anyhow::Result<Result<R, Error>> {
+        let send = async |channel, request| send(&mut Client::new(channel), request).await;
+        self.call_channel(message, timeout, send).await
+    }
+
+    /// Tries each address until one answers.
+    pub async fn call_channel<M: Clone, R>(
+        &self,
+        message: M,
+        timeout: Duration,
+        send: impl AsyncFn(Channel, tonic::Request<M>) -> tonic::Result<tonic::Response<R>>,
+    ) -> anyhow::Result<Result<R, Error>> {
         let give_up = Instant::now() + timeout + LAST_WORD;
         let mut failures = Vec::new();
-        for (address, client) in &self.servers {
+        for (address, channel) in &self.servers {
             let mut request = tonic::Request::new(message.clone());
             if let Some(header) = &self.authorization {
                 request
                     .metadata_mut()
                     .insert("authorization", header.clone());
             }
-            match timeout_at(give_up, send(&mut client.clone(), request)).await {
+            match timeout_at(give_up, send(channel.clone(), request)).await {
                 Ok(Ok(reply)) => return Ok(Ok(reply.into_inner())),
                 Ok(Err(failure)) => match status::read(&failure) {
                     Some(error) => return Ok(Err(error)),
@@ -144,7 +156,8 @@ impl Caller {
                 }
             }
         }
-        bail!("no answer from {}", failures.join("; "))
+        let message = format!("no answer from {}", failures.join("; "));
+        Err(Failure(Exit::NoAnswer, message).into())
     }
 }
 

@@ -2,18 +2,27 @@
 
 use std::io::Write;
 
-use anyhow::bail;
+use serde::Serialize;
 
 use crate::allocation::Error;
 use crate::api::status;
 use crate::cli::Output;
+use crate::cli::exit::Failure;
 use crate::proto::v1;
 
-/// With `-o`, standard output has what REST would have answered, even when that is an error.
 pub fn report(answer: Result<v1::Allocation, Error>, output: Option<Output>) -> anyhow::Result<()> {
+    print(answer, output, describe)
+}
+
+/// With `-o`, standard output has what REST would have answered, even when that is an error.
+pub fn print<T: Serialize>(
+    answer: Result<T, Error>,
+    output: Option<Output>,
+    describe: impl Fn(&T) -> String,
+) -> anyhow::Result<()> {
     let text = match (&answer, output) {
-        (Ok(allocation), Some(output)) => output.render(allocation)?,
-        (Ok(allocation), None) => describe(allocation),
+        (Ok(reply), Some(output)) => output.render(reply)?,
+        (Ok(reply), None) => describe(reply),
         (Err(error), Some(output)) => output.render(&status::to_json(error))?,
         (Err(_), None) => String::new(),
     };
@@ -23,7 +32,8 @@ pub fn report(answer: Result<v1::Allocation, Error>, output: Option<Output>) -> 
             .members
             .iter()
             .map(|(member, why)| format!("\n  {member}: {why}"));
-        bail!("{error}{}", members.collect::<String>());
+        let message = format!("{error}{}", members.collect::<String>());
+        return Err(Failure(error.reason.into(), message).into());
     }
     Ok(())
 }

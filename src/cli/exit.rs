@@ -1,0 +1,52 @@
+//! What a failed command's exit code says. Scripts branch on these, so they never change.
+
+use crate::allocation::Reason;
+
+/// An error that ends the command with a code of its own. Any other ends it with `Failed`.
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
+pub struct Failure(pub Exit, pub String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Failed = 1,
+    /// clap's own code.
+    Invalid = 2,
+    Refused = 3,
+    NotFound = 4,
+    IdReused = 5,
+    NoCapacity = 6,
+    NoAnswer = 7,
+    Problems = 8,
+}
+
+pub const HELP: &str = "\
+Exit codes:
+  0  Success
+  1  Any failure that is not listed here
+  2  The command line or the request is invalid
+  3  The credentials were refused, or lack permission
+  4  No such fleet, request id or policy, or the policy admits no member
+  5  The request id is in use for a different request
+  6  Every member is full
+  7  No answer in time. The call may have taken effect: repeat it with the same request id
+  8  `status --check` found a problem";
+
+impl Exit {
+    pub fn of(error: &anyhow::Error) -> Self {
+        (error.downcast_ref()).map_or(Self::Failed, |Failure(exit, _)| *exit)
+    }
+}
+
+impl From<Reason> for Exit {
+    fn from(reason: Reason) -> Self {
+        match reason {
+            Reason::InvalidRequest => Self::Invalid,
+            Reason::Unauthenticated | Reason::Forbidden => Self::Refused,
+            Reason::NotFound | Reason::NoPolicy => Self::NotFound,
+            Reason::RequestIdReused => Self::IdReused,
+            Reason::NoCapacity => Self::NoCapacity,
+            Reason::Unreachable | Reason::Overloaded | Reason::Deadline => Self::NoAnswer,
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! `roadstead explain`: says where `allocate` would go with the same flags, and why.
+
+use super::Globals;
+use super::allocate::Args;
+use super::caller::{self, Caller};
+use super::terminal::{Palette, Tone};
+use crate::proto::v1;
+
+pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
+    let caller = Caller::new(&args.caller, globals).await?;
+    let timeout = args.timeout;
+    let message = args.into_message(caller.namespace());
+    let answer = caller.call(message, timeout, async |client, call| {
+        client.explain(call).await
+    });
+    let describe = |it: &v1::Explanation| describe(it, Palette::of_stdout());
+    caller::print(answer.await?, globals.output, describe)
+}
+
+fn describe(explanation: &v1::Explanation, palette: Palette) -> String {
+    let (id, policy) = (&explanation.request_id, &explanation.policy);
+    let first = explanation.order.first().filter(|it| it.reason != "DOWN");
+    let outcome = match (&explanation.holders[..], first) {
+        ([_, ..], _) => format!(
+            "already has a server in {}. A new match would follow this order.",
+            explanation.holders.join(" and ")
+        ),
+        ([], Some(first)) if matches!(&*first.reason, "READY" | "UNKNOWN") => {
+            format!("would go to {}.", first.cluster)
+        }
+        ([], Some(first)) => format!("would ask {} first, but may get no server.", first.cluster),
+        ([], None) => "would fail, with no member to ask.".into(),
+    };
+    let or_dash = |text: &str| if text.is_empty() { "-" } else { text }.to_owned();
+    let asked = explanation.order.iter().zip(1..).map(|(it, turn)| {
+        let tone = match &*it.reason {
+            "READY" | "UNKNOWN" => Tone::Plain,
+            "DOWN" => Tone::Alarm,
+            _ => Tone::Warning,
+        };
+        let latency = it.latency_ms.map(|it| format!("{it}ms"));
+        let cells = vec![
+            u32::to_string(&turn),
+            it.cluster.clone(),
+            or_dash(&it.region),
+            it.priority().to_string(),
+            it.weight.to_string(),
+            or_dash(&latency.unwrap_or_default()),
+            it.reason.clone(),
+            it.message.clone(),
+        ];
+        (tone, cells)
+    });
+    let skipped = explanation.skipped.iter().map(|it| {
+        let (member, reason, why) = (&*it.cluster, &*it.reason, &*it.message);
+        let cells = ["skip", member, "-", "-", "-", "-", reason, why];
+        (Tone::Warning, cells.map(str::to_owned).to_vec())
+    });
+    let heading = [
+        "TURN", "MEMBER", "REGION", "PRIORITY", "WEIGHT", "LATENCY", "REASON", "WHY",
+    ];
+    let summary = format!("Under the policy {policy}, request {id} {outcome}");
+    let table = palette.table(&heading, asked.chain(skipped).collect());
+    format!("{}\n{table}", palette.line(Tone::Plain, &summary))
+}

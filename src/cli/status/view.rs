@@ -1,0 +1,104 @@
+//! The federation's status as tables.
+
+use crate::cli::terminal::{Palette, Tone};
+use crate::proto::v1::member_status::{Estimate, Health};
+use crate::proto::v1::{FederationStatus, FleetStatus, MemberStatus};
+
+pub fn describe(status: &FederationStatus, palette: Palette) -> String {
+    let mut parts = Vec::new();
+    if !status.members.is_empty() {
+        let rows = status.members.iter().map(member_row).collect();
+        parts.push(palette.table(&["MEMBER", "REGION", "HEALTH", "ESTIMATE", "AGE"], rows));
+    }
+    let heading = ["NAMESPACE", "FLEET", "MEMBER", "READY", "ALLOCATED", "ROOM"];
+    let rows = status.fleets.iter().map(|fleet| fleet_row(fleet, status));
+    parts.push(match status.fleets.is_empty() {
+        true => "No fleets.\n".into(),
+        false => palette.table(&heading, rows.collect()),
+    });
+    let problems = status.problems.iter().map(|it| {
+        let what = palette.line(Tone::Alarm, &format!("{}: {}", it.reason, it.message));
+        what + &palette.line(Tone::Plain, &format!("  next: {}", it.next_step))
+    });
+    parts.push(match status.problems.is_empty() {
+        true => "No problems.\n".into(),
+        false => problems.collect(),
+    });
+    parts.join("\n")
+}
+
+fn member_row(member: &MemberStatus) -> (Tone, Vec<String>) {
+    let mut health = member.health().as_str_name().to_owned();
+    for (applies, word) in [(member.cordoned, ",CORDONED"), (member.leaving, ",LEAVING")] {
+        health += if applies { word } else { "" };
+    }
+    let tone = match member.health() {
+        Health::Down => Tone::Alarm,
+        _ if health == "UP" && member.estimate() == Estimate::Fresh => Tone::Plain,
+        _ => Tone::Warning,
+    };
+    let region = Some(&*member.region).filter(|it| !it.is_empty());
+    let cells = vec![
+        member.name.clone(),
+        region.unwrap_or("-").into(),
+        health,
+        member.estimate().as_str_name().into(),
+        member.estimate_age.map_or("-".into(), |it| age(it.seconds)),
+    ];
+    (tone, cells)
+}
+
+fn fleet_row(fleet: &FleetStatus, status: &FederationStatus) -> (Tone, Vec<String>) {
+    let mut members = status.members.iter();
+    let current = members.any(|it| it.name == fleet.cluster && it.estimate() == Estimate::Fresh);
+    let count = |count: u32| format!("{count}{}", if current { "" } else { "?" });
+    let tone = match current && fleet.room() > 0 {
+        true => Tone::Plain,
+        false => Tone::Warning,
+    };
+    let names = [&fleet.namespace, &fleet.name, &fleet.cluster].map(String::clone);
+    let counts = [fleet.ready(), fleet.allocated(), fleet.room()].map(count);
+    (tone, [names, counts].concat())
+}
+
+fn age(seconds: i64) -> String {
+    match seconds {
+        ..120 => format!("{seconds}s"),
+        120..7200 => format!("{}m", seconds / 60),
+        _ => format!("{}h", seconds / 3600),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn counts_that_are_not_current_are_marked() {
+        let fleet = |cluster| json!({"namespace": "games", "name": "arena", "cluster": cluster, "ready": 2, "room": 9});
+        let status = json!({
+            "members": [
+                {"name": "eu", "region": "eu-west", "health": "DOWN", "estimate": "STALE", "estimateAge": "200s"},
+                {"name": "us", "health": "UP", "cordoned": true, "estimate": "FRESH", "estimateAge": "0.4s"},
+            ],
+            "fleets": [fleet("eu"), fleet("us")],
+            "problems": [{"reason": "MEMBER_DOWN", "message": "eu is down", "nextStep": "look"}],
+        });
+        let status = serde_json::from_str(&status.to_string()).unwrap();
+        let expected = "\
+MEMBER   REGION    HEALTH        ESTIMATE   AGE
+eu       eu-west   DOWN          STALE      3m
+us       -         UP,CORDONED   FRESH      0s
+
+NAMESPACE   FLEET   MEMBER   READY   ALLOCATED   ROOM
+games       arena   eu       2?      0?          9?
+games       arena   us       2       0           9
+
+MEMBER_DOWN: eu is down
+  next: look
+";
+        assert_eq!(describe(&status, Palette { coloured: false }), expected);
+    }
+}

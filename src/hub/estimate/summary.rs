@@ -1,0 +1,33 @@
+//! An estimate's totals for each fleet.
+
+use std::collections::HashMap;
+
+use super::Estimate;
+
+pub struct FleetCounts<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub ready: u32,
+    pub allocated: u32,
+    pub room: u32,
+}
+
+impl Estimate {
+    pub fn fleet_counts(&self) -> impl Iterator<Item = FleetCounts<'_>> {
+        self.fleets.iter().flat_map(move |(namespace, fleets)| {
+            let mut ready = HashMap::<&str, u32>::new();
+            for (pool, count) in self.pools.get(namespace).into_iter().flatten() {
+                let total = ready.entry(&pool.fleet).or_default();
+                *total = total.saturating_add(*count);
+            }
+            let occupancies = self.occupancies.get(namespace);
+            fleets.iter().map(move |(name, fleet)| FleetCounts {
+                namespace,
+                name,
+                ready: ready.get(name.as_str()).copied().unwrap_or(0),
+                allocated: (occupancies.and_then(|it| it.get(name))).map_or(0, |it| it.servers),
+                room: fleet.room,
+            })
+        })
+    }
+}

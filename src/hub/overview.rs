@@ -1,0 +1,107 @@
+//! Answers the calls that only look, from what this replica has seen.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::directory::{Directory, Federation, Site};
+use super::estimate::Outlook;
+use super::hints::{Hint, Hints};
+use super::route::{self, Health};
+use super::status::{self, Sighting};
+use crate::allocation::{Error, Reason, Request};
+use crate::api::{Overview, Scope};
+use crate::proto::v1;
+
+pub struct HubOverview {
+    directory: Directory,
+    hints: Hints,
+}
+
+impl HubOverview {
+    pub fn new(directory: Directory, hints: Hints) -> Self {
+        Self { directory, hints }
+    }
+}
+
+impl Overview for HubOverview {
+    fn namespaces(&self) -> BTreeSet<String> {
+        let federation = self.directory.borrow().clone();
+        let fleets = sightings(&federation).into_iter().flat_map(|it| it.fleets);
+        let with_policy = federation.policies.keys().map(|key| key.0.clone());
+        fleets.map(|it| it.namespace).chain(with_policy).collect()
+    }
+
+    fn status(&self, scope: &Scope) -> v1::FederationStatus {
+        let federation = self.directory.borrow().clone();
+        let policies = (federation.policies.iter())
+            .map(|((namespace, name), policy)| (&**namespace, &**name, &policy.spec));
+        status::report(sightings(&federation), policies, scope, Timestamp::now())
+    }
+
+    fn explain(&self, request: &Request) -> Result<v1::Explanation, Error> {
+        let (federation, key) = (self.directory.borrow().clone(), request.key());
+        let places: Vec<_> = federation.places(&key).collect();
+        let holders: Vec<String> = (places.iter().zip(self.hints.of(&key, &places)))
+            .filter(|(_, hint)| *hint <= Hint::Hold)
+            .map(|(place, _)| place.member().to_owned())
+            .collect();
+        let observe = |member: &str| {
+            let Some(place) = places.iter().find(|place| place.member() == member) else {
+                return (Outlook::Unknown, Health::Down);
+            };
+            let contact = place.contact();
+            let outlook = (contact.estimate.read()).outlook(&place.key.namespace, request);
+            (outlook, contact.health())
+        };
+        let (name, namespace) = (&request.policy, &request.namespace);
+        let route = match federation.policy(namespace, name) {
+            Some(policy) => route::route(request, &policy.spec, federation.profiles(), observe),
+            // A retry gets its server even if the policy has since been deleted.
+            None if !holders.is_empty() => route::Route::default(),
+            None => {
+                let message =
+                    format!("AllocationPolicy {name} in namespace {namespace} does not exist");
+                return Err(Error::new(Reason::NoPolicy, message));
+            }
+        };
+        let region = |member: &str| {
+            let site = federation.members.get(member);
+            site.map_or_else(String::new, |site| site.profile.spec.region.clone())
+        };
+        Ok(v1::Explanation {
+            request_id: key.request_id.clone(),
+            policy: name.clone(),
+            holders,
+            ..route::explain(&route, region)
+        })
+    }
+}
+
+fn sightings(federation: &Federation) -> Vec<Sighting<'_>> {
+    federation.members.values().map(|it| sight(it)).collect()
+}
+
+fn sight(Site { profile, contact }: &Site) -> Sighting<'_> {
+    let (health, estimate_age) = (contact.health(), contact.estimate_age());
+    let estimate = contact.estimate.read();
+    let counted = estimate.fleet_counts().filter(|_| !profile.duplicate);
+    let fleets = counted.filter_map(|counts| {
+        Some(v1::FleetStatus {
+            namespace: profile.hub_namespace(counts.namespace)?.to_owned(),
+            name: counts.name.to_owned(),
+            cluster: profile.name.clone(),
+            ready: Some(counts.ready),
+            allocated: Some(counts.allocated),
+            room: Some(counts.room),
+        })
+    });
+    let fleets = fleets.collect();
+    Sighting {
+        profile,
+        health,
+        knowledge: estimate.knowledge(),
+        estimate_age,
+        fleets,
+    }
+}

@@ -1,0 +1,133 @@
+//! A route in words.
+
+use super::{Candidate, Health, Route, tier};
+use crate::hub::admission::Exclusion;
+use crate::hub::estimate::Outlook;
+use crate::proto::v1;
+
+/// Fills in the order and the skipped members. `region` takes a member's name.
+pub fn explain(route: &Route<'_>, region: impl Fn(&str) -> String) -> v1::Explanation {
+    let order = route.order.iter().enumerate().map(|(place, candidate)| {
+        let (reason, expectation) = prospects(candidate);
+        let ahead = route.order[..place].last();
+        let (behind_by, message) = ahead.map_or(("", expectation.to_owned()), |ahead| {
+            let (rule, why) = deciding_rule(ahead, candidate);
+            (
+                rule,
+                format!("{expectation}; after {}, {why}", ahead.member),
+            )
+        });
+        v1::Candidate {
+            cluster: candidate.member.into(),
+            region: region(candidate.member),
+            reason: reason.into(),
+            message,
+            behind_by: behind_by.into(),
+            priority: Some(candidate.share.priority),
+            weight: candidate.share.weight,
+            latency_ms: Some(candidate.fit.latency_ms).filter(|it| *it != u32::MAX),
+        }
+    });
+    let skipped = route.excluded.iter().map(|(member, why)| v1::Skipped {
+        cluster: (*member).into(),
+        reason: why.as_str().into(),
+        message: exclusion(*why).into(),
+    });
+    v1::Explanation {
+        order: order.collect(),
+        skipped: skipped.collect(),
+        ..Default::default()
+    }
+}
+
+fn prospects(candidate: &Candidate<'_>) -> (&'static str, &'static str) {
+    match (candidate.health, candidate.outlook) {
+        (Health::Down, _) => ("DOWN", "is down, and is not asked until it is back"),
+        (Health::Stalled, _) => ("STALLED", "answers pings, but lately finished no call"),
+        (Health::Up, Outlook::Ready) => ("READY", "has a matching Ready server"),
+        (Health::Up, Outlook::Unknown) => ("UNKNOWN", "may have a server, as only it can tell"),
+        (Health::Up, Outlook::Empty) => ("LOOKS_EMPTY", "shows no matching Ready server"),
+        (Health::Up, Outlook::NoSuchFleet) => ("NO_SUCH_FLEET", "shows no such fleet"),
+    }
+}
+
+/// The first part of the sort key in which the two differ.
+fn deciding_rule(ahead: &Candidate<'_>, behind: &Candidate<'_>) -> (&'static str, &'static str) {
+    if tier(ahead) != tier(behind) {
+        ("PROSPECTS", "which has better prospects")
+    } else if ahead.fit.preference != behind.fit.preference {
+        ("PREFERRED_REGION", "whose region the request prefers")
+    } else if ahead.fit.unmeasured != behind.fit.unmeasured {
+        ("UNMEASURED", "whose region every player has measured")
+    } else if ahead.fit.latency_ms != behind.fit.latency_ms {
+        ("LATENCY", "which is nearer to the worst-off player")
+    } else if ahead.share.priority != behind.share.priority {
+        ("PRIORITY", "which has a lower priority number")
+    } else {
+        ("DRAW", "which won the weighted draw for this request id")
+    }
+}
+
+fn exclusion(why: Exclusion) -> &'static str {
+    match why {
+        Exclusion::NotRegistered => "is named by the policy, but has no MemberCluster",
+        Exclusion::Leaving => "is being removed",
+        Exclusion::NamespaceNotMapped => "has spec.namespaces without this namespace",
+        Exclusion::Cordoned => "is cordoned",
+        Exclusion::WeightZero => "has weight 0 in the policy",
+        Exclusion::LatencyTooHigh => "is farther from a player than the policy's maxLatencyMs",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Fit, order};
+    use super::*;
+    use crate::allocation::Key;
+    use crate::hub::admission::Share;
+
+    #[test]
+    fn names_the_rule_by_which_the_router_ordered_two_members() {
+        // In the router's order of importance: each makes a member worse.
+        let rules: [(&str, fn(&mut Candidate<'_>)); 5] = [
+            ("PROSPECTS", |it| it.outlook = Outlook::Empty),
+            ("PREFERRED_REGION", |it| it.fit.preference = 1),
+            ("UNMEASURED", |it| it.fit.unmeasured = true),
+            ("LATENCY", |it| it.fit.latency_ms = 50),
+            ("PRIORITY", |it| it.share.priority = 2),
+        ];
+        let candidate = |member| Candidate {
+            member,
+            share: Share {
+                priority: 1,
+                weight: 100,
+            },
+            fit: Fit::default(),
+            outlook: Outlook::Ready,
+            health: Health::Up,
+        };
+        let explained = |candidates| {
+            let key = Key {
+                namespace: "games".into(),
+                request_id: "m".into(),
+            };
+            let route = Route {
+                order: order(&key, candidates),
+                excluded: Vec::new(),
+            };
+            explain(&route, str::to_uppercase).order
+        };
+        for (rank, (rule, worsen)) in rules.iter().enumerate() {
+            let (mut winner, mut loser) = (candidate("winner"), candidate("loser"));
+            worsen(&mut loser);
+            for (_, lesser) in &rules[rank + 1..] {
+                lesser(&mut winner);
+            }
+            let both = explained(vec![loser, winner]);
+            assert_eq!((&*both[0].cluster, &*both[0].behind_by), ("winner", ""));
+            assert_eq!((&*both[1].region, &*both[1].behind_by), ("LOSER", *rule));
+        }
+        let equals = explained(vec![candidate("a"), candidate("b")]);
+        assert_eq!(equals[1].behind_by, "DRAW");
+    }
+}

@@ -1,0 +1,76 @@
+//! The federation as one caller may see it. A pure function of what this replica has seen.
+
+mod problems;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::directory::Profile;
+use super::estimate::Knowledge;
+use super::route::Health;
+use crate::api::{Scope, write_time};
+use crate::proto::v1::{self, member_status};
+use crate::resources::allocation_policy::AllocationPolicySpec;
+
+/// One member at one moment.
+pub struct Sighting<'a> {
+    pub profile: &'a Profile,
+    pub health: Health,
+    pub knowledge: Knowledge,
+    pub estimate_age: Option<Duration>,
+    /// In the hub's namespaces.
+    pub fleets: Vec<v1::FleetStatus>,
+}
+
+/// With its namespace and name.
+type Policy<'a> = (&'a str, &'a str, &'a AllocationPolicySpec);
+
+pub fn report<'a>(
+    mut members: Vec<Sighting<'_>>,
+    policies: impl Iterator<Item = Policy<'a>>,
+    scope: &Scope,
+    now: Timestamp,
+) -> v1::FederationStatus {
+    let policies: Vec<_> = policies.filter(|it| scope.includes(it.0)).collect();
+    let everything = *scope == Scope::All;
+    members.retain_mut(|member| {
+        member.fleets.retain(|it| scope.includes(&it.namespace));
+        let Profile { name, labels, .. } = member.profile;
+        let mut targets = policies.iter().flat_map(|it| &it.2.targets);
+        everything || !member.fleets.is_empty() || targets.any(|it| it.matches(name, labels))
+    });
+    let mut fleets: Vec<_> = members.iter().flat_map(|it| it.fleets.clone()).collect();
+    fleets.sort_by_cached_key(|it| (it.namespace.clone(), it.name.clone(), it.cluster.clone()));
+    v1::FederationStatus {
+        time: Some(write_time(now)),
+        problems: problems::find(&members, &policies, &fleets, everything),
+        members: members.iter().map(describe).collect(),
+        fleets,
+    }
+}
+
+fn describe(member: &Sighting<'_>) -> v1::MemberStatus {
+    let health = match member.health {
+        Health::Up => member_status::Health::Up,
+        Health::Stalled => member_status::Health::Stalled,
+        Health::Down => member_status::Health::Down,
+    };
+    let estimate = match member.knowledge {
+        Knowledge::Fresh => member_status::Estimate::Fresh,
+        Knowledge::Stale => member_status::Estimate::Stale,
+        Knowledge::None => member_status::Estimate::Missing,
+    };
+    let to_the_millisecond = |age: Duration| Duration::from_millis(age.as_millis() as u64).into();
+    v1::MemberStatus {
+        name: member.profile.name.clone(),
+        region: member.profile.spec.region.clone(),
+        health: health.into(),
+        cordoned: member.profile.spec.cordoned,
+        leaving: member.profile.leaving,
+        estimate: estimate.into(),
+        estimate_age: member.estimate_age.map(to_the_millisecond),
+    }
+}
