@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures::StreamExt;
 use kube::Api;
 use kube::runtime::watcher::Config;
 use parking_lot::RwLock;
@@ -11,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use super::key::ObjectKey;
-use crate::cluster::{self, Change};
+use crate::cluster::{Change, Watcher};
 
 pub struct Mirror<V> {
     objects: RwLock<HashMap<ObjectKey, Arc<V>>>,
@@ -71,14 +70,19 @@ impl<V: PartialEq> Mirror<V> {
     ) where
         K: kube::Resource + DeserializeOwned + Send + 'static,
     {
-        let entry = |object: K| (ObjectKey::of(&object), Arc::new(digest(object)));
-        let mut changes = cluster::watch(api, config);
-        while let Some(change) = changes.next().await {
-            match change {
+        let entry = |object: K| {
+            let (key, value) = (ObjectKey::of(&object), digest(object));
+            // Sharing what has not changed keeps a second list from doubling the memory.
+            let known = self.get(&key).filter(|known| **known == value);
+            (key, known.unwrap_or_else(|| Arc::new(value)))
+        };
+        let mut watcher = Watcher::new(api, config);
+        loop {
+            match watcher.next(&entry).await {
                 Change::Listed(all) => {
-                    let now: HashMap<_, _> = all.into_iter().map(entry).collect();
-                    let mut before = std::mem::replace(&mut *self.objects.write(), now.clone());
-                    for (key, value) in now {
+                    let now: HashMap<_, _> = all.iter().cloned().collect();
+                    let mut before = std::mem::replace(&mut *self.objects.write(), now);
+                    for (key, value) in all {
                         if before.remove(&key).as_ref() != Some(&value) {
                             changed(&key, &value);
                         }
@@ -86,15 +90,13 @@ impl<V: PartialEq> Mirror<V> {
                     before.iter().for_each(|(key, value)| changed(key, value));
                     self.listed.cancel();
                 }
-                Change::Applied(object) => {
-                    let (key, value) = entry(object);
+                Change::Applied((key, value)) => {
                     let before = self.objects.write().insert(key.clone(), value.clone());
                     if before.as_ref() != Some(&value) {
                         changed(&key, &value);
                     }
                 }
-                Change::Deleted(object) => {
-                    let key = ObjectKey::of(&object);
+                Change::Deleted((key, _)) => {
                     let before = self.objects.write().remove(&key);
                     if let Some(value) = before {
                         changed(&key, &value);

@@ -12,7 +12,7 @@ pub use apply::{api_for, apply, apply_all};
 pub use condition::set_condition;
 pub use queue::WorkQueue;
 pub use secret::{secret_text, watch_secret};
-pub use watch::{Change, watch};
+pub use watch::{Change, Watcher, watch};
 
 /// The manager of the fields that Roadstead applies.
 pub const FIELD_MANAGER: &str = "roadstead";

@@ -9,6 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+/// An empty queue keeps room for this many keys.
+const USUAL_LENGTH: usize = 1024;
+
 /// First in, first out. A key is held at most once as ready and once as delayed, so the number
 /// of objects bounds the queue. A key that was handed out can be added again at once.
 #[derive(Clone)]
@@ -107,7 +110,12 @@ impl<K: Clone + Eq + Hash> Waiting<K> {
             self.due.remove(&key);
             self.push(key);
         }
-        let key = self.ready.pop_front()?;
+        let Some(key) = self.ready.pop_front() else {
+            // A new leader queues every object at once.
+            self.ready.shrink_to(USUAL_LENGTH);
+            self.is_ready.shrink_to(USUAL_LENGTH);
+            return None;
+        };
         self.is_ready.remove(&key);
         Some(key)
     }

@@ -1,7 +1,10 @@
 //! The little that the agent keeps of a game's pod.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus, Toleration};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
@@ -36,12 +39,33 @@ struct ContainerPorts {
     ports: Vec<k8s_openapi::api::core::v1::ContainerPort>,
 }
 
+/// To parse a pod's `managedFields` would cost more than all the rest.
 fn without_managed_fields<'de, D: serde::Deserializer<'de>>(
     from: D,
 ) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Wanted {
+        name: Option<String>,
+        namespace: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        creation_timestamp: Option<Time>,
+        deletion_timestamp: Option<Time>,
+        annotations: Option<BTreeMap<String, String>>,
+        owner_references: Option<Vec<OwnerReference>>,
+    }
+    let wanted = Wanted::deserialize(from)?;
     Ok(ObjectMeta {
-        managed_fields: None,
-        ..ObjectMeta::deserialize(from)?
+        name: wanted.name,
+        namespace: wanted.namespace,
+        uid: wanted.uid,
+        resource_version: wanted.resource_version,
+        creation_timestamp: wanted.creation_timestamp,
+        deletion_timestamp: wanted.deletion_timestamp,
+        annotations: wanted.annotations,
+        owner_references: wanted.owner_references,
+        ..ObjectMeta::default()
     })
 }
 
@@ -131,7 +155,7 @@ impl From<PodOutline> for PodFacts {
         Self {
             owner: owner.map(|owner| owner.uid.clone()),
             scheduled: scheduled.filter(|_| is_placed).map(|time| time.0),
-            ips: (status.pod_ips.iter().flatten())
+            ips: (status.pod_ips.as_deref().unwrap_or_default().iter())
                 .map(|it| it.ip.clone())
                 .collect(),
             host_ports: ports

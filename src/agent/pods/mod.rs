@@ -32,6 +32,8 @@ const AGONES_SERVER_LABEL: &str = "agones.dev/gameserver";
 pub const AGONES_ROLE: (&str, &str) = ("agones.dev/role", "gameserver");
 pub const EVICTION_LABEL: &str = "agones.dev/safe-to-evict";
 const GAME_CONTAINER_ANNOTATION: &str = "roadstead.dev/container";
+/// Pods are large, and the memory that a page of them took is seldom given back.
+const PAGE: u32 = 200;
 
 /// Every replica keeps this, since any may serve a sidecar.
 #[derive(Clone, Default)]
@@ -102,7 +104,7 @@ impl Pods {
     pub async fn follow(&self, client: kube::Client) {
         let (api, config) = (
             Api::<PodOutline>::all(client),
-            Config::default().labels(SERVER_LABEL),
+            Config::default().labels(SERVER_LABEL).page_size(PAGE),
         );
         self.0
             .mirror

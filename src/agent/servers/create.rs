@@ -64,7 +64,8 @@ impl Servers<'_> {
         // Otherwise a misspelt field of the template would be dropped in silence.
         *request.uri_mut() = format!("{}?fieldValidation=Strict", api.resource_url()).parse()?;
         self.look_again(server);
-        match ask(term.client.request::<serde::de::IgnoredAny>(request)).await {
+        let creation = ask(term.client.request::<serde::de::IgnoredAny>(request));
+        match term.store.upkeep(creation).await {
             Ok(_) => Ok(()),
             Err(failure) if matches!(failure.code, Some(400 | 403 | 422)) => {
                 (self.end(server, State::Unhealthy, refused(failure.message))).await

@@ -96,11 +96,13 @@ impl Servers<'_> {
             }
             Step::DeletePod => {
                 let uid = pod.map(|pod| pod.uid.clone());
-                Ok(delete(&self.pods(&key), &key.name, uid).await?)
+                let pods = self.pods(&key);
+                Ok(term.store.upkeep(delete(&pods, &key.name, uid)).await?)
             }
             Step::DeleteServer => {
                 let servers = Api::<GameServer>::namespaced(term.client.clone(), &key.namespace);
-                Ok(delete(&servers, &key.name, server.metadata.uid.clone()).await?)
+                let deletion = delete(&servers, &key.name, server.metadata.uid.clone());
+                Ok(term.store.upkeep(deletion).await?)
             }
         }
     }

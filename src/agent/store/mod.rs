@@ -9,23 +9,24 @@
 //! Decisions read the projection, which includes our own unconfirmed writes. So a lagging watch
 //! cannot give a server out twice, or make a fleet create or retire too many.
 
+mod lanes;
 mod table;
 mod writer;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use kube::Api;
 use kube::runtime::watcher;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
+use lanes::Lanes;
 pub use table::{Observer, Table};
 use writer::Health;
 
-use crate::cluster::{self, Change};
+use crate::cluster::{Change, Watcher};
 use crate::resources::game_server::GameServer;
 
 pub type ServerKey = super::key::ObjectKey;
@@ -80,6 +81,7 @@ struct Shared {
     client: kube::Client,
     table: Mutex<Table>,
     health: Health,
+    lanes: Lanes,
     watch_lost_at: watch::Sender<Option<Instant>>,
 }
 
@@ -90,6 +92,7 @@ impl Store {
             client,
             table: Mutex::default(),
             health: Health::default(),
+            lanes: Lanes::default(),
             watch_lost_at: watch::Sender::default(),
         }))
     }
@@ -121,6 +124,11 @@ impl Store {
             .await
     }
 
+    /// Sends a request that no caller waits for, such as a pod's creation, behind allocations.
+    pub async fn upkeep<T>(&self, request: impl Future<Output = T>) -> T {
+        self.0.lanes.give_way(Box::pin(request)).await
+    }
+
     /// False while writes hang or fail.
     pub fn is_writable(&self) -> bool {
         self.0.health.is_good()
@@ -143,9 +151,10 @@ impl Store {
     /// consistent list is in.
     pub async fn follow(&self, listed: impl FnOnce(&mut Table)) {
         let api = Api::<GameServer>::all(self.0.client.clone());
-        let mut changes = std::pin::pin!(cluster::watch(api, watcher::Config::default()));
+        let mut watcher = Watcher::new(api, watcher::Config::default());
         let mut listed = Some(listed);
-        while let Some(change) = changes.next().await {
+        loop {
+            let change = watcher.next(|server| self.share(server)).await;
             self.transact(|table| match change {
                 Change::Listed(servers) => {
                     table.relist(servers);
@@ -163,6 +172,28 @@ impl Store {
             });
         }
     }
+
+    /// Our own copy if it is the same, so that a second list does not double the memory.
+    fn share(&self, server: GameServer) -> Arc<GameServer> {
+        let (key, server) = (ServerKey::of(&server), slim(server));
+        let known = self.0.table.lock().stored(&key).cloned();
+        known.filter(|known| *known == server).unwrap_or(server)
+    }
+}
+
+/// A server as the API server sent it, without what would only take up memory.
+fn slim(mut server: GameServer) -> Arc<GameServer> {
+    server.metadata.managed_fields = None;
+    // The parser leaves room for four items in each list.
+    if let Some(status) = &mut server.status {
+        status.addresses.shrink_to_fit();
+        status.ports.shrink_to_fit();
+        status.claims.shrink_to_fit();
+        for claim in &mut status.claims {
+            claim.attempts.shrink_to_fit();
+        }
+    }
+    Arc::new(server)
 }
 
 #[cfg(test)]

@@ -154,8 +154,9 @@ impl Table {
     }
 
     /// A version from the watch.
-    pub(in crate::agent) fn observe(&mut self, server: GameServer) {
-        let key = ServerKey::of(&server);
+    pub(in crate::agent) fn observe(&mut self, server: impl Into<Arc<GameServer>>) {
+        let server: Arc<GameServer> = server.into();
+        let key = ServerKey::of(&*server);
         self.learn(&key, server, false);
         if let Some(entry) = self.entries.get_mut(&key) {
             entry.watched = true;
@@ -172,12 +173,13 @@ impl Table {
         }
     }
 
-    pub(super) fn relist(&mut self, servers: Vec<GameServer>) {
-        let listed: HashSet<ServerKey> = servers.iter().map(ServerKey::of).collect();
+    pub(super) fn relist(&mut self, servers: Vec<Arc<GameServer>>) {
+        let listed: HashSet<ServerKey> = servers.iter().map(|it| ServerKey::of(&**it)).collect();
         let absent: Vec<(ServerKey, bool)> = (self.entries.iter())
             .filter(|(key, _)| !listed.contains(*key))
             .map(|(key, entry)| (key.clone(), entry.watched))
             .collect();
+        drop(listed);
         for (key, watched) in absent {
             if watched {
                 self.remove(&key);
@@ -225,7 +227,7 @@ impl Table {
         let uncreated = entry.stored.metadata.resource_version.is_none();
         let before = entry.projected.clone();
         match outcome {
-            Ok(written) => self.learn(key, Arc::unwrap_or_clone(written), false),
+            Ok(written) => self.learn(key, written, false),
             Err(_) if uncreated => self.remove(key),
             Err(_) => {}
         }
@@ -249,13 +251,13 @@ impl Table {
         let nothing_newer =
             entry.stored.metadata.resource_version == base.metadata.resource_version;
         match found {
-            Some(server) => self.learn(key, server, nothing_newer),
+            Some(server) => self.learn(key, super::slim(server), nothing_newer),
             None if entry.watched => {
                 // It stays until the watch catches up, or an older event would bring it back.
                 entry.queue.clear();
                 let mut ended = GameServer::clone(&entry.stored);
                 ended.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::now()));
-                self.learn(key, ended, true);
+                self.learn(key, Arc::new(ended), true);
             }
             None => self.remove(key),
         }
@@ -268,17 +270,16 @@ impl Table {
             .filter(|entry| uid.is_none() || entry.stored.metadata.uid == *uid)
     }
 
-    fn learn(&mut self, key: &ServerKey, mut server: GameServer, authoritative: bool) {
-        server.metadata.managed_fields = None;
-        let server = Arc::new(server);
+    fn learn(&mut self, key: &ServerKey, server: Arc<GameServer>, authoritative: bool) {
         let before = self.stored(key).cloned();
         if let Some(before) = &before {
-            if server == *before || (!authoritative && version(&server) < version(before)) {
+            let is_known = Arc::ptr_eq(&server, before) || server == *before;
+            if is_known || (!authoritative && version(&server) < version(before)) {
                 return;
             }
             if before.metadata.uid != server.metadata.uid {
                 self.remove(key);
-                return self.learn(key, Arc::unwrap_or_clone(server), true);
+                return self.learn(key, server, true);
             }
         }
         match self.entries.get_mut(key) {

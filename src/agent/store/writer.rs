@@ -1,6 +1,5 @@
 //! Stores one server's queued changes, and finds out what became of each write.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -8,11 +7,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::Api;
 use kube::api::PostParams;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::lanes::{Lane, Lanes};
 use super::table::Batch;
-use super::{ChangeError, ServerKey, Store};
+use super::{ChangeError, ServerKey, Store, slim};
 use crate::resources::game_server::GameServer;
 
 /// A request that takes longer is sent again.
@@ -20,15 +19,24 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// With requests open and none answered for this long, the hub is told to look elsewhere. A busy
 /// API server keeps answering some, so load alone does not trip it.
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
-/// Each open request takes a connection. Unbounded, a burst starts with hundreds of TLS handshakes,
-/// and the pulse waits behind them until the hub takes this member for dead.
-const MOST_OPEN_REQUESTS: usize = 16;
+
+/// How one batch's requests go to the API server.
+#[derive(Clone, Copy)]
+struct Road<'a> {
+    health: &'a Health,
+    lanes: &'a Lanes,
+    lane: Lane,
+}
 
 pub(super) async fn attend(store: Store, key: ServerKey) {
     let api = Api::<GameServer>::namespaced(store.0.client.clone(), &key.namespace);
-    let health = &store.0.health;
     let mut just_read = false;
     while let Some(mut batch) = store.transact(|table| table.next_batch(&key)) {
+        let road = Road {
+            health: &store.0.health,
+            lanes: &store.0.lanes,
+            lane: Lane::of(&batch.base, &batch.result),
+        };
         let mut earlier = Earlier::Harmless;
         let outcome = match need(&batch, just_read) {
             Need::Nothing => Some(Ok(batch.base.clone())),
@@ -36,7 +44,7 @@ pub(super) async fn attend(store: Store, key: ServerKey) {
             Need::Write => {
                 // A read that follows may be all that can tell whether this write landed.
                 earlier = Earlier::InDoubt;
-                write(&api, &key, &mut batch.result, health).await
+                write(&api, &key, &mut batch.result, road).await
             }
         };
         just_read = false;
@@ -44,7 +52,7 @@ pub(super) async fn attend(store: Store, key: ServerKey) {
             store.transact(|table| table.settle(&key, batch, outcome));
             continue;
         }
-        match until_answered(health, earlier, || api.get_opt(&key.name))
+        match until_answered(road, earlier, || api.get_opt(&key.name))
             .await
             .0
         {
@@ -79,7 +87,7 @@ async fn write(
     api: &Api<GameServer>,
     key: &ServerKey,
     server: &mut GameServer,
-    health: &Health,
+    road: Road<'_>,
 ) -> Option<super::Outcome> {
     // One empty entry clears the field for good, which makes every later write far cheaper.
     server.metadata.managed_fields = Some(vec![ManagedFieldsEntry::default()]);
@@ -92,8 +100,8 @@ async fn write(
             api.replace(&key.name, &params, server).await
         }
     };
-    match until_answered(health, Earlier::Harmless, send).await {
-        (Ok(written), _) => Some(Ok(Arc::new(written))),
+    match until_answered(road, Earlier::Harmless, send).await {
+        (Ok(written), _) => Some(Ok(slim(written))),
         (Err(kube::Error::Api(status)), _) if status.code == 409 => None,
         (Err(kube::Error::Api(status)), _) if status.code == 404 && !creating => None,
         // Admission comes before the check of the version, so the earlier try may have landed.
@@ -113,7 +121,11 @@ enum Earlier {
 /// whose reply was lost may still land, and only its twin's success or conflict rules that out. So
 /// the bound is not a count: it is one open request for each server.
 async fn until_answered<T, F>(
-    health: &Health,
+    Road {
+        health,
+        lanes,
+        lane,
+    }: Road<'_>,
     mut earlier: Earlier,
     send: impl Fn() -> F,
 ) -> (kube::Result<T>, Earlier)
@@ -128,10 +140,10 @@ where
         .without_max_times()
         .build();
     loop {
-        let turn = health.turns.acquire().await;
-        let answer = tokio::time::timeout(REQUEST_TIMEOUT, send()).await;
-        drop(turn);
-        match answer {
+        let request = send();
+        // The time starts with the request's turn. Boxed, or each layer would hold room for it.
+        let timed = Box::pin(async move { tokio::time::timeout(REQUEST_TIMEOUT, request).await });
+        match lanes.send(lane, timed).await {
             // Turned away at the door.
             Ok(Err(kube::Error::Api(status))) if status.code == 429 => {}
             Ok(Err(error)) if !is_verdict(&error, earlier) => {
@@ -173,18 +185,9 @@ fn denied(error: &kube::Error) -> ChangeError {
 }
 
 /// Whether the API server answers our requests.
+#[derive(Default)]
 pub(super) struct Health {
     traffic: Mutex<Traffic>,
-    turns: Semaphore,
-}
-
-impl Default for Health {
-    fn default() -> Self {
-        Self {
-            traffic: Mutex::default(),
-            turns: Semaphore::new(MOST_OPEN_REQUESTS),
-        }
-    }
 }
 
 #[derive(Default)]
@@ -256,7 +259,12 @@ mod tests {
                 let status = kube::core::Status::failure(message, "").with_code(code);
                 Err::<(), _>(kube::Error::Api(status.boxed()))
             };
-            let (_, earlier) = until_answered(&health, Harmless, send).await;
+            let road = Road {
+                health: &health,
+                lanes: &Lanes::default(),
+                lane: Lane::Match,
+            };
+            let (_, earlier) = until_answered(road, Harmless, send).await;
             assert_eq!((earlier, left.lock().len()), (expected, 0), "{answers:?}");
             assert!(health.is_good());
         }

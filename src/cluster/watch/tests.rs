@@ -1,12 +1,14 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::ResourceExt;
+use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::*;
 
@@ -115,5 +117,29 @@ async fn an_object_that_does_not_parse_stalls_nothing() {
     assert_eq!(
         changes(script, 3).await.0,
         ["listed a", "applied b", "listed a b"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_breaks_off_leaves_nothing_behind() {
+    let script = vec![
+        ("limit", page(&["a"], "more")),
+        ("continue=more", Silence),
+        ("limit", page(&["b"], "")),
+    ];
+    assert_eq!(changes(script, 2).await.0, ["lost", "listed b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bookmark_moves_the_watch_on_and_an_error_loses_it() {
+    let failure = json!({"type": "ERROR", "object": {"code": 500, "status": "Failure"}});
+    let script = vec![
+        ("limit", page(&[], "")),
+        ("resourceVersion=1", Ends(vec![event("BOOKMARK", "", "9")])),
+        ("resourceVersion=9", Freezes(vec![failure])),
+    ];
+    assert_eq!(
+        changes(script, 2).await,
+        (vec!["listed".into(), "lost".into()], 0)
     );
 }

@@ -44,7 +44,7 @@ fn a_lagging_watch_does_not_offer_a_taken_server_again() {
         State::Allocated
     );
     table.observe(at(9, State::Ready));
-    table.relist(vec![at(9, State::Ready)]);
+    table.relist(vec![at(9, State::Ready).into()]);
     assert!(!offers(&table));
 }
 

@@ -1,0 +1,139 @@
+//! Keeps the writes that callers wait for ahead of those that refill and roll fleets.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+use crate::resources::game_server::{GameServer, State};
+
+/// For callers, and as many again for upkeep. Each open request takes a connection. Unbounded, a
+/// burst starts with hundreds of TLS handshakes, and the pulse waits behind them until the hub
+/// takes this member for dead.
+const MOST_OPEN_REQUESTS: usize = 16;
+/// Requests of upkeep that the API server gets at once while matches are being made.
+const MOST_BESIDE_MATCHES: usize = 4;
+/// How long a write for a match has that effect.
+const MATCH_MEMORY: Duration = Duration::from_secs(1);
+/// A slower request no longer counts among those few. So upkeep gets 160 requests a second at
+/// least, and a webhook that hangs for one fleet does not stop the others.
+const LONGEST_TURN: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// A request takes the server, or seats on it.
+    Match,
+    /// Somebody may be waiting, or may choose the server at any moment.
+    Prompt,
+    /// The server is still starting, or ends unused.
+    Upkeep,
+}
+
+impl Lane {
+    pub fn of(before: &GameServer, after: &GameServer) -> Self {
+        let is_unusable = after.state() == State::Starting || after.state().is_final();
+        if after.live_claims().len() > before.live_claims().len() {
+            Self::Match
+        } else if before.state().is_idle() && is_unusable {
+            Self::Upkeep
+        } else {
+            Self::Prompt
+        }
+    }
+}
+
+pub struct Lanes {
+    prompt: Semaphore,
+    upkeep: Semaphore,
+    beside_matches: Semaphore,
+    last_match: Mutex<Option<Instant>>,
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        Self {
+            prompt: Semaphore::new(MOST_OPEN_REQUESTS),
+            upkeep: Semaphore::new(MOST_OPEN_REQUESTS),
+            beside_matches: Semaphore::new(MOST_BESIDE_MATCHES),
+            last_match: Mutex::default(),
+        }
+    }
+}
+
+impl Lanes {
+    pub async fn send<T>(&self, lane: Lane, request: impl Future<Output = T>) -> T {
+        if lane == Lane::Upkeep {
+            let _turn = self.upkeep.acquire().await;
+            return self.give_way(request).await;
+        }
+        if lane == Lane::Match {
+            *self.last_match.lock() = Some(Instant::now());
+        }
+        let _turn = self.prompt.acquire().await;
+        request.await
+    }
+
+    pub async fn give_way<T>(&self, request: impl Future<Output = T>) -> T {
+        let mut request = pin!(request);
+        let last_match = *self.last_match.lock();
+        if last_match.is_some_and(|at| at.elapsed() < MATCH_MEMORY) {
+            let _turn = self.beside_matches.acquire().await;
+            if let Ok(answer) = timeout(LONGEST_TURN, &mut request).await {
+                return answer;
+            }
+        }
+        request.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::agent::fixtures::server;
+    use crate::resources::game_server::Claim;
+
+    #[test]
+    fn only_what_nobody_waits_for_is_upkeep() {
+        use State::*;
+        for (before, after, lane) in [
+            (Ready, Allocated, Lane::Match),
+            (Ready, Held, Lane::Match),
+            (Held, Allocated, Lane::Prompt),
+            (Allocated, Shutdown, Lane::Prompt),
+            (Starting, Ready, Lane::Prompt),
+            (Ready, Reserved, Lane::Prompt),
+            (Starting, Starting, Lane::Upkeep),
+            (Ready, Shutdown, Lane::Upkeep),
+        ] {
+            let [one, other] = [before, after].map(|state| {
+                let mut server = server("a", state);
+                server.status_mut().claims = vec![Claim::default()];
+                server
+            });
+            assert_eq!(Lane::of(&one, &other), lane, "{before:?} to {after:?}");
+        }
+    }
+
+    /// The milliseconds in which the lane gets through 16 requests that each take `each`.
+    async fn sixteen(lanes: &Lanes, lane: Lane, each: u64) -> u128 {
+        let began = Instant::now();
+        let request = async || sleep(Duration::from_millis(each)).await;
+        join_all((0..16).map(|_| lanes.send(lane, request()))).await;
+        began.elapsed().as_millis()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn upkeep_slows_while_matches_are_made_and_never_holds_them_up() {
+        let lanes = Lanes::default();
+        let together = tokio::join!(biased; sixteen(&lanes, Lane::Upkeep, 500), sixteen(&lanes, Lane::Match, 10));
+        assert_eq!(together, (500, 10));
+        assert_eq!(sixteen(&lanes, Lane::Upkeep, 10).await, 4 * 10);
+        assert_eq!(sixteen(&lanes, Lane::Upkeep, 5000).await, 3 * 25 + 5000);
+        assert_eq!(sixteen(&lanes, Lane::Upkeep, 10).await, 10);
+    }
+}
