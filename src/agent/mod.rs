@@ -6,6 +6,7 @@ mod driver;
 mod fixtures;
 mod fleets;
 mod index;
+mod ingress;
 mod key;
 mod leadership;
 mod metrics;

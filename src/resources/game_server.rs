@@ -4,6 +4,7 @@
 //! request id and metadata change in one conditional write.
 
 mod claim;
+mod route;
 mod seats;
 
 use std::borrow::Cow;
@@ -16,6 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use claim::{Claim, ClaimAttempt, Hold, Session, SupersededAttempt};
+pub use route::{NOT_REACHABLE, REACHABLE};
 pub use seats::{CapacityChange, CounterChange, ListChange, Seats};
 
 use super::counters::{Counter, List};
@@ -56,6 +58,8 @@ pub type LaterFields = BTreeMap<String, serde_json::Value>;
         json_path = ".status.claims[0].requestId"
     ),
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"),
+    printcolumn(name = "URL", type_ = "string", json_path = ".status.url", priority = 1),
+    printcolumn(name = "Withheld", type_ = "string", json_path = ".status.withheld", priority = 1),
     printcolumn(
         name = "Age",
         type_ = "date",
@@ -140,7 +144,7 @@ pub struct GameServerStatus {
     /// outlives its last claim.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
-    /// Empty unless something is wrong.
+    /// Empty unless something is wrong, or a route is being set up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The number of the game's last stored SDK call, so that a resent one counts once.

@@ -3,10 +3,12 @@
 //! Optional fields stay optional here, with their defaults in methods, so that the agent's writes
 //! leave a user's spec exactly as it was applied.
 
+mod ingress;
 mod ports;
 
 use std::collections::BTreeMap;
 
+pub use ingress::{Ingress, IngressMode, Marks, Tls};
 use kube::KubeSchema;
 pub use ports::{DEFAULT_RANGE, PortPolicy, PortSpec};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -35,6 +37,11 @@ use super::schema;
 #[x_kube(validation = Rule::new("!has(self.playFab) || (has(self.sdk) && self.sdk == 'PlayFab')")
     .message("needs sdk: PlayFab")
     .field_path(".playFab"))]
+#[x_kube(validation = Rule::new(
+    "!has(self.ingress) || (has(self.ports) && self.ports.exists(p, \
+     has(self.ingress.port) ? p.name == self.ingress.port : (has(p.protocol) && p.protocol != 'UDP')))")
+    .message("must name one of the ports, or be left out if one has TCP")
+    .field_path(".ingress.port"))]
 #[serde(rename_all = "camelCase")]
 pub struct ServerSpec {
     /// The SDK that the game speaks. Agones, the default, and PlayFab add a sidecar. With None
@@ -61,6 +68,9 @@ pub struct ServerSpec {
          || self.all(b, b.name != a.name + '-tcp' && b.name != a.name + '-udp'))")
         .message("a TCPUDP port takes the names NAME-tcp and NAME-udp, so no other port may have them"))]
     pub ports: Vec<PortSpec>,
+    /// Gives the server a URL, through a Service and a route of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ingress: Option<Box<Ingress>>,
     /// How often the game must ping its sidecar.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,

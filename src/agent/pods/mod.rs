@@ -28,7 +28,7 @@ use crate::resources::game_server::State;
 
 pub const SERVER_LABEL: &str = "roadstead.dev/gameserver";
 /// Agones's labels, which its users' dashboards, policies and budgets select on.
-const AGONES_SERVER_LABEL: &str = "agones.dev/gameserver";
+pub const AGONES_SERVER_LABEL: &str = "agones.dev/gameserver";
 pub const AGONES_ROLE: (&str, &str) = ("agones.dev/role", "gameserver");
 pub const EVICTION_LABEL: &str = "agones.dev/safe-to-evict";
 const GAME_CONTAINER_ANNOTATION: &str = "roadstead.dev/container";

@@ -17,6 +17,7 @@ pub use rules::Rules;
 use sight::Sight;
 
 use super::driver::{ask, delete, drive};
+use super::ingress::Routes;
 use super::key::ObjectKey;
 use super::nodes::NODE_DELETED;
 use super::pods::{Cause, NODE_LOST, POD_DELETED, PodFacts, PodOutline};
@@ -32,6 +33,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 struct Servers<'a> {
     term: &'a Term,
     budgets: budgets::Budgets,
+    routes: Routes,
     tries: clash::Tries,
 }
 
@@ -39,10 +41,12 @@ pub async fn run(term: &Term) {
     let servers = Servers {
         term,
         budgets: budgets::Budgets::default(),
+        routes: Routes::default(),
         tries: clash::Tries::default(),
     };
     tokio::join!(
         servers.budgets.keep(term),
+        servers.routes.keep(term),
         drive(&term.queues.servers, WORKERS, |key| servers.reconcile(key)),
     );
 }
@@ -52,21 +56,25 @@ impl Servers<'_> {
         let term = self.term;
         // Only a stored state may delete a pod. When a pending change settles, the key comes again.
         let Some(server) = term.store.transact(|table| table.settled(&key).cloned()) else {
+            self.routes.notice(&key, false);
             return Ok(());
         };
         let pod = (term.pods.get(&key)).filter(|pod| pod.owner == server.metadata.uid);
-        let sight = pod.clone().map(|pod| Sight {
-            node: term.nodes.get(&ObjectKey::new("", &pod.node_name)),
-            pod,
-            rules: term.rules.clone(),
-            now: Timestamp::now(),
-        });
         let revision = (server.spec.revision.as_ref())
             .map(|name| term.revisions.get(&ObjectKey::new(&key.namespace, name)));
         let spec = match &revision {
             Some(revision) => revision.as_ref().map(|it| &it.template.spec),
             None => Some(&server.spec.own),
         };
+        let needs_route = spec.is_some_and(|it| it.ingress.is_some());
+        self.routes.notice(&key, needs_route || server.has_route());
+        let sight = pod.clone().map(|pod| Sight {
+            node: term.nodes.get(&ObjectKey::new("", &pod.node_name)),
+            pod,
+            needs_route,
+            rules: term.rules.clone(),
+            now: Timestamp::now(),
+        });
         match next_step(&server, sight.as_ref()) {
             Step::Wait(until) => {
                 if let Some(until) = until {
@@ -152,9 +160,18 @@ impl Servers<'_> {
         server: &GameServer,
         edit: impl Fn(&mut GameServer) + Send + Sync + 'static,
     ) -> anyhow::Result<()> {
-        let key = ServerKey::of(server);
-        stored(self.term.store.change(&key, only(server, edit)).await)
+        change(self.term, server, edit).await
     }
+}
+
+/// Edits that very server, if it is still there.
+pub async fn change(
+    term: &Term,
+    server: &GameServer,
+    edit: impl Fn(&mut GameServer) + Send + Sync + 'static,
+) -> anyhow::Result<()> {
+    let key = ServerKey::of(server);
+    stored(term.store.change(&key, only(server, edit)).await)
 }
 
 /// Keeps an edit from a later server of the same name.

@@ -11,7 +11,7 @@ use super::Rules;
 use super::placement::place;
 use crate::agent::nodes::{NODE_CORDONED, NODE_DELETED, NODE_NOT_READY, NodeFacts};
 use crate::agent::pods::{Cause, NODE_LOST, PodFacts};
-use crate::resources::game_server::{GameServer, State};
+use crate::resources::game_server::{GameServer, NOT_REACHABLE, State};
 use crate::resources::server_spec::Sdk;
 
 /// How long after its grace period a pod counts as stuck. It also covers skew between clocks.
@@ -22,19 +22,22 @@ const POD_STOPPING: &str = "PodStopping";
 const POD_NOT_READY: &str = "PodNotReady";
 const POD_PENDING: &str = "PodPending";
 /// The reasons for withholding that this controller sets, and so may clear.
-const OUR_WORDS: [&str; 6] = [
+const OUR_WORDS: [&str; 7] = [
     NODE_CORDONED,
     NODE_NOT_READY,
     NODE_DELETED,
     POD_STOPPING,
     POD_NOT_READY,
     POD_PENDING,
+    NOT_REACHABLE,
 ];
 
 #[derive(Clone)]
 pub struct Sight {
     pub pod: Arc<PodFacts>,
     pub node: Option<Arc<NodeFacts>>,
+    /// Its spec has an ingress. The write that gives it an address must then withhold it too.
+    pub needs_route: bool,
     pub rules: Arc<Rules>,
     pub now: Timestamp,
 }
@@ -162,10 +165,12 @@ impl Sight {
         let is_stopping = has_started && self.pod.deletion.is_some();
         // No disruption budget protects a pod that is Pending.
         let is_exposed = self.pod.pending && self.pod.game_running;
+        let is_unreachable = (self.needs_route || server.has_route()) && !server.is_reachable();
         of_node
             .or(is_stopping.then_some(POD_STOPPING))
             .or(is_unready.then_some(POD_NOT_READY))
             .or(is_exposed.then_some(POD_PENDING))
+            .or(is_unreachable.then_some(NOT_REACHABLE))
     }
 }
 

@@ -52,6 +52,7 @@ pub fn sight(now: i64, change: impl FnOnce(&mut PodFacts)) -> Sight {
     Sight {
         node: node(&[INTERNAL, EXTERNAL], true, false).filter(|_| pod.scheduled.is_some()),
         pod: Arc::new(pod),
+        needs_route: false,
         rules: Arc::new(rules()),
         now: at(now),
     }
@@ -214,6 +215,18 @@ fn a_server_outlives_a_pod_that_is_deleted_before_it_had_a_node() {
         pod.node_name.clear();
     });
     assert_eq!(seen(unplaced(), &sight), unplaced());
+}
+
+#[test]
+fn a_server_that_needs_a_route_is_never_offered_before_it() {
+    let mut routed = sight(0, |_| {});
+    routed.needs_route = true;
+    let mut early = unplaced();
+    early.enter(Ready);
+    let mut server = seen(early, &routed);
+    assert_eq!(server.status().withheld.as_deref(), Some(NOT_REACHABLE));
+    server.set_route(Some("wss://a.test".into()), None);
+    assert!(seen(server, &routed).is_available());
 }
 
 #[test]
