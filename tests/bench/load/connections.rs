@@ -1,0 +1,152 @@
+//! TLS connections, opened before the clock starts: HTTP/2 for gRPC, and otherwise HTTP/1.1, as
+//! the agent speaks to its API server.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, TE};
+use http::{HeaderMap, Request};
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use serde::Deserialize;
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsConnector;
+
+use crate::calls::Call;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Target {
+    /// `HOST:PORT` of each replica. They share the connections.
+    addresses: Vec<String>,
+    connections: usize,
+    server_name: String,
+    /// In PEM, as are the next two.
+    ca: String,
+    cert: Option<String>,
+    key: Option<String>,
+    token: Option<String>,
+}
+
+pub struct Connections {
+    authority: String,
+    token: Option<String>,
+    shared: Vec<http2::SendRequest<Full<Bytes>>>,
+    turn: AtomicUsize,
+    idle: Mutex<Vec<http1::SendRequest<Full<Bytes>>>>,
+    idle_count: Semaphore,
+}
+
+impl Target {
+    fn connector(&self, protocol: &str) -> anyhow::Result<TlsConnector> {
+        let certificates = |pem: &str| -> Result<Vec<_>, _> {
+            CertificateDer::pem_slice_iter(pem.as_bytes()).collect()
+        };
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates(&self.ca)?);
+        let builder = ClientConfig::builder().with_root_certificates(roots);
+        let mut config = match (&self.cert, &self.key) {
+            (Some(cert), Some(key)) => {
+                let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok();
+                let key = key.context("the key is not in PEM form")?;
+                builder.with_client_auth_cert(certificates(cert)?, key)?
+            }
+            _ => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![protocol.into()];
+        Ok(Arc::new(config).into())
+    }
+}
+
+impl Connections {
+    pub async fn open(target: Target, is_grpc: bool) -> anyhow::Result<Self> {
+        let tls = target.connector(if is_grpc { "h2" } else { "http/1.1" })?;
+        let name = ServerName::try_from(target.server_name.clone())?;
+        let (mut shared, mut idle) = (Vec::new(), Vec::new());
+        for address in target.addresses.iter().cycle().take(target.connections) {
+            let tcp = TcpStream::connect(address).await;
+            let tcp = tcp.with_context(|| format!("cannot connect to {address}"))?;
+            tcp.set_nodelay(true)?;
+            let stream = TokioIo::new(tls.connect(name.clone(), tcp).await?);
+            if is_grpc {
+                let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+                tokio::spawn(connection);
+                shared.push(sender);
+            } else {
+                let (sender, connection) = http1::handshake(stream).await?;
+                tokio::spawn(connection);
+                idle.push(sender);
+            }
+        }
+        ensure!(
+            shared.len() + idle.len() > 0,
+            "the target has no connection"
+        );
+        Ok(Self {
+            authority: target.server_name,
+            token: target.token,
+            shared,
+            turn: AtomicUsize::new(0),
+            idle_count: Semaphore::new(idle.len()),
+            idle: Mutex::new(idle),
+        })
+    }
+
+    /// The body of a reply that says success.
+    pub async fn exchange(&self, call: Call) -> anyhow::Result<Bytes> {
+        let mut request = Request::builder().method(call.method);
+        request = request.header(CONTENT_TYPE, call.content_type);
+        if let Some(token) = &self.token {
+            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
+        let body = Full::new(call.body);
+        if self.shared.is_empty() {
+            let request = request.uri(call.path).header(HOST, &self.authority);
+            return self.over_http1(request.body(body)?).await;
+        }
+        let request = request.uri(format!("https://{}{}", self.authority, call.path));
+        self.over_http2(request.header(TE, "trailers").body(body)?)
+            .await
+    }
+
+    async fn over_http1(&self, request: Request<Full<Bytes>>) -> anyhow::Result<Bytes> {
+        let _claim = self.idle_count.acquire().await?;
+        let mut sender = self.idle.lock().pop().context("a connection was lost")?;
+        sender.ready().await?;
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let body = body.collect().await?.to_bytes();
+        self.idle.lock().push(sender);
+        ensure!(
+            head.status.is_success(),
+            "{}: {}",
+            head.status,
+            String::from_utf8_lossy(&body)
+        );
+        Ok(body)
+    }
+
+    async fn over_http2(&self, request: Request<Full<Bytes>>) -> anyhow::Result<Bytes> {
+        let turn = self.turn.fetch_add(1, Ordering::Relaxed);
+        let mut sender = self.shared[turn % self.shared.len()].clone();
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let body = body.collect().await?;
+        // A refusal has no body, and so no trailers.
+        let verdict: &HeaderMap = body.trailers().unwrap_or(&head.headers);
+        let status = tonic::Status::from_header_map(verdict).context("the reply is not gRPC")?;
+        ensure!(
+            status.code() == tonic::Code::Ok,
+            "{:?}: {}",
+            status.code(),
+            status.message()
+        );
+        Ok(body.to_bytes())
+    }
+}

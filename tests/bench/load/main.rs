@@ -1,0 +1,126 @@
+//! The part of `hack/bench` that must be cheap: sending load, and answering it from memory.
+//!
+//! It reads a job as one line of JSON, and answers with one. It has one thread, so that it never
+//! takes more than a core from what it measures.
+
+mod calls;
+mod connections;
+mod members;
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "few of the protocols are used here"
+)]
+#[path = "../../../src/proto.rs"]
+mod proto;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use calls::{Answer, Call, Work};
+use connections::{Connections, Target};
+
+/// Longer than an allocation's own deadline.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Job {
+    Load(Box<Load>),
+    Members(members::Members),
+}
+
+#[derive(Deserialize)]
+struct Load {
+    target: Target,
+    pace: Pace,
+    work: Work,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Pace {
+    /// Each sends its next call when its last is answered.
+    Clients(usize),
+    /// Calls leave on time, however many are still unanswered.
+    PerSecond(u32),
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    /// In seconds since the first call.
+    sent: f64,
+    took: f64,
+    #[serde(flatten)]
+    answer: Answer,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    // An error here means that a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let mut line = String::new();
+    std::io::stdin().read_line(&mut line)?;
+    match serde_json::from_str(&line)? {
+        Job::Load(load) => println!("{}", serde_json::to_string(&send(*load).await?)?),
+        Job::Members(members) => members.serve().await?,
+    }
+    Ok(())
+}
+
+async fn send(Load { target, pace, work }: Load) -> anyhow::Result<Vec<Outcome>> {
+    let connections = Arc::new(Connections::open(target, work.is_grpc()).await?);
+    let calls = work.calls();
+    let began = Instant::now();
+    let mut tasks = Vec::new();
+    match pace {
+        Pace::Clients(clients) => {
+            let calls = Arc::new(Mutex::new(calls.into_iter()));
+            for _ in 0..clients {
+                let (calls, connections) = (calls.clone(), connections.clone());
+                tasks.push(tokio::spawn(async move {
+                    let mut outcomes = Vec::new();
+                    let next = || calls.lock().next();
+                    while let Some(call) = next() {
+                        outcomes.push(time(&connections, call, began).await);
+                    }
+                    outcomes
+                }));
+            }
+        }
+        Pace::PerSecond(rate) => {
+            for (number, call) in (0..).zip(calls) {
+                let due = began + Duration::from_secs(number) / rate.max(1);
+                tokio::time::sleep_until(due.into()).await;
+                let connections = connections.clone();
+                tasks.push(tokio::spawn(async move {
+                    vec![time(&connections, call, began).await]
+                }));
+            }
+        }
+    }
+    let mut outcomes = Vec::new();
+    for finished in join_all(tasks).await {
+        outcomes.extend(finished?);
+    }
+    Ok(outcomes)
+}
+
+async fn time(connections: &Connections, call: Call, began: Instant) -> Outcome {
+    let (sent, read) = (Instant::now(), call.read);
+    let reply = tokio::time::timeout(PATIENCE, connections.exchange(call)).await;
+    let took = sent.elapsed().as_secs_f64();
+    let answer = reply.unwrap_or_else(|late| Err(late.into())).and_then(read);
+    Outcome {
+        sent: (sent - began).as_secs_f64(),
+        took,
+        answer: answer.unwrap_or_else(|error| Answer {
+            error: format!("{error:#}"),
+            ..Answer::default()
+        }),
+    }
+}
