@@ -109,9 +109,9 @@ class Sandbox:
 
 
 @asynccontextmanager
-async def running(binary: str, directory: Path) -> AsyncIterator[Sandbox]:
+async def running(binary: str, directory: Path, nodes: int = 4) -> AsyncIterator[Sandbox]:
     """The sandbox ends with this process, however that ends."""
-    flags = [f"--dir={directory}", f"--members={','.join(MEMBERS)}", "--simulated-nodes=4"]
+    flags = [f"--dir={directory}", f"--members={','.join(MEMBERS)}", f"--simulated-nodes={nodes}"]
     up = await asyncio.create_subprocess_exec(
         binary, "sandbox", "up", "--stop-on-eof", *flags, stdin=PIPE, stdout=PIPE
     )

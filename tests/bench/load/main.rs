@@ -61,8 +61,6 @@ struct Outcome {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    // An error here means that a provider is installed already.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let mut line = String::new();
     std::io::stdin().read_line(&mut line)?;
     match serde_json::from_str(&line)? {

@@ -1,0 +1,1 @@
+"""Measures Roadstead on a sandbox. See docs/performance.md."""
