@@ -411,6 +411,198 @@ spec:
                             nullable: true
                             type: integer
                         type: object
+                      ingress:
+                        description: Gives the server a URL, through a Service and a route of its own.
+                        nullable: true
+                        properties:
+                          className:
+                            description: The Ingress's class. The default is the cluster's.
+                            maxLength: 253
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          gateway:
+                            description: Makes the route an HTTPRoute with this parent, instead of an Ingress.
+                            nullable: true
+                            properties:
+                              name:
+                                description: The Gateway's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              namespace:
+                                description: Its namespace. The default is the server's.
+                                maxLength: 63
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              sectionName:
+                                description: One of its listeners. The default is all that fit.
+                                maxLength: 253
+                                minLength: 1
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          hosts:
+                            description: The host names that lead to the proxy. The server's URL has the first.
+                            items:
+                              maxLength: 180
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a host name in lower case, with no scheme, port, path or wildcard
+                                rule: >-
+                                  self.matches('^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?[.])*[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+                            maxItems: 16
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: set
+                          mode:
+                            description: "Domain: a server is at SERVER.HOST. Path: it is at HOST/SERVER, and the game sees that path."
+                            enum:
+                            - Domain
+                            - Path
+                            type: string
+                          port:
+                            description: >-
+                              The name of the port that the proxy connects to. The default is the first with
+                              TCP.
+                            maxLength: 63
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          route:
+                            description: Labels and annotations for the Ingress or HTTPRoute.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  maxLength: 4096
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: may have only .Name and .Port in double braces
+                                    rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                                description: >-
+                                  Annotations to set. In a value, .Name and .Port in double braces stand for the
+                                  server's.
+                                maxProperties: 64
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  maxLength: 4096
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: may have only .Name and .Port in double braces
+                                    rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                                description: >-
+                                  Labels to set. In a value, .Name and .Port in double braces stand for the
+                                  server's.
+                                maxProperties: 64
+                                type: object
+                            type: object
+                          service:
+                            description: Labels and annotations for the Service.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  maxLength: 4096
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: may have only .Name and .Port in double braces
+                                    rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                                description: >-
+                                  Annotations to set. In a value, .Name and .Port in double braces stand for the
+                                  server's.
+                                maxProperties: 64
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  maxLength: 4096
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: may have only .Name and .Port in double braces
+                                    rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                                description: >-
+                                  Labels to set. In a value, .Name and .Port in double braces stand for the
+                                  server's.
+                                maxProperties: 64
+                                type: object
+                            type: object
+                          settleSeconds:
+                            description: >-
+                              How long the proxy may take to serve a route that it has accepted. The default
+                              is 5.
+                            format: int32
+                            maximum: 600.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          tls:
+                            description: Serves the route with TLS. If empty, the certificate is the proxy's own.
+                            nullable: true
+                            properties:
+                              clusterIssuer:
+                                description: The cert-manager ClusterIssuer that gives each server a certificate.
+                                maxLength: 253
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              issuer:
+                                description: The cert-manager Issuer that gives each server a certificate.
+                                maxLength: 253
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              secretName:
+                                description: A Secret in the server's namespace, with one certificate for all servers.
+                                maxLength: 253
+                                minLength: 1
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .issuer
+                              message: must be left out with a clusterIssuer
+                              rule: "!has(self.issuer) || !has(self.clusterIssuer)"
+                          url:
+                            description: The parts of the server's URL that the route does not settle.
+                            nullable: true
+                            properties:
+                              port:
+                                description: The port at which players reach the proxy, if it is not the scheme's own.
+                                format: int32
+                                maximum: 65535.0
+                                minimum: 1.0
+                                type: integer
+                              scheme:
+                                description: wss, ws, https or http. The default is wss with `tls`, and ws without.
+                                enum:
+                                - wss
+                                - ws
+                                - https
+                                - http
+                                type: string
+                            type: object
+                          waitForStatus:
+                            description: False for a proxy that reports no status on its routes. The default is true.
+                            nullable: true
+                            type: boolean
+                        required:
+                        - hosts
+                        - mode
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .className
+                          message: is for an Ingress, and must be left out with a gateway
+                          rule: "!has(self.className) || !has(self.gateway)"
+                        - fieldPath: .tls
+                          message: must be empty with a gateway, whose listener has the certificate
+                          rule: "!has(self.gateway) || !has(self.tls) || !(has(self.tls.secretName) || has(self.tls.issuer) || has(self.tls.clusterIssuer))"
+                        - fieldPath: .tls
+                          message: "in Domain mode, give a wildcard Secret or an issuer: one server's certificate fits no other"
+                          rule: >-
+                            self.mode == 'Path' || !has(self.tls) || !has(self.tls.secretName) ||
+                            !(has(self.tls.issuer) || has(self.tls.clusterIssuer))
                       lists:
                         additionalProperties:
                           description: Distinct values, up to a capacity.
@@ -668,6 +860,9 @@ spec:
                     - fieldPath: .playFab
                       message: "needs sdk: PlayFab"
                       rule: "!has(self.playFab) || (has(self.sdk) && self.sdk == 'PlayFab')"
+                    - fieldPath: .ingress.port
+                      message: must name one of the ports, or be left out if one has TCP
+                      rule: "!has(self.ingress) || (has(self.ports) && self.ports.exists(p, has(self.ingress.port) ? p.name == self.ingress.port : (has(p.protocol) && p.protocol != 'UDP')))"
                     - fieldPath: .template
                       message: the pod's template is required
                       rule: has(self.template)
@@ -916,6 +1111,14 @@ spec:
     - jsonPath: .status.reason
       name: Reason
       type: string
+    - jsonPath: .status.url
+      name: URL
+      priority: 1
+      type: string
+    - jsonPath: .status.withheld
+      name: Withheld
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -1005,6 +1208,198 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              ingress:
+                description: Gives the server a URL, through a Service and a route of its own.
+                nullable: true
+                properties:
+                  className:
+                    description: The Ingress's class. The default is the cluster's.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  gateway:
+                    description: Makes the route an HTTPRoute with this parent, instead of an Ingress.
+                    nullable: true
+                    properties:
+                      name:
+                        description: The Gateway's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      namespace:
+                        description: Its namespace. The default is the server's.
+                        maxLength: 63
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      sectionName:
+                        description: One of its listeners. The default is all that fit.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  hosts:
+                    description: The host names that lead to the proxy. The server's URL has the first.
+                    items:
+                      maxLength: 180
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a host name in lower case, with no scheme, port, path or wildcard
+                        rule: >-
+                          self.matches('^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?[.])*[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
+                  mode:
+                    description: "Domain: a server is at SERVER.HOST. Path: it is at HOST/SERVER, and the game sees that path."
+                    enum:
+                    - Domain
+                    - Path
+                    type: string
+                  port:
+                    description: >-
+                      The name of the port that the proxy connects to. The default is the first with
+                      TCP.
+                    maxLength: 63
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  route:
+                    description: Labels and annotations for the Ingress or HTTPRoute.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                          x-kubernetes-validations:
+                          - message: may have only .Name and .Port in double braces
+                            rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                        description: >-
+                          Annotations to set. In a value, .Name and .Port in double braces stand for the
+                          server's.
+                        maxProperties: 64
+                        type: object
+                      labels:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                          x-kubernetes-validations:
+                          - message: may have only .Name and .Port in double braces
+                            rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                        description: >-
+                          Labels to set. In a value, .Name and .Port in double braces stand for the
+                          server's.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                  service:
+                    description: Labels and annotations for the Service.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                          x-kubernetes-validations:
+                          - message: may have only .Name and .Port in double braces
+                            rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                        description: >-
+                          Annotations to set. In a value, .Name and .Port in double braces stand for the
+                          server's.
+                        maxProperties: 64
+                        type: object
+                      labels:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                          x-kubernetes-validations:
+                          - message: may have only .Name and .Port in double braces
+                            rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                        description: >-
+                          Labels to set. In a value, .Name and .Port in double braces stand for the
+                          server's.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                  settleSeconds:
+                    description: >-
+                      How long the proxy may take to serve a route that it has accepted. The default
+                      is 5.
+                    format: int32
+                    maximum: 600.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  tls:
+                    description: Serves the route with TLS. If empty, the certificate is the proxy's own.
+                    nullable: true
+                    properties:
+                      clusterIssuer:
+                        description: The cert-manager ClusterIssuer that gives each server a certificate.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      issuer:
+                        description: The cert-manager Issuer that gives each server a certificate.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      secretName:
+                        description: A Secret in the server's namespace, with one certificate for all servers.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .issuer
+                      message: must be left out with a clusterIssuer
+                      rule: "!has(self.issuer) || !has(self.clusterIssuer)"
+                  url:
+                    description: The parts of the server's URL that the route does not settle.
+                    nullable: true
+                    properties:
+                      port:
+                        description: The port at which players reach the proxy, if it is not the scheme's own.
+                        format: int32
+                        maximum: 65535.0
+                        minimum: 1.0
+                        type: integer
+                      scheme:
+                        description: wss, ws, https or http. The default is wss with `tls`, and ws without.
+                        enum:
+                        - wss
+                        - ws
+                        - https
+                        - http
+                        type: string
+                    type: object
+                  waitForStatus:
+                    description: False for a proxy that reports no status on its routes. The default is true.
+                    nullable: true
+                    type: boolean
+                required:
+                - hosts
+                - mode
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .className
+                  message: is for an Ingress, and must be left out with a gateway
+                  rule: "!has(self.className) || !has(self.gateway)"
+                - fieldPath: .tls
+                  message: must be empty with a gateway, whose listener has the certificate
+                  rule: "!has(self.gateway) || !has(self.tls) || !(has(self.tls.secretName) || has(self.tls.issuer) || has(self.tls.clusterIssuer))"
+                - fieldPath: .tls
+                  message: "in Domain mode, give a wildcard Secret or an issuer: one server's certificate fits no other"
+                  rule: >-
+                    self.mode == 'Path' || !has(self.tls) || !has(self.tls.secretName) ||
+                    !(has(self.tls.issuer) || has(self.tls.clusterIssuer))
               lists:
                 additionalProperties:
                   description: Distinct values, up to a capacity.
@@ -1268,6 +1663,9 @@ spec:
             - fieldPath: .playFab
               message: "needs sdk: PlayFab"
               rule: "!has(self.playFab) || (has(self.sdk) && self.sdk == 'PlayFab')"
+            - fieldPath: .ingress.port
+              message: must name one of the ports, or be left out if one has TCP
+              rule: "!has(self.ingress) || (has(self.ports) && self.ports.exists(p, has(self.ingress.port) ? p.name == self.ingress.port : (has(p.protocol) && p.protocol != 'UDP')))"
             - fieldPath: .template
               message: give a template; only a fleet's servers name a revision instead
               rule: has(self.revision) != has(self.template)
@@ -1454,7 +1852,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: Empty unless something is wrong.
+                description: Empty unless something is wrong, or a route is being set up.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
