@@ -142,6 +142,14 @@ spec:
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: RUST_LOG
               value: {{ quote .Values.logLevel }}
+            {{- if (.Values.tracing).endpoint }}
+            - name: OTEL_EXPORTER_OTLP_ENDPOINT
+              value: {{ quote .Values.tracing.endpoint }}
+            - name: OTEL_TRACES_SAMPLER
+              value: parentbased_traceidratio
+            - name: OTEL_TRACES_SAMPLER_ARG
+              value: {{ quote .Values.tracing.sampleRatio }}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

@@ -18,7 +18,7 @@ mod transport;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// One endpoint that allocates dedicated game servers across Kubernetes clusters.
 #[derive(Parser)]
@@ -82,6 +82,11 @@ impl Command {
     }
 
     async fn run(self, globals: &cli::Globals) -> anyhow::Result<()> {
+        let _traces = match self {
+            Self::Hub(_) => Some(telemetry::init_logs_and_traces("roadstead-hub")),
+            Self::Agent(_) => Some(telemetry::init_logs_and_traces("roadstead-agent")),
+            _ => None,
+        };
         match self {
             Self::Demo(args) => demo::run(args, globals).await,
             Self::Sandbox(args) => sandbox::run(args, globals).await,
@@ -95,7 +100,7 @@ impl Command {
             Self::Explain(args) => cli::explain::run(*args, globals).await,
             Self::Import(args) => cli::import::run(args, globals).await,
             Self::Crds(args) => cli::crds::run(args, globals).await,
-            Self::Completions(args) => cli::completions::run(args, Invocation::command()),
+            Self::Completions(args) => cli::completions::run(args, command()),
             Self::Hub(args) => hub::run(args, globals).await,
             Self::Estimator(args) => estimator::run(args, globals).await,
             Self::Agent(args) => agent::run(args, globals).await,
@@ -106,10 +111,15 @@ impl Command {
     }
 }
 
+fn command() -> clap::Command {
+    cli::examples::add(Invocation::command())
+}
+
 fn main() -> ExitCode {
     // An error here means that a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    match run(Invocation::parse()) {
+    let invocation = Invocation::from_arg_matches(&command().get_matches());
+    match run(invocation.unwrap_or_else(|error| error.exit())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -128,10 +138,8 @@ fn run(Invocation { command, globals }: Invocation) -> anyhow::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     #[test]
     fn flags_do_not_clash() {
-        super::Invocation::command().debug_assert();
+        super::command().debug_assert();
     }
 }

@@ -50,6 +50,12 @@ logLevel: info
 extraArgs: []
 extraEnv: []
 
+tracing:
+  # An OpenTelemetry collector's gRPC port, such as http://collector.monitoring:4317. Empty means no traces.
+  endpoint: ""
+  # The share of requests to trace, unless their caller has decided.
+  sampleRatio: 1
+
 # Needs the Prometheus Operator's CRDs.
 serviceMonitor:
   enabled: false

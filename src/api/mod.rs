@@ -14,10 +14,12 @@ mod bodies;
 mod catalog;
 mod grpc;
 pub mod member;
+mod openapi;
 mod overview;
 mod rest;
 mod service;
 pub mod shares;
+mod spanned;
 pub mod status;
 #[cfg(test)]
 mod tests;
@@ -34,6 +36,7 @@ use http::HeaderMap;
 use tokio::time::Instant;
 
 use crate::allocation::{Allocation, Error, Key, Request};
+use crate::telemetry::spans;
 
 pub use access::{AUDIENCE, Access};
 pub use admission::count_refusals;
@@ -73,6 +76,7 @@ pub fn router(
     overview: Option<Arc<dyn Overview>>,
     access: Access,
 ) -> Router {
+    let allocator = Arc::new(spanned::Spanned(allocator));
     let mut service = service::Service::new(allocator, catalog, access.clone());
     service.overview = overview;
     let service = Arc::new(service);
@@ -87,11 +91,12 @@ pub fn router(
     let agones = admitted(agones::routes(service.clone()), agones::rest_error);
     let thundernetes = admitted(thundernetes::routes(service), thundernetes::refusal)
         .route_layer(from_fn(thundernetes::allow_any_origin));
-    admitted(ours, Error::into_response)
+    let routes = admitted(ours, Error::into_response)
         .merge(agones)
         .merge(thundernetes)
         .merge(grpc::discovery_routes())
-        .fallback(no_such_call)
+        .merge(openapi::routes());
+    spans::continuing(routes).fallback(no_such_call)
 }
 
 async fn no_such_call(headers: HeaderMap) -> Response {

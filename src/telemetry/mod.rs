@@ -1,26 +1,17 @@
-//! What every role has: logs, a stop signal, and `/healthz`, `/readyz` and `/metrics`.
+//! What every role has: logs, traces, a stop signal, and `/healthz`, `/readyz` and `/metrics`.
 
+mod export;
+mod logs;
 mod ops;
+pub mod spans;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
+pub use logs::{init_logs, init_logs_and_traces};
 pub use ops::{BlockReady, Ops};
-
-/// Logs JSON lines to stderr, filtered by `RUST_LOG` (default `info`).
-pub fn init_logs() {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
-    // An error here means that logs are set up already.
-    let _ = tracing_subscriber::fmt()
-        .json()
-        .flatten_event(true)
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .try_init();
-}
 
 /// A token that SIGTERM or SIGINT cancels, from the moment that this returns.
 pub fn stop_signal() -> CancellationToken {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
 
 use crate::agent::store::Store;
 use crate::allocation::{Allocation, Attempt, Error, Key, Reason, Request};
@@ -48,7 +49,7 @@ impl Direct {
         })?;
         let attempt = new_attempt(deadline);
         let id = attempt.id.clone();
-        let call = call(self.member.clone(), attempt);
+        let call = call(self.member.clone(), attempt).in_current_span();
         let (mut reply, answer) = tokio::sync::oneshot::channel();
         let member = self.member.clone();
         tokio::spawn(async move {

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::sync::{oneshot, watch};
+use tracing::Span;
 
 use super::{ChangeError, Edit, Outcome, Receipt, ServerKey};
 use crate::agent::index::{Index, Search};
 use crate::allocation::{Request, Scheduling};
 use crate::resources::game_server::GameServer;
+use crate::telemetry::spans;
 
 /// Changes that may wait for one server. They all share its next write.
 const LONGEST_QUEUE: usize = 1024;
@@ -48,6 +50,7 @@ struct Entry {
 struct Queued {
     edit: Edit,
     reply: oneshot::Sender<Outcome>,
+    cause: Span,
 }
 
 /// The changes at the head of a server's queue, applied to its stored version.
@@ -117,7 +120,11 @@ impl Table {
                 let mut projected = GameServer::clone(&entry.projected);
                 // A refusal changes nothing, and the writer reports it.
                 let _ = edit(&mut projected);
-                entry.queue.push(Queued { edit, reply });
+                entry.queue.push(Queued {
+                    edit,
+                    reply,
+                    cause: Span::current(),
+                });
                 self.project(key, Arc::new(projected));
                 self.summon_writer(key);
             }
@@ -212,6 +219,12 @@ impl Table {
             result,
             verdicts,
         })
+    }
+
+    /// For the write of the batch that was just taken.
+    pub(super) fn write_span(&self, key: &ServerKey) -> Span {
+        let queue = self.entries.get(key).into_iter().flat_map(|it| &it.queue);
+        spans::write(&key.name, queue.map(|queued| &queued.cause))
     }
 
     /// Answers a batch's callers. `outcome` holds the version that includes their changes.

@@ -8,9 +8,10 @@ use kube::Api;
 use kube::api::PostParams;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::lanes::{Lane, Lanes};
-use super::table::Batch;
+use super::table::{Batch, Table};
 use super::{ChangeError, ServerKey, Store, slim};
 use crate::resources::game_server::GameServer;
 
@@ -31,7 +32,8 @@ struct Road<'a> {
 pub(super) async fn attend(store: Store, key: ServerKey) {
     let api = Api::<GameServer>::namespaced(store.0.client.clone(), &key.namespace);
     let mut just_read = false;
-    while let Some(mut batch) = store.transact(|table| table.next_batch(&key)) {
+    let next = |table: &mut Table| Some((table.next_batch(&key)?, table.write_span(&key)));
+    while let Some((mut batch, span)) = store.transact(next) {
         let road = Road {
             health: &store.0.health,
             lanes: &store.0.lanes,
@@ -44,7 +46,8 @@ pub(super) async fn attend(store: Store, key: ServerKey) {
             Need::Write => {
                 // A read that follows may be all that can tell whether this write landed.
                 earlier = Earlier::InDoubt;
-                write(&api, &key, &mut batch.result, road).await
+                let writing = write(&api, &key, &mut batch.result, road);
+                writing.instrument(span.clone()).await
             }
         };
         just_read = false;
@@ -53,6 +56,7 @@ pub(super) async fn attend(store: Store, key: ServerKey) {
             continue;
         }
         match until_answered(road, earlier, || api.get_opt(&key.name))
+            .instrument(span)
             .await
             .0
         {

@@ -12,6 +12,7 @@ use crate::api::status;
 use crate::api::wire::write_time;
 use crate::proto::member as message;
 use crate::proto::member::member_service_client::MemberServiceClient;
+use crate::telemetry::spans::carrying;
 
 /// Calls have no timeout of their own: the caller knows its deadline, and whether the link lives.
 #[derive(Clone)]
@@ -28,7 +29,7 @@ impl Client {
             request: Some(request.into()),
             attempt: Some(attempt.into()),
         };
-        read_outcome(self.0.clone().allocate(call).await?.into_inner())
+        read_outcome(self.0.clone().allocate(carrying(call)).await?.into_inner())
     }
 
     pub async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
@@ -36,7 +37,7 @@ impl Client {
             key: Some(key.into()),
             attempt: Some(attempt.into()),
         };
-        read_outcome(self.0.clone().get(call).await?.into_inner())
+        read_outcome(self.0.clone().get(carrying(call)).await?.into_inner())
     }
 
     pub async fn commit(
@@ -50,7 +51,7 @@ impl Client {
             game_server,
             attempt: Some(attempt.into()),
         };
-        read_outcome(self.0.clone().commit(call).await?.into_inner())
+        read_outcome(self.0.clone().commit(carrying(call)).await?.into_inner())
     }
 
     pub async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
@@ -58,7 +59,7 @@ impl Client {
             key: Some(key.into()),
             sent: Some(write_time(sent)),
         };
-        read_outcome(self.0.clone().release(call).await?.into_inner())
+        read_outcome(self.0.clone().release(carrying(call)).await?.into_inner())
     }
 
     pub async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
@@ -66,7 +67,7 @@ impl Client {
             key: Some(key.into()),
             attempt: attempt_id,
         };
-        let reply = self.0.clone().revoke(call).await?.into_inner();
+        let reply = self.0.clone().revoke(carrying(call)).await?.into_inner();
         reply.refusal.map_or(Ok(()), |refusal| Err(refusal.into()))
     }
 

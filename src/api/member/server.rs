@@ -16,12 +16,14 @@ use crate::api::grpc::mount;
 use crate::api::wire::read_time;
 use crate::proto::member::member_service_server::{MemberService, MemberServiceServer};
 use crate::proto::member::{self as message, outcome};
+use crate::telemetry::spans::{self, within};
 use crate::transport::Peer;
 
 /// Calls on these routes skip RBAC, so only a hub or a replica of this agent is admitted.
 /// `close` ends the pulses, which tells a hub to dial another replica.
 pub fn routes_until(member: Arc<dyn Member>, close: CancellationToken) -> Router {
-    mount(MemberServiceServer::new(Server(member, close))).route_layer(from_fn(admit))
+    let routes = mount(MemberServiceServer::new(Server(member, close)));
+    spans::continuing(routes).route_layer(from_fn(admit))
 }
 
 async fn admit(request: axum::extract::Request, next: Next) -> axum::response::Response {
@@ -49,14 +51,20 @@ impl MemberService for Server {
                 behind_others,
                 ..request.unwrap_or_default().try_into()?
             };
-            self.0.allocate(request, read_attempt(attempt)?).await
+            let span = spans::request("Allocate", &request.key());
+            within(span, self.0.allocate(request, read_attempt(attempt)?)).await
         })
         .await
     }
 
     async fn get(&self, call: Request<message::GetRequest>) -> Reply<message::Outcome> {
         let message::GetRequest { key, attempt } = call.into_inner();
-        outcome(async { self.0.get(read_key(key)?, read_attempt(attempt)?).await }).await
+        outcome(async {
+            let (key, attempt) = (read_key(key)?, read_attempt(attempt)?);
+            let span = spans::request("GetAllocation", &key);
+            within(span, self.0.get(key, attempt)).await
+        })
+        .await
     }
 
     async fn commit(&self, call: Request<message::CommitRequest>) -> Reply<message::Outcome> {
@@ -64,7 +72,8 @@ impl MemberService for Server {
         outcome(async {
             validate_name("gameServer", &call.game_server)?;
             let (key, attempt) = (read_key(call.key)?, read_attempt(call.attempt)?);
-            self.0.commit(key, call.game_server, attempt).await
+            let span = spans::request("Commit", &key);
+            within(span, self.0.commit(key, call.game_server, attempt)).await
         })
         .await
     }
@@ -72,9 +81,9 @@ impl MemberService for Server {
     async fn release(&self, call: Request<message::ReleaseRequest>) -> Reply<message::Outcome> {
         let message::ReleaseRequest { key, sent } = call.into_inner();
         outcome(async {
-            self.0
-                .release(read_key(key)?, read_time("sent", sent)?)
-                .await
+            let (key, sent) = (read_key(key)?, read_time("sent", sent)?);
+            let span = spans::request("Release", &key);
+            within(span, self.0.release(key, sent)).await
         })
         .await
     }
@@ -82,9 +91,9 @@ impl MemberService for Server {
     async fn revoke(&self, call: Request<message::RevokeRequest>) -> Reply<message::RevokeReply> {
         let message::RevokeRequest { key, attempt } = call.into_inner();
         let revoked = async {
-            self.0
-                .revoke(read_key(key)?, read_name("attempt", attempt)?)
-                .await
+            let (key, attempt) = (read_key(key)?, read_name("attempt", attempt)?);
+            let span = spans::request("Revoke", &key);
+            within(span, self.0.revoke(key, attempt)).await
         };
         let refusal = revoked.await.err().map(refusal).transpose()?;
         Ok(Response::new(message::RevokeReply { refusal }))

@@ -1,0 +1,180 @@
+//! The examples at the end of each command's help.
+
+use clap::Command;
+
+/// By the command's own name, which is unique. A line that begins with `#` is a comment.
+const EXAMPLES: &[(&str, &[&str])] = &[
+    (
+        "demo",
+        &["roadstead demo", "roadstead demo --keep --dir lab"],
+    ),
+    (
+        "sandbox",
+        &[
+            "roadstead sandbox up --dir lab --detach",
+            "roadstead status --kubeconfig lab/hub.kubeconfig",
+            "roadstead sandbox down --dir lab",
+        ],
+    ),
+    (
+        "up",
+        &[
+            "roadstead sandbox up --dir lab --detach",
+            "roadstead sandbox up --dir lab --members a,b,c --simulated-nodes 10",
+        ],
+    ),
+    ("down", &["roadstead sandbox down --dir lab"]),
+    (
+        "cut",
+        &[
+            "roadstead sandbox cut eu --dir lab",
+            "roadstead sandbox cut eu --replies --dir lab",
+        ],
+    ),
+    ("delay", &["roadstead sandbox delay us 150 --dir lab"]),
+    ("heal", &["roadstead sandbox heal eu --dir lab"]),
+    (
+        "stop",
+        &["roadstead sandbox stop eu-agent-0 --kill --dir lab"],
+    ),
+    ("start", &["roadstead sandbox start eu-agent-0 --dir lab"]),
+    (
+        "join",
+        &[
+            "# The kubeconfig has the contexts hub and eu",
+            "roadstead join eu --context hub --region eu-west --label site=metal",
+            "# Print the objects instead, for GitOps",
+            "roadstead join eu --context hub --dry-run",
+        ],
+    ),
+    ("leave", &["roadstead leave eu --context hub"]),
+    (
+        "credential",
+        &["roadstead credential lobby -n games --dir lobby"],
+    ),
+    (
+        "allocate",
+        &[
+            "roadstead allocate -n games --fleet arena --request-id match-81",
+            "# By labels, and wait if every member is full",
+            "roadstead allocate -l 'mode=duel,map in (dust,snow)' --wait --timeout 1m",
+            "# Two seats in a running match, or else in a new one",
+            "roadstead allocate --fleet arena --share --counter seats=2",
+        ],
+    ),
+    (
+        "commit",
+        &[
+            "roadstead allocate --fleet arena --request-id match-81 --hold-for 30s",
+            "roadstead commit match-81 --cluster eu --game-server arena-x7k2p",
+        ],
+    ),
+    ("release", &["roadstead release match-81 -n games"]),
+    (
+        "status",
+        &[
+            "# Every namespace that you may use",
+            "roadstead status",
+            "roadstead status -n games --watch",
+            "roadstead status --check -o json",
+        ],
+    ),
+    (
+        "explain",
+        &[
+            "roadstead explain -n games --fleet arena",
+            "roadstead explain --fleet arena --player ana:eu-west=20,us-east=110",
+            "# Where is this match?",
+            "roadstead explain --fleet arena --request-id match-81",
+        ],
+    ),
+    (
+        "import",
+        &[
+            "roadstead import -f agones.yaml > roadstead.yaml",
+            "roadstead import --context old -A --for member",
+        ],
+    ),
+    (
+        "crds",
+        &["roadstead crds member | kubectl apply --server-side -f -"],
+    ),
+    (
+        "completions",
+        &[
+            "roadstead completions bash > ~/.local/share/bash-completion/completions/roadstead",
+            "roadstead completions zsh > \"${fpath[1]}/_roadstead\"",
+            "roadstead completions fish > ~/.config/fish/completions/roadstead.fish",
+        ],
+    ),
+    (
+        "hub",
+        &["roadstead hub --estimator-image roadstead:dev --tls-san hub.example.com"],
+    ),
+    (
+        "estimator",
+        &["roadstead estimator --member eu --kubeconfig eu.kubeconfig --tls-dir tls"],
+    ),
+    (
+        "agent",
+        &[
+            "roadstead agent --sidecar-image roadstead:dev --sidecar-endpoint roadstead-agent.roadstead-system.svc:8443",
+        ],
+    ),
+    (
+        "sidecar",
+        &[
+            "# Run a game on this machine, with no cluster",
+            "roadstead sidecar --local",
+        ],
+    ),
+];
+
+/// Adds them to every subcommand that has none of its own.
+pub fn add(command: Command) -> Command {
+    command.mut_subcommands(|command| {
+        let found = EXAMPLES
+            .iter()
+            .find(|(name, _)| *name == command.get_name());
+        add(match found.filter(|_| command.get_after_help().is_none()) {
+            Some((_, lines)) => command.after_help(format!("Examples:\n  {}", lines.join("\n  "))),
+            None => command,
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As a shell would split the first command of the line.
+    fn words(line: &str) -> Vec<&str> {
+        let command = line.split(['|', '>']).next().unwrap();
+        let parts = command.split('\'').zip([false, true].into_iter().cycle());
+        let words = parts.flat_map(|(part, quoted)| match quoted {
+            true => vec![part],
+            false => part.split_whitespace().collect(),
+        });
+        words.collect()
+    }
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        let root = crate::command();
+        let mut commands: Vec<_> = root.get_subcommands().collect();
+        while let Some(command) = commands.pop() {
+            commands.extend(command.get_subcommands());
+            let help = command.get_after_help().map(ToString::to_string);
+            let help = help.unwrap_or_default();
+            let lines = help.lines().map(str::trim);
+            let examples: Vec<_> = lines.filter(|it| it.starts_with("roadstead ")).collect();
+            let name = command.get_name();
+            let shown = examples.iter().any(|it| words(it).contains(&name));
+            assert!(shown || command.is_hide_set(), "{name} has no example");
+            for example in examples {
+                let parsed = root.clone().try_get_matches_from(words(example));
+                parsed.unwrap_or_else(|error| panic!("{example}\n{error}"));
+            }
+        }
+    }
+}
