@@ -57,9 +57,10 @@ pub async fn run(args: Args, _: &Globals) -> anyhow::Result<()> {
     let endpoint = Endpoint::try_from(format!("http://127.0.0.1:{}", args.sdk_port))?;
     let channel = endpoint.connect_lazy();
     let sdk = SdkClient::new(channel.clone());
-    let echo = echo::listen(args.address, args.websocket_port).await?;
+    let name = echo::Name::default();
+    let echo = echo::listen(args.address, args.websocket_port, name.clone()).await?;
     tokio::select! {
-        outcome = play(&socket, channel) => outcome,
+        outcome = play(&socket, channel, &name) => outcome,
         outcome = echo => outcome.context("--websocket-port"),
         never = stay_healthy(sdk.clone()) => never,
         () = until_shut_down(sdk.clone()) => Ok(()),
@@ -67,7 +68,7 @@ pub async fn run(args: Args, _: &Globals) -> anyhow::Result<()> {
     }
 }
 
-async fn play(socket: &UdpSocket, channel: Channel) -> anyhow::Result<()> {
+async fn play(socket: &UdpSocket, channel: Channel, known_name: &echo::Name) -> anyhow::Result<()> {
     let sdk = SdkClient::new(channel.clone());
     let patience = ConstantBuilder::new()
         .with_delay(RETRY_PAUSE)
@@ -82,6 +83,7 @@ async fn play(socket: &UdpSocket, channel: Channel) -> anyhow::Result<()> {
         .object_meta
         .context("the server has no name")?
         .name;
+    let name = known_name.get_or_init(|| name);
 
     let ready = || async { sdk.clone().ready(Empty {}).await };
     ready
@@ -89,7 +91,7 @@ async fn play(socket: &UdpSocket, channel: Channel) -> anyhow::Result<()> {
         .await
         .context("the SDK's Ready failed")?;
 
-    serve_match(socket, &name, channel)
+    serve_match(socket, name, channel)
         .await
         .context("cannot receive")?;
 

@@ -8,7 +8,7 @@ mod ports;
 
 use std::collections::BTreeMap;
 
-pub use ingress::{Ingress, IngressMode, Marks, Tls};
+pub use ingress::{Gateway, Ingress, IngressMode, Marks, Tls};
 use kube::KubeSchema;
 pub use ports::{DEFAULT_RANGE, PortPolicy, PortSpec};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};

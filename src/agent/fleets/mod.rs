@@ -261,7 +261,6 @@ async fn report(term: &Term, key: FleetKey) -> anyhow::Result<()> {
 }
 
 fn obstacle(table: &Table, server: &ObjectKey) -> Option<Cause> {
-    let status = table.projected(server)?.status();
-    let reason = status.reason.as_ref().or(status.withheld.as_ref())?;
-    Some(Cause::new(reason, status.message.clone()))
+    let (reason, message) = table.projected(server)?.obstacle()?;
+    Some(Cause::new(reason, message.map(str::to_owned)))
 }

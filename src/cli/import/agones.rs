@@ -3,9 +3,9 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::autoscaler;
 use super::metadata::{self, MAX_COUNT};
 use super::source::{Field, Source};
+use super::{autoscaler, octops};
 use crate::resources::fleet::{FleetSpec, ServerTemplate, Strategy};
 use crate::resources::server_spec::{
     Eviction, Health, PortPolicy, PortSpec, SafeToEvict, ServerSpec,
@@ -20,6 +20,7 @@ pub fn fleet(source: &Source, autoscaler: Option<&Source>) -> Result<Value> {
     let spec = source.at("spec");
     let template = spec.at("template");
     let mut server = server_spec(&template.at("spec"), false)?;
+    server.ingress = octops::ingress(&template.at("metadata").at("annotations"), &server.ports)?;
     // The fleet's scheduling overrules its template's, even when it is left to the default.
     let overruled = std::mem::replace(&mut server.scheduling, spec.at("scheduling").take()?);
     if overruled.is_some_and(|it| it != server.scheduling()) {
@@ -45,7 +46,8 @@ pub fn fleet(source: &Source, autoscaler: Option<&Source>) -> Result<Value> {
 
 pub fn server(source: &Source) -> Result<Value> {
     let metadata = metadata::of_object(source)?;
-    let spec = server_spec(&source.at("spec"), source.at("status").is_set())?;
+    let mut spec = server_spec(&source.at("spec"), source.at("status").is_set())?;
+    spec.ingress = octops::ingress(&source.at("metadata").at("annotations"), &spec.ports)?;
     Ok(metadata::resource("GameServer", metadata, spec))
 }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::octops;
 use super::source::{Field, Source};
 use crate::resources::server_spec::{Metadata, PodTemplate};
 
@@ -24,21 +25,17 @@ const SERVER_WRITTEN_FIELDS: [&str; 8] = [
     "uid",
 ];
 
-const BOOKKEEPING_ANNOTATIONS: [&str; 5] = [
+const BOOKKEEPING_ANNOTATIONS: [&str; 6] = [
     "agones.dev/errored-at",
     "agones.dev/last-allocated",
     "agones.dev/ready-container-id",
     "agones.dev/sdk-version",
     "kubectl.kubernetes.io/last-applied-configuration",
+    "octops.io/ingress-ready",
 ];
 
-/// Annotations that are settings of a controller which does not watch our servers.
-const FOREIGN_SETTINGS: [&str; 4] = [
-    "agones.dev/dev-address",
-    "octops-",
-    "octops.io/",
-    "octops.service-",
-];
+/// A setting of Agones's own controller.
+const DEV_ADDRESS: &str = "agones.dev/dev-address";
 
 pub fn resource(kind: &str, metadata: Value, spec: impl Serialize) -> Value {
     json!({"apiVersion": "roadstead.dev/v1", "kind": kind, "metadata": metadata, "spec": spec})
@@ -107,14 +104,18 @@ pub fn dns_label(name: &str, max_length: usize) -> String {
     label.trim_matches('-').to_owned()
 }
 
+/// Annotations that are settings are not copied. Those that nothing else uses get reported.
 pub fn of_template(field: &Field) -> Result<Metadata> {
     let mut annotations = BTreeMap::new();
+    // So that they are reported one by one.
+    field
+        .at("annotations")
+        .at(BOOKKEEPING_ANNOTATIONS[0])
+        .skip();
     for (key, value) in field.at("annotations").entries() {
         if BOOKKEEPING_ANNOTATIONS.contains(&key) {
             value.skip();
-        } else if FOREIGN_SETTINGS.iter().any(|it| key.starts_with(it)) {
-            value.note("has no equivalent");
-        } else {
+        } else if key != DEV_ADDRESS && !octops::PREFIXES.iter().any(|it| key.starts_with(it)) {
             annotations.insert(key.to_owned(), value.take::<String>()?.unwrap_or_default());
         }
     }

@@ -9,6 +9,7 @@ mod convert;
 mod files;
 mod live;
 mod metadata;
+mod octops;
 mod policies;
 mod source;
 #[cfg(test)]

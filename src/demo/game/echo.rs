@@ -1,24 +1,33 @@
-//! A websocket echo, for trying a TCP port or an ingress.
+//! A websocket echo, for trying a TCP port or an ingress. `PING` is answered as over UDP, so that a
+//! player can tell which server a URL has led to.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
+use axum::Router;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
-use axum::{Router, response::Response};
 use tokio::net::TcpListener;
 
 const MAX_MESSAGE_BYTES: usize = 64 * 1024;
+
+/// The server's name, once the game has learnt it.
+pub type Name = Arc<OnceLock<String>>;
 
 /// Binds now, so that the port is open before the game says Ready. The future serves it.
 pub async fn listen(
     address: IpAddr,
     port: Option<u16>,
+    name: Name,
 ) -> anyhow::Result<impl Future<Output = std::io::Result<()>>> {
     let mut listener = None;
     if let Some(address) = port.map(|port| SocketAddr::new(address, port)) {
         let bound = TcpListener::bind(address).await;
         listener = Some(bound.with_context(|| format!("cannot listen on {address}"))?);
     }
+    let upgrade = move |request: WebSocketUpgrade| async move {
+        (request.max_message_size(MAX_MESSAGE_BYTES)).on_upgrade(|socket| echo(socket, name))
+    };
     Ok(async {
         match listener {
             Some(listener) => axum::serve(listener, Router::new().fallback(upgrade)).await,
@@ -27,14 +36,16 @@ pub async fn listen(
     })
 }
 
-async fn upgrade(request: WebSocketUpgrade) -> Response {
-    request.max_message_size(MAX_MESSAGE_BYTES).on_upgrade(echo)
-}
-
-async fn echo(mut socket: WebSocket) {
+async fn echo(mut socket: WebSocket, name: Name) {
     while let Some(Ok(message)) = socket.recv().await {
-        let is_data = matches!(message, Message::Text(_) | Message::Binary(_));
-        if is_data && socket.send(message).await.is_err() {
+        let reply = match (&message, name.get()) {
+            (Message::Text(text), Some(name)) if text.as_str() == "PING" => {
+                Message::text(format!("PONG {name}"))
+            }
+            (Message::Text(_) | Message::Binary(_), _) => message,
+            _ => continue,
+        };
+        if socket.send(reply).await.is_err() {
             return;
         }
     }

@@ -1,4 +1,5 @@
 mod autoscalers;
+mod octops;
 mod reading;
 mod settings;
 
@@ -72,7 +73,6 @@ fn every_kind_is_converted() {
     assert_eq!(outcome.errors, [""; 0]);
     assert_eq!(outcome.resources, objects(IMPORTED));
     let expected = [
-        r#"spec.template.metadata.annotations["octops.io/gameserver-ingress-mode"]"#,
         "spec.allocationOverflow",
         "spec.template.spec.sdkServer.logLevel",
         "spec.connectionInfo.secretName",

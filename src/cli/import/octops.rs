@@ -1,0 +1,144 @@
+//! The annotations of Octops's ingress controller, on an Agones server or a fleet's template.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::source::Field;
+use crate::resources::server_spec::{Gateway, Ingress, IngressMode, Marks, PortSpec, Tls};
+
+const ROUTE_PREFIX: &str = "octops-";
+const SERVICE_PREFIX: &str = "octops.service-";
+/// The start of the keys of all its settings.
+pub const PREFIXES: [&str; 3] = ["octops.io/", ROUTE_PREFIX, SERVICE_PREFIX];
+/// It looks like an annotation for the route, but is the older way to give the class.
+const OLD_CLASS: &str = "octops-kubernetes.io/ingress.class";
+const IGNORED: &str = "has no effect with these settings, as in Octops";
+
+/// Without a mode Octops does nothing, so its other annotations stay unused.
+pub fn ingress(annotations: &Field, ports: &[PortSpec]) -> Result<Option<Box<Ingress>>> {
+    let setting = |name: &str| annotations.at(&format!("octops.io/{name}"));
+    let opt_in = setting("gameserver-ingress-mode");
+    let (domain, fqdn) = (
+        setting("gameserver-ingress-domain"),
+        setting("gameserver-ingress-fqdn"),
+    );
+    let (mode, used, unused) = match opt_in.take::<String>()?.as_deref() {
+        None => return Ok(None),
+        Some("domain") => (IngressMode::Domain, domain, fqdn),
+        Some("path") => (IngressMode::Path, fqdn, domain),
+        Some(_) => return Err(opt_in.error("must be domain or path")),
+    };
+    unused.note(IGNORED);
+    // Octops takes the first port, and speaks TCP to it whatever its protocol says.
+    let port = (ports.first()).ok_or_else(|| opt_in.error("needs a server with a port"))?;
+    let mut ingress = Ingress {
+        mode,
+        hosts: hosts(&used)?,
+        port: (!port.protocol().names().contains(&"TCP")).then(|| port.name.clone()),
+        route: marks(annotations, ROUTE_PREFIX)?,
+        service: marks(annotations, SERVICE_PREFIX)?,
+        ..Ingress::default()
+    };
+    let classes = [setting("ingress-class-name"), annotations.at(OLD_CLASS)];
+    let [secret, issuer] = ["tls-secret-name", "issuer-tls-name"].map(setting);
+    let parent = ["gateway-name", "gateway-namespace", "gateway-section-name"].map(setting);
+    let (backend, terminate) = (setting("router-backend"), setting("terminate-tls"));
+    let has_tls = boolean(&terminate)?;
+
+    if backend.take::<String>()?.as_deref() == Some("gateway") {
+        let [name, namespace, section] = parent;
+        ingress.gateway = Some(Gateway {
+            name: name.require()?,
+            namespace: namespace.take()?,
+            section_name: section.take()?,
+        });
+        ingress.tls = has_tls.then(Tls::default);
+        if !has_tls {
+            backend
+                .warn("the URL begins with ws://; if the listener has TLS, set ingress.tls to {}");
+        }
+        (classes.iter().chain([&secret, &issuer])).for_each(|it| it.note(IGNORED));
+        return Ok(Some(Box::new(ingress)));
+    }
+    parent.iter().for_each(|it| it.note(IGNORED));
+    for class in &classes {
+        match ingress.class_name {
+            None => ingress.class_name = class.take()?,
+            Some(_) => class.note(IGNORED),
+        }
+    }
+    if has_tls {
+        let tls = tls(&secret, &issuer, &mut ingress)?;
+        if tls == Tls::default() {
+            terminate.warn("with no Secret and no issuer, the certificate is the proxy's own");
+        }
+        ingress.tls = Some(tls);
+    } else {
+        [secret, issuer].iter().for_each(|it| it.note(IGNORED));
+    }
+    Ok(Some(Box::new(ingress)))
+}
+
+fn hosts(field: &Field) -> Result<Vec<String>> {
+    let mut hosts = Vec::new();
+    for host in field.require::<String>()?.split(',') {
+        let host = host.trim().to_ascii_lowercase();
+        if host.is_empty() {
+            return Err(field.error("lists an empty host"));
+        }
+        if !hosts.contains(&host) {
+            hosts.push(host);
+        }
+    }
+    Ok(hosts)
+}
+
+/// As Go spells them.
+fn boolean(field: &Field) -> Result<bool> {
+    match field.take::<String>()?.as_deref() {
+        Some("1" | "t" | "T" | "true" | "True" | "TRUE") => Ok(true),
+        None | Some("0" | "f" | "F" | "false" | "False" | "FALSE") => Ok(false),
+        Some(_) => Err(field.error("must be true or false")),
+    }
+}
+
+fn marks(annotations: &Field, prefix: &str) -> Result<Marks> {
+    let mut copied = BTreeMap::new();
+    for (key, field) in annotations.entries() {
+        let Some(key) = key.strip_prefix(prefix).filter(|_| key != OLD_CLASS) else {
+            continue;
+        };
+        if key.is_empty() {
+            return Err(field.error("lacks a key after its prefix"));
+        }
+        let template = field.take::<String>()?.unwrap_or_default();
+        match Marks::fill(&template, "", 0) {
+            Ok(_) => drop(copied.insert(key.to_owned(), template)),
+            Err(problem) => field.warn(format!("is left out: it {problem}")),
+        }
+    }
+    Ok(Marks {
+        annotations: copied,
+        ..Marks::default()
+    })
+}
+
+fn tls(secret: &Field, issuer: &Field, ingress: &mut Ingress) -> Result<Tls> {
+    let mut tls = Tls {
+        secret_name: secret.take()?,
+        ..Tls::default()
+    };
+    if tls.secret_name.is_some() && ingress.mode == IngressMode::Domain {
+        issuer.note("is left out: the shared Secret must hold a wildcard certificate");
+        return Ok(tls);
+    }
+    // An issuer that is named in a copied annotation needs a Secret for each server too.
+    let copied = &mut ingress.route.annotations;
+    let cluster_issuer = copied.remove("cert-manager.io/cluster-issuer");
+    tls.cluster_issuer = issuer.take::<String>()?.or(cluster_issuer);
+    if tls.cluster_issuer.is_none() {
+        tls.issuer = copied.remove("cert-manager.io/issuer");
+    }
+    Ok(tls)
+}
