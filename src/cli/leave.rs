@@ -9,7 +9,8 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::join::manifest::{self, ACCOUNT, MANAGED_BY};
+use super::join::agones;
+use super::join::manifest::{self, MANAGED_BY};
 use super::join::member::{Member, failed, has_other_hub, impatient};
 use crate::cli::Globals;
 use crate::cluster::{self, unless_gone};
@@ -38,8 +39,8 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let cleaned = remove_account(&args.member, &hub, globals).await;
     if let Err(error) = &cleaned {
         eprintln!(
-            "warning: {error:#}\nThe account {SYSTEM_NAMESPACE}/{ACCOUNT} may remain in the \
-             member. To remove it, run this again when the member can be reached."
+            "warning: {error:#}\nThe hub's account may remain in the member's \
+             {SYSTEM_NAMESPACE}. To remove it, run this again when the member can be reached."
         );
     }
     let text = match globals.output {
@@ -117,6 +118,9 @@ async fn remove_kubeconfig(hub: &Client, namespace: &str, member: &str) -> anyho
 
 async fn remove_account(member: &Member, hub: &Client, globals: &Globals) -> anyhow::Result<()> {
     let client = impatient(member.kube_config(globals).await?)?;
+    if agones::joined_as(&client).await?.as_ref() == Some(&member.name) {
+        return super::join::remove(&client, agones::member_objects(&member.name, false)).await;
+    }
     if let Some(other) = member.other_name(&client).await? {
         eprintln!("note: that cluster is the member {other}, so nothing in it was removed");
         return Ok(());

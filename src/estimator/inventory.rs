@@ -6,8 +6,11 @@ use kube::ResourceExt;
 
 use crate::cluster::Change;
 use crate::proto::estimator as wire;
+use crate::resources::counters::{Counter, List};
 use crate::resources::fleet::Fleet;
-use crate::resources::game_server::{AGONES_FLEET_LABEL, Claim, FLEET_LABEL, GameServer};
+use crate::resources::game_server::{
+    AGONES_FLEET_LABEL, Claim, FLEET_LABEL, GameServer, SupersededAttempt,
+};
 
 /// The reasons of a fleet's condition Ready that do not say that its servers fail to start.
 const UNTROUBLED: [&str; 6] = [
@@ -46,6 +49,18 @@ pub struct Inventory {
     fleets_listed: bool,
 }
 
+/// A server of either provider.
+pub struct Sighting {
+    /// Empty for a standalone server.
+    pub fleet: String,
+    /// If it can be allocated.
+    pub ready_labels: Option<BTreeMap<String, String>>,
+    /// If it can be joined.
+    pub has_seat: Option<bool>,
+    /// By request id, and without their keys.
+    pub claims: Vec<(String, wire::Claim)>,
+}
+
 /// What one server adds to the tables, so that it can be taken out again.
 struct Offer {
     pool: Option<Pool>,
@@ -62,23 +77,41 @@ struct Pool {
 }
 
 impl Inventory {
-    /// After `Lost`, everything stays as it was: unknown is not zero.
     pub fn observe_servers(&mut self, change: Change<GameServer>) {
+        self.observe_servers_as(change, sight);
+    }
+
+    pub fn observe_fleets(&mut self, change: Change<Fleet>) {
+        self.observe_fleets_as(change, growth);
+    }
+
+    /// After `Lost`, everything stays as it was: unknown is not zero.
+    pub fn observe_servers_as<S: ResourceExt>(
+        &mut self,
+        change: Change<S>,
+        sight: fn(&S) -> Sighting,
+    ) {
         match change {
             Change::Listed(servers) => {
                 while let Some(key) = self.offers.keys().next().cloned() {
                     self.remove_server(&key);
                 }
-                servers.iter().for_each(|server| self.put_server(server));
+                for server in &servers {
+                    self.put_server(key_of(server), sight(server));
+                }
                 (self.servers_fresh, self.servers_listed) = (true, true);
             }
-            Change::Applied(server) => self.put_server(&server),
+            Change::Applied(server) => self.put_server(key_of(&server), sight(&server)),
             Change::Deleted(server) => self.remove_server(&key_of(&server)),
             Change::Lost(_) => self.servers_fresh = false,
         }
     }
 
-    pub fn observe_fleets(&mut self, change: Change<Fleet>) {
+    pub fn observe_fleets_as<F: ResourceExt>(
+        &mut self,
+        change: Change<F>,
+        growth: fn(&F) -> wire::Fleet,
+    ) {
         match change {
             Change::Listed(fleets) => {
                 for key in Vec::from_iter(self.fleets.rows.keys().cloned()) {
@@ -138,28 +171,24 @@ impl Inventory {
             .collect()
     }
 
-    fn put_server(&mut self, server: &GameServer) {
-        let key = key_of(server);
+    fn put_server(&mut self, key: Key, server: Sighting) {
         self.remove_server(&key);
-        let fleet = server.fleet().unwrap_or_default();
-        let pool = server.is_available().then(|| Pool {
+        let pool = server.ready_labels.map(|labels| Pool {
             namespace: key.0.clone(),
-            fleet: fleet.to_owned(),
-            labels: server.labels().clone(),
+            fleet: server.fleet.clone(),
+            labels,
         });
         if let Some(pool) = &pool {
             self.count(pool.clone(), 1);
         }
-        let joinable = (server.is_joinable())
-            .then(|| ((key.0.clone(), fleet.to_owned()), has_free_seat(server)));
+        let joinable = (server.has_seat).map(|has_seat| ((key.0.clone(), server.fleet), has_seat));
         if let Some(joinable) = &joinable {
             self.count_joinable(joinable.clone(), 1);
         }
         let mut request_ids = Vec::new();
-        for claim in server.live_claims() {
-            request_ids.push(claim.request_id.clone());
-            let claim_key = (key.clone(), claim.request_id.clone());
-            self.claims.set(claim_key, Some(details(claim)));
+        for (request_id, claim) in server.claims {
+            request_ids.push(request_id.clone());
+            self.claims.set((key.clone(), request_id), Some(claim));
         }
         self.offers.insert(
             key,
@@ -205,10 +234,19 @@ impl Inventory {
     }
 }
 
-fn has_free_seat(server: &GameServer) -> bool {
+fn sight(server: &GameServer) -> Sighting {
     let status = server.status();
-    status.counters.values().any(|it| it.available() > 0)
-        || status.lists.values().any(|it| it.available() > 0)
+    let claim = |claim: &Claim| (claim.request_id.clone(), details(claim));
+    Sighting {
+        fleet: server.fleet().unwrap_or_default().to_owned(),
+        ready_labels: server.is_available().then(|| server.labels().clone()),
+        has_seat: (server.is_joinable()).then(|| has_free_seat(&status.counters, &status.lists)),
+        claims: Vec::from_iter(server.live_claims().into_iter().map(claim)),
+    }
+}
+
+pub fn has_free_seat(counters: &BTreeMap<String, Counter>, lists: &BTreeMap<String, List>) -> bool {
+    counters.values().any(|it| it.available() > 0) || lists.values().any(|it| it.available() > 0)
 }
 
 /// A fleet without its key.
@@ -235,20 +273,23 @@ fn key_of(object: &impl ResourceExt) -> Key {
     (object.namespace().unwrap_or_default(), object.name_any())
 }
 
-/// A claim without its key.
-fn details(claim: &Claim) -> wire::Claim {
-    let supersedes = claim.supersedes.iter().map(|earlier| wire::Superseded {
+pub fn superseded(earlier: &SupersededAttempt) -> wire::Superseded {
+    wire::Superseded {
         member: earlier.member.clone(),
         attempt: earlier.attempt.clone(),
         expires_unix_ms: earlier.expires.as_millisecond(),
-    });
+    }
+}
+
+/// A claim without its key.
+fn details(claim: &Claim) -> wire::Claim {
     wire::Claim {
         attempts: claim
             .attempts
             .iter()
             .map(|attempt| attempt.id.clone())
             .collect(),
-        supersedes: supersedes.collect(),
+        supersedes: claim.supersedes.iter().map(superseded).collect(),
         held: claim.hold.is_some(),
         ..wire::Claim::default()
     }

@@ -4,6 +4,7 @@
 //! GameServers, Fleets ──► Inventory (pure) ──► Feed ──► a snapshot, then deltas ──► each hub
 //! ```
 
+mod agones;
 mod feed;
 mod files;
 mod inventory;
@@ -20,6 +21,7 @@ use anyhow::Context;
 use tokio::net::TcpListener;
 
 use crate::cli::Globals;
+use crate::resources::member_cluster::Provider;
 use crate::telemetry::{self, Ops};
 use crate::transport::{self, Loaded};
 use feed::Feed;
@@ -30,6 +32,9 @@ pub struct Args {
     /// The name of the member, which --kubeconfig leads to
     #[arg(long, value_name = "NAME")]
     member: String,
+    /// What runs the member's game servers
+    #[arg(long, default_value = "roadstead", ignore_case = true)]
+    provider: Provider,
     /// Accept a kubeconfig that runs programs or reads local files
     #[arg(long)]
     allow_unsafe_kubeconfig: bool,
@@ -77,7 +82,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let routes = service::routes(feed.clone(), stop.clone());
     let routes = routes.merge(Loaded::routes(files.loaded.subscribe()));
     let work = async {
-        let following = keep_following(access, &files, &feed);
+        let following = keep_following(args.provider, access, &files, &feed);
         tokio::join!(following, files.keep_tls_current(), feed.run());
     };
     tokio::try_join!(
@@ -89,11 +94,18 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
 }
 
 /// Watches anew with each new kubeconfig. Never returns.
-async fn keep_following(mut access: Access, files: &Files, feed: &Feed) {
+async fn keep_following(provider: Provider, mut access: Access, files: &Files, feed: &Feed) {
     loop {
+        let client = access.client.clone();
+        let watching = async {
+            match provider {
+                Provider::Roadstead => watches::follow(client, feed).await,
+                Provider::Agones => agones::follow(client, feed).await,
+            }
+        };
         let next = tokio::select! {
             next = files.next_access() => next,
-            () = watches::follow(access.client.clone(), feed) => files.next_access().await,
+            () = watching => files.next_access().await,
         };
         watches::lose_touch(feed, next.cluster != access.cluster);
         access = next;

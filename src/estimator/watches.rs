@@ -8,7 +8,7 @@ use super::feed::Feed;
 use crate::cluster::{self, Change};
 
 /// Short, so that a frozen connection shows as stale within 15 s. Renewing a watch is cheap.
-const WATCH_SECONDS: u32 = 10;
+pub const WATCH_SECONDS: u32 = 10;
 
 /// Never returns. A new kubeconfig drops it, and calls [`lose_touch`] and then this again.
 pub async fn follow(client: kube::Client, feed: &Feed) {

@@ -18,8 +18,11 @@ pub enum Exclusion {
     NamespaceNotMapped,
     Cordoned,
     WeightZero,
-    /// For one request's players, so never in a policy's status.
+    /// The rest are about one request, so never in a policy's status.
     LatencyTooHigh,
+    AgonesLacksHolds,
+    AgonesLacksSessions,
+    AgonesLacksNewestNode,
 }
 
 impl Exclusion {
@@ -31,6 +34,9 @@ impl Exclusion {
             Self::Cordoned => "CORDONED",
             Self::WeightZero => "WEIGHT_ZERO",
             Self::LatencyTooHigh => "LATENCY_TOO_HIGH",
+            Self::AgonesLacksHolds => "AGONES_LACKS_HOLDS",
+            Self::AgonesLacksSessions => "AGONES_LACKS_SESSIONS",
+            Self::AgonesLacksNewestNode => "AGONES_LACKS_NEWEST_NODE",
         }
     }
 }

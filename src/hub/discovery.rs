@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::agones;
 use super::contact::Contact;
 use super::directory::{Directory, Federation, Profile, Site};
 use super::estimate_stream::EstimateStream;
@@ -32,7 +33,7 @@ pub struct Discovery {
     connections: BTreeMap<String, Connections>,
     /// Ready estimator pods, by name: the member that each serves, and where.
     estimators: BTreeMap<String, (String, SocketAddr)>,
-    /// For tunnels: the last good kubeconfig of each member, by the name of its estimator's Secret.
+    /// For tunnels and Agones: the last good kubeconfig of each member, by the name of its estimator's Secret.
     kubeconfigs: BTreeMap<String, Arc<[u8]>>,
     allow_unsafe: bool,
     dialer: watch::Receiver<Dialer>,
@@ -43,6 +44,8 @@ pub struct Discovery {
 struct Connections {
     contact: Arc<Contact>,
     tunnelled: bool,
+    /// It then fills `agents`.
+    agones: Option<agones::Settings>,
     agents: watch::Sender<Vec<Way>>,
     estimators: watch::Sender<Vec<SocketAddr>>,
     _tasks: [AbortOnDropHandle<()>; 2],
@@ -71,13 +74,14 @@ impl Discovery {
         let mut policies = cluster::watch(Api::all(client.clone()), Config::default());
         let labelled = Config::default().labels(ESTIMATOR_LABEL);
         let mut pods = cluster::watch(Api::namespaced(client.clone(), namespace), labelled.clone());
-        let mut secrets = cluster::watch(Api::namespaced(client, namespace), labelled);
+        let own_secrets = Api::<Secret>::namespaced(client, namespace);
+        let mut secrets = cluster::watch(own_secrets.clone(), labelled);
         let (mut members_listed, mut policies_listed) = (false, false);
         loop {
             tokio::select! {
                 Some(change) = members.next() => {
                     members_listed |= matches!(change, Change::Listed(_));
-                    self.change_members(change);
+                    self.change_members(change, &own_secrets);
                 }
                 Some(change) = policies.next() => {
                     policies_listed |= matches!(change, Change::Listed(_));
@@ -108,35 +112,38 @@ impl Discovery {
         });
     }
 
-    fn change_members(&mut self, change: Change<MemberCluster>) {
+    fn change_members(&mut self, change: Change<MemberCluster>, secrets: &Api<Secret>) {
         match change {
             Change::Listed(all) => {
                 let mut gone: BTreeSet<_> = self.connections.keys().cloned().collect();
                 for member in all {
                     gone.remove(&member.name_any());
-                    self.put_member(member);
+                    self.put_member(member, secrets);
                 }
                 gone.iter().for_each(|name| self.remove_member(name));
             }
-            Change::Applied(member) => self.put_member(member),
+            Change::Applied(member) => self.put_member(member, secrets),
             Change::Deleted(member) => self.remove_member(&member.name_any()),
             Change::Lost(_) => {}
         }
     }
 
-    fn put_member(&mut self, member: MemberCluster) {
+    fn put_member(&mut self, member: MemberCluster, secrets: &Api<Secret>) {
         let connection = member.status.as_ref().and_then(|status| status.connection);
         let profile = Profile::from(member);
         let name = profile.name.clone();
-        let mut connections =
-            (self.connections.remove(&name)).unwrap_or_else(|| self.connect(&name));
+        // A list can bring a new member of another provider under an old name.
+        let mut connections = (self.connections.remove(&name))
+            .filter(|it| it.agones.is_some() == profile.spec.is_agones())
+            .unwrap_or_else(|| self.connect(&profile, secrets));
         connections.tunnelled = connection == Some(Connection::Tunnel);
-        connections
-            .agents
-            .send_replace(match connections.tunnelled {
-                true => self.tunnel_to(&name),
-                false => profile.endpoints.iter().cloned().map(Way::Direct).collect(),
-            });
+        if let Some(agones) = &connections.agones {
+            agones.update(&profile);
+        } else if !connections.tunnelled {
+            let direct = profile.endpoints.iter().cloned().map(Way::Direct);
+            connections.agents.send_replace(direct.collect());
+        }
+        self.share_kubeconfig(&name, &connections);
         let contact = connections.contact.clone();
         self.connections.insert(name.clone(), connections);
         let site = Arc::new(Site { profile, contact });
@@ -150,11 +157,26 @@ impl Discovery {
         self.metrics.forget(name);
     }
 
-    fn connect(&self, member: &str) -> Connections {
+    fn connect(&self, profile: &Profile, secrets: &Api<Secret>) -> Connections {
+        let member = profile.name.as_str();
         let agents = watch::Sender::default();
         let estimators = watch::Sender::new(self.estimators_of(member));
         let keeper = Keeper::new(member.into(), self.metrics.member_up(member));
-        let contact = Arc::new(Contact::new(keeper.link()));
+        let agones = (profile.spec.is_agones())
+            .then(|| agones::Settings::new(profile, secrets.clone(), agents.clone()));
+        let contact = match &agones {
+            Some(settings) => {
+                let abandoned = self.metrics.abandoned_servers(member);
+                agones::Cluster::contact(
+                    member,
+                    keeper.link(),
+                    settings,
+                    self.allow_unsafe,
+                    abandoned,
+                )
+            }
+            None => Arc::new(Contact::new(keeper.link())),
+        };
         let stream = EstimateStream {
             member: member.into(),
             contact: contact.clone(),
@@ -168,6 +190,7 @@ impl Discovery {
         Connections {
             contact,
             tunnelled: false,
+            agones,
             agents,
             estimators,
             _tasks: tasks.map(AbortOnDropHandle::new),
@@ -188,17 +211,22 @@ impl Discovery {
                     secret.data?.remove(KUBECONFIG_KEY)?.0.into(),
                 ))
             }));
-        for (member, connections) in self.connections.iter().filter(|(_, it)| it.tunnelled) {
-            connections.agents.send_replace(self.tunnel_to(member));
+        for (member, connections) in &self.connections {
+            self.share_kubeconfig(member, connections);
         }
     }
 
-    fn tunnel_to(&self, member: &str) -> Vec<Way> {
+    fn share_kubeconfig(&self, member: &str, connections: &Connections) {
         let kubeconfig = self.kubeconfigs.get(&estimator::name(member)).cloned();
-        Vec::from_iter(kubeconfig.map(|kubeconfig| Way::Tunnel {
-            kubeconfig,
-            allow_unsafe: self.allow_unsafe,
-        }))
+        if let Some(agones) = &connections.agones {
+            agones.kubeconfig.send_replace(kubeconfig);
+        } else if connections.tunnelled {
+            let tunnel = kubeconfig.map(|kubeconfig| Way::Tunnel {
+                kubeconfig,
+                allow_unsafe: self.allow_unsafe,
+            });
+            connections.agents.send_replace(Vec::from_iter(tunnel));
+        }
     }
 
     fn change_estimators(&mut self, change: Change<Pod>) {

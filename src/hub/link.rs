@@ -1,4 +1,4 @@
-//! The connection to a member's agent, and the pulse that tells dead from busy.
+//! The connection to a member's agent or allocator, and the pulse that tells dead from busy.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -12,7 +12,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 use tokio_stream::wrappers::IntervalStream;
+use tonic::transport::Channel;
 
+use super::agones;
 use super::redial::Redial;
 use super::trust::Dialer;
 use super::way::{OPENING, Way, in_time};
@@ -30,14 +32,18 @@ const NOT_SERVING: Duration = Duration::from_millis(500);
 
 /// A remote agent as a [`Member`]. Its [`Keeper`] keeps it connected.
 pub struct Link {
-    client: RwLock<Option<Client>>,
+    channel: RwLock<Option<Channel>>,
     serving: watch::Receiver<bool>,
 }
 
 impl Link {
+    pub fn channel(&self) -> Result<Channel, Error> {
+        let channel = self.channel.read().clone();
+        channel.ok_or_else(|| allocation::Error::new(Reason::Unreachable, "not connected").into())
+    }
+
     fn client(&self) -> Result<Client, Error> {
-        let client = self.client.read().clone();
-        client.ok_or_else(|| allocation::Error::new(Reason::Unreachable, "not connected").into())
+        self.channel().map(Client::new)
     }
 }
 
@@ -79,7 +85,7 @@ struct Farewell;
 
 struct Connection {
     way: Way,
-    client: Client,
+    channel: Channel,
     /// What the first pong said.
     serving: bool,
     pongs: BoxStream<'static, Result<bool, Error>>,
@@ -95,10 +101,10 @@ pub struct Keeper {
 impl Keeper {
     pub fn new(member: String, up: Gauge) -> Self {
         let (sender, serving) = watch::channel(false);
-        let client = RwLock::default();
+        let channel = RwLock::default();
         Self {
             member,
-            link: Arc::new(Link { client, serving }),
+            link: Arc::new(Link { channel, serving }),
             serving: sender,
             up,
         }
@@ -128,7 +134,7 @@ impl Keeper {
                 Err(error) => error,
             };
             self.set_serving(false);
-            *self.link.client.write() = None;
+            *self.link.channel.write() = None;
             if served {
                 redial.worked();
             }
@@ -149,7 +155,7 @@ impl Keeper {
         served: &mut bool,
     ) -> anyhow::Error {
         loop {
-            *self.link.client.write() = Some(current.client);
+            *self.link.channel.write() = Some(current.channel);
             let pongs = futures::stream::iter([Ok(current.serving)]).chain(current.pongs);
             let report = |serving| {
                 *served |= serving;
@@ -189,7 +195,7 @@ impl Keeper {
     }
 
     /// Waits for new credentials or a new way, and connects with them. The old connection takes
-    /// calls meanwhile, so none fails; only an endpoint that is no longer listed has to go.
+    /// calls meanwhile, so none fails; only an agent's endpoint that is no longer listed has to go.
     async fn replace(
         &self,
         old: &Way,
@@ -226,16 +232,21 @@ impl Keeper {
     async fn open(&self, way: Way, dialer: &Dialer) -> anyhow::Result<Connection> {
         let agent = Identity::Agent(self.member.clone());
         let open = async {
-            let client = Client::new(way.dial(dialer, &agent).await?);
+            let channel = way.dial(dialer, &agent).await?;
             let greet = async {
-                let mut pongs = client.pulse(IntervalStream::new(ticks(PING))).await?;
+                let mut pongs = if let Way::Allocator { .. } = way {
+                    agones::pulse(channel.clone(), ticks(PING))
+                } else {
+                    let client = Client::new(channel.clone());
+                    client.pulse(IntervalStream::new(ticks(PING))).await?
+                };
                 let first = pongs.next().await.ok_or(Farewell)?;
                 anyhow::Ok((first?, pongs))
             };
             let (serving, pongs) = in_time(greet).await?;
             anyhow::Ok(Connection {
                 way: way.clone(),
-                client,
+                channel,
                 serving,
                 pongs,
             })

@@ -27,6 +27,7 @@ pub struct Metrics {
     attempts: Family<Labels<2>, Counter>,
     member_up: Family<Labels<1>, Gauge>,
     estimate_fresh: Family<Labels<1>, Gauge>,
+    abandoned_servers: Family<Labels<1>, Counter>,
     pub revocations_pending: Gauge,
     pub revocations_settled: Counter,
     pub revocations_dropped: Counter,
@@ -72,6 +73,11 @@ impl Metrics {
                 ops,
                 "estimate_fresh",
                 "Whether the member's estimate is current",
+            ),
+            abandoned_servers: add(
+                ops,
+                "abandoned_servers",
+                "Servers that Agones gave and no caller got",
             ),
             revocations_pending: add(ops, "revocations_pending", "Attempts being revoked"),
             revocations_settled: add(ops, "revocations_settled", "Attempts revoked for good"),
@@ -134,7 +140,12 @@ impl Metrics {
         self.estimate_fresh.get_or_create_owned(&[named(member)])
     }
 
+    pub fn abandoned_servers(&self, member: &str) -> Counter {
+        self.abandoned_servers.get_or_create_owned(&[named(member)])
+    }
+
     pub fn forget(&self, member: &str) {
+        self.abandoned_servers.remove(&[named(member)]);
         self.member_up.remove(&[named(member)]);
         self.estimate_fresh.remove(&[named(member)]);
         for failure in outcomes() {

@@ -9,6 +9,7 @@
 //! ```
 
 mod admission;
+mod agones;
 mod catalog;
 mod contact;
 mod decisions;

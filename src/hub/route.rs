@@ -6,6 +6,7 @@ mod explain;
 use aws_lc_rs::digest::{SHA256, digest};
 
 use super::admission::{Exclusion, Share, admit};
+use super::agones;
 use super::directory::Profile;
 use super::estimate::Outlook;
 use crate::allocation::{Key, Player, Request};
@@ -71,6 +72,11 @@ pub fn route<'a>(
     let (mut candidates, mut excluded) = (Vec::new(), admission.excluded);
     for (member, share) in admission.admitted {
         let profile = members.clone().find(|profile| profile.name == member);
+        let is_agones = profile.is_some_and(|profile| profile.spec.is_agones());
+        if let Some(why) = agones::lacks(request).filter(|_| is_agones) {
+            excluded.push((member, why));
+            continue;
+        }
         let region = profile.map_or("", |profile| &profile.spec.region);
         let Some(fit) = fit(request, policy, region) else {
             excluded.push((member, Exclusion::LatencyTooHigh));

@@ -1,4 +1,4 @@
-//! The two ways to an agent.
+//! The two ways to an agent, and the one to Agones's allocator.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use rand::seq::IndexedRandom;
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
+use super::agones::Access;
 use super::trust::Dialer;
 use super::tunnel;
 use crate::cluster::{describe, kubeconfig};
@@ -26,12 +27,17 @@ pub enum Way {
         kubeconfig: Arc<[u8]>,
         allow_unsafe: bool,
     },
+    /// Agones's, at `HOST:PORT`.
+    Allocator {
+        endpoint: String,
+        access: Arc<Access>,
+    },
 }
 
 impl std::fmt::Display for Way {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.write_str(match self {
-            Self::Direct(endpoint) => endpoint,
+            Self::Direct(endpoint) | Self::Allocator { endpoint, .. } => endpoint,
             Self::Tunnel { .. } => "the tunnel",
         })
     }
@@ -43,6 +49,7 @@ impl Way {
     pub async fn dial(&self, dialer: &Dialer, agent: &Identity) -> anyhow::Result<Channel> {
         let file = match self {
             Self::Direct(endpoint) => return dialer.dial(endpoint, agent),
+            Self::Allocator { endpoint, access } => return access.dial(endpoint),
             Self::Tunnel {
                 kubeconfig: text,
                 allow_unsafe,

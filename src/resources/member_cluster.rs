@@ -42,6 +42,9 @@ pub const REGISTRATION_ANNOTATION: &str = "roadstead.dev/registration";
         .message("metadata.name must be at most 43 lower-case letters, digits and inner hyphens"),
     validation = Rule::new("self.metadata.name != 'local'")
         .message("metadata.name must not be local, which agents use for themselves"),
+    validation = Rule::new("!has(self.spec.agones) || self.spec.provider == 'Agones'")
+        .message("spec.agones needs spec.provider: Agones"),
+    printcolumn(name = "Provider", type_ = "string", json_path = ".spec.provider"),
     printcolumn(name = "Region", type_ = "string", json_path = ".spec.region"),
     printcolumn(
         name = "Ready",
@@ -70,6 +73,15 @@ pub struct MemberClusterSpec {
         pattern(r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$")
     )]
     pub region: String,
+    /// What runs the member's game servers: Roadstead's agent, or an existing Agones. It cannot
+    /// change. A cluster that runs both is registered twice, under two names.
+    #[serde(default, skip_serializing_if = "Provider::is_roadstead")]
+    #[schemars(extend("default" = "Roadstead"))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("cannot change"))]
+    pub provider: Provider,
+    /// Settings for the provider Agones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agones: Option<AgonesSettings>,
     /// Maps namespaces of the hub to namespaces of the member, one to one. The member then serves
     /// only those listed. If omitted, it serves every namespace under its own name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -83,7 +95,8 @@ pub struct MemberClusterSpec {
     pub namespaces: Option<BTreeMap<String, String>>,
     /// Where the member's agent listens, each as HOST:PORT. If omitted, the hub uses the load
     /// balancer of the member's Service roadstead-agent, or without one a tunnel through the
-    /// member's API server.
+    /// member's API server. For Agones: where its allocator takes gRPC, by default the load
+    /// balancer of the Service agones-system/agones-allocator.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(max = 259)))]
     #[x_kube(validation = Rule::new(ENDPOINT_RULE).message("each endpoint must be HOST:PORT"))]
@@ -92,6 +105,51 @@ pub struct MemberClusterSpec {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[schemars(extend("default" = false))]
     pub cordoned: bool,
+}
+
+#[derive(
+    schemars::JsonSchema,
+    clap::ValueEnum,
+    Serialize,
+    Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+)]
+pub enum Provider {
+    #[default]
+    Roadstead,
+    Agones,
+}
+
+impl Provider {
+    fn is_roadstead(&self) -> bool {
+        *self == Self::Roadstead
+    }
+}
+
+#[derive(schemars::JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct AgonesSettings {
+    /// A Secret in the hub's namespace, with a client certificate of the allocator in tls.crt and
+    /// tls.key, and the allocator's CA in ca.crt. The default is the member's name and -allocator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub secret_name: Option<String>,
+    /// The name in the allocator's certificate. The default is the host of the endpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        length(max = 253),
+        pattern(r"^[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?$")
+    )]
+    pub server_name: Option<String>,
+    /// If true, a server whose address no caller got is deleted, and not only labelled. Leave it
+    /// off while anything but the hub sends players to servers that are already Allocated.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reclaim: bool,
 }
 
 const ENDPOINT_RULE: &str = "self.all(e, \
@@ -194,6 +252,16 @@ impl MemberCluster {
 }
 
 impl MemberClusterSpec {
+    pub fn is_agones(&self) -> bool {
+        self.provider == Provider::Agones
+    }
+
+    /// The Secret with which the hub calls Agones's allocator.
+    pub fn allocator_secret(&self, member: &str) -> String {
+        let given = self.agones.as_ref().and_then(|it| it.secret_name.clone());
+        given.unwrap_or_else(|| format!("{member}-allocator"))
+    }
+
     /// The member's name for a namespace of the hub, if it serves that namespace.
     pub fn member_namespace<'a>(&'a self, hub_namespace: &'a str) -> Option<&'a str> {
         match &self.namespaces {

@@ -35,25 +35,12 @@ pub fn member_namespace() -> Value {
 /// tunnel.
 pub fn member_objects(may_tunnel: bool) -> Vec<Value> {
     let here = Some(SYSTEM_NAMESPACE);
-    let mut token = json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": metadata(here, ACCOUNT),
-        "type": "kubernetes.io/service-account-token",
-    });
-    token["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": ACCOUNT});
     let mut objects = vec![
-        // Made empty here because the hub may not create Secrets: it could make one of the type
-        // above, and so obtain the token of any account in the namespace.
+        // Made empty here because the hub may not create Secrets: it could make one of a token's
+        // type, and so obtain the token of any account in the namespace.
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata(here, AGENT_TLS_SECRET)}),
-        json!({
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": metadata(here, ACCOUNT),
-            "automountServiceAccountToken": false,
-        }),
-        token,
     ];
+    objects.extend(account(ACCOUNT));
     let everywhere = json!([{
         "apiGroups": ["roadstead.dev"],
         "resources": ["fleets", "gameservers"],
@@ -80,22 +67,41 @@ pub fn member_objects(may_tunnel: bool) -> Vec<Value> {
             json!({"apiGroups": [""], "resources": ["pods/portforward"], "verbs": ["get", "create"]}),
         ]);
     }
-    objects.extend(grant("ClusterRole", None, everywhere));
-    objects.extend(grant("Role", here, in_namespace));
+    objects.extend(grant_to(ACCOUNT, "ClusterRole", None, everywhere));
+    objects.extend(grant_to(ACCOUNT, "Role", here, in_namespace));
     objects
 }
 
-fn grant(kind: &str, namespace: Option<&str>, rules: Value) -> [Value; 2] {
+/// A ServiceAccount and its token.
+pub fn account(name: &str) -> [Value; 2] {
+    let metadata = metadata(Some(SYSTEM_NAMESPACE), name);
+    let mut token = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": metadata,
+        "type": "kubernetes.io/service-account-token",
+    });
+    token["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": name});
+    let account = json!({
+        "apiVersion": "v1",
+        "kind": "ServiceAccount",
+        "metadata": metadata,
+        "automountServiceAccountToken": false,
+    });
+    [account, token]
+}
+
+pub fn grant_to(account: &str, kind: &str, namespace: Option<&str>, rules: Value) -> [Value; 2] {
     let version = format!("{RBAC}/v1");
-    let metadata = metadata(namespace, ACCOUNT);
+    let metadata = metadata(namespace, account);
     [
         json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}),
         json!({
             "apiVersion": version,
             "kind": format!("{kind}Binding"),
             "metadata": metadata,
-            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": ACCOUNT},
-            "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": SYSTEM_NAMESPACE}],
+            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": account},
+            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": SYSTEM_NAMESPACE}],
         }),
     ]
 }
@@ -126,6 +132,9 @@ pub fn member_cluster(namespace: &str, args: &super::Args) -> Value {
     });
     for (key, value) in &args.label {
         member["metadata"]["labels"][key] = value.as_str().into();
+    }
+    if let Some(provider) = args.provider {
+        member["spec"]["provider"] = json!(provider);
     }
     if let Some(region) = &args.region {
         member["spec"]["region"] = region.as_str().into();

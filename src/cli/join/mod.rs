@@ -1,5 +1,6 @@
 //! `roadstead join`: an account in the member, and its kubeconfig and MemberCluster in the hub.
 
+pub(super) mod agones;
 pub(super) mod manifest;
 pub(super) mod member;
 
@@ -20,7 +21,7 @@ use crate::cluster::{
     kubeconfig::{is_proxy_url, is_server_url},
 };
 use crate::resources::SYSTEM_NAMESPACE;
-use crate::resources::member_cluster::{MemberCluster, is_endpoint};
+use crate::resources::member_cluster::{MemberCluster, Provider, is_endpoint};
 
 /// The member's controller manager fills in the token, as a rule at once.
 const TOKEN_DEADLINE: Duration = Duration::from_secs(60);
@@ -40,7 +41,11 @@ pub struct Args {
     /// Where the member is, such as eu-west
     #[arg(long)]
     region: Option<String>,
-    /// Where its agent listens; may be repeated [default: its load balancer, or else a tunnel]
+    /// What runs its game servers [default: roadstead]
+    #[arg(long, ignore_case = true)]
+    provider: Option<Provider>,
+    /// Where its agent or Agones's allocator listens; may be repeated [default: its load balancer,
+    /// or else a tunnel to the agent]
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_endpoint)]
     endpoint: Vec<String>,
     /// A label for policies to select; may be repeated
@@ -72,6 +77,16 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     } else {
         let joined = join(&args, globals).await?;
         let name = &args.member.name;
+        if joined.spec.is_agones() {
+            let (namespace, secret) = (
+                globals.system_namespace(),
+                joined.spec.allocator_secret(name),
+            );
+            eprintln!(
+                "note: the hub calls Agones's allocator with tls.crt, tls.key and ca.crt of the \
+                 Secret {namespace}/{secret}, which is yours to create"
+            );
+        }
         match globals.output {
             Some(output) => output.render(&joined)?,
             None => format!("Joined {name}. `kubectl get membercluster {name}` shows its state.\n"),
@@ -91,14 +106,25 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
     // What the hub would refuse is found out before the member is touched.
     proxy(args, &config)?;
     let planned = register(&members, name, &wanted, true).await?;
-    if has_other_hub(&member, &hub, namespace).await? {
+    let provider = planned.spec.provider;
+    let objects = member_objects(provider, name, planned.spec.endpoints.is_empty());
+    if provider == Provider::Agones {
+        // Nothing there says which hub has the token, so a new one is all that taking over means.
+        if args.take_over {
+            remove(&member, objects.clone()).await?;
+        }
+    } else if has_other_hub(&member, &hub, namespace).await? {
         ensure!(
             args.take_over,
             "that cluster belongs to another hub; leave there first, or add --take-over"
         );
         remove_member_objects(&member).await?;
     }
-    if let Some(other) = args.member.other_name(&member).await? {
+    let other_name = match provider {
+        Provider::Roadstead => args.member.other_name(&member).await?,
+        Provider::Agones => agones::joined_as(&member).await?.filter(|it| it != name),
+    };
+    if let Some(other) = other_name {
         let registered = members
             .get_opt(&other)
             .await
@@ -115,13 +141,13 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
         .map_err(failed("read the member's namespace"))?
         .is_none();
     let new_namespace = missing.then(manifest::member_namespace);
-    let objects = manifest::member_objects(planned.spec.endpoints.is_empty());
     for object in new_namespace.into_iter().chain(objects) {
         apply(&member, object).await.context("in the member")?;
     }
-    let token = tokio::time::timeout(TOKEN_DEADLINE, wait_for_token(&member)).await;
+    let account = account(provider);
+    let token = tokio::time::timeout(TOKEN_DEADLINE, wait_for_token(&member, account)).await;
     let token = token.ok().with_context(|| {
-        format!("the member put no token in Secret {SYSTEM_NAMESPACE}/{ACCOUNT}")
+        format!("the member put no token in Secret {SYSTEM_NAMESPACE}/{account}")
     })??;
 
     let kubeconfig = render_kubeconfig(args, &config, &token)?;
@@ -130,8 +156,26 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
     register(&members, name, &wanted, false).await
 }
 
+fn account(provider: Provider) -> &'static str {
+    match provider {
+        Provider::Roadstead => ACCOUNT,
+        Provider::Agones => agones::ACCOUNT,
+    }
+}
+
+fn member_objects(provider: Provider, name: &str, lacks_endpoints: bool) -> Vec<Value> {
+    match provider {
+        Provider::Roadstead => manifest::member_objects(lacks_endpoints),
+        Provider::Agones => agones::member_objects(name, lacks_endpoints),
+    }
+}
+
 pub(super) async fn remove_member_objects(member: &Client) -> anyhow::Result<()> {
-    for object in manifest::member_objects(false).into_iter().rev() {
+    remove(member, manifest::member_objects(false)).await
+}
+
+pub(super) async fn remove(member: &Client, objects: Vec<Value>) -> anyhow::Result<()> {
+    for object in objects.into_iter().rev() {
         let object = serde_json::from_value(object)?;
         let (api, name) = (cluster::api_for(member, &object)?, object.name_any());
         let deleted = api.delete(&name, &DeleteParams::default()).await;
@@ -182,18 +226,18 @@ async fn register(
     written.map_err(failed("register the member"))
 }
 
-async fn wait_for_token(member: &Client) -> anyhow::Result<Token> {
+async fn wait_for_token(member: &Client, account: &str) -> anyhow::Result<Token> {
     loop {
-        match read_token(member).await? {
+        match read_token(member, account).await? {
             Some(token) => return Ok(token),
             None => tokio::time::sleep(TOKEN_POLL).await,
         }
     }
 }
 
-async fn read_token(member: &Client) -> anyhow::Result<Option<Token>> {
+async fn read_token(member: &Client, account: &str) -> anyhow::Result<Option<Token>> {
     let secrets = Api::<Secret>::namespaced(member.clone(), SYSTEM_NAMESPACE);
-    let secret = secrets.get_opt(ACCOUNT).await;
+    let secret = secrets.get_opt(account).await;
     let secret = secret.map_err(failed("read the account's token"))?;
     let mut data = secret.and_then(|secret| secret.data).unwrap_or_default();
     let bearer = data
@@ -247,7 +291,8 @@ async fn preview(args: &Args, globals: &Globals) -> anyhow::Result<String> {
     let mut parts = Vec::new();
     if args.only != Some(Side::Hub) {
         let mut objects = vec![manifest::member_namespace()];
-        objects.extend(manifest::member_objects(args.endpoint.is_empty()));
+        let provider = args.provider.unwrap_or_default();
+        objects.extend(member_objects(provider, name, args.endpoint.is_empty()));
         parts.push((format!("the member {name}"), objects));
     }
     if args.only != Some(Side::Member) {
@@ -276,7 +321,8 @@ async fn preview(args: &Args, globals: &Globals) -> anyhow::Result<String> {
 
 async fn existing_kubeconfig(args: &Args, globals: &Globals) -> anyhow::Result<String> {
     let config = args.member.kube_config(globals).await?;
-    let token = read_token(&impatient(config.clone())?).await?;
+    let account = account(args.provider.unwrap_or_default());
+    let token = read_token(&impatient(config.clone())?, account).await?;
     let token =
         token.context("the member has no token yet; first apply what `--only member` prints")?;
     render_kubeconfig(args, &config, &token)

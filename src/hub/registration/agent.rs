@@ -94,13 +94,17 @@ async fn failure((way, channel): (String, anyhow::Result<Channel>)) -> Option<St
     Some(format!("{way}: {cause}"))
 }
 
-/// The Service is the member's word, so what is no HOST:PORT is left out.
 pub fn load_balancer(service: &Service) -> Vec<String> {
+    balancer_at(service, "api")
+}
+
+/// The Service is the member's word, so what is no HOST:PORT is left out.
+pub fn balancer_at(service: &Service, port_name: &str) -> Vec<String> {
     let mut ports = service
         .spec
         .iter()
         .flat_map(|spec| spec.ports.iter().flatten());
-    let Some(api) = ports.find(|port| port.name.as_deref() == Some("api")) else {
+    let Some(api) = ports.find(|port| port.name.as_deref() == Some(port_name)) else {
         return Vec::new();
     };
     let balancers = service

@@ -109,7 +109,7 @@ pub fn objects(
                         "labels": pod_labels,
                         "annotations": annotations,
                     },
-                    "spec": pod(&member_name, args),
+                    "spec": pod(&member_name, member.spec.is_agones(), args),
                 },
             }),
         };
@@ -118,7 +118,7 @@ pub fn objects(
 }
 
 /// Meets the restricted Pod Security profile, and has no rights in the hub's cluster.
-fn pod(member: &str, args: &Args) -> Value {
+fn pod(member: &str, is_agones: bool, args: &Args) -> Value {
     let mut flags = json!([
         "--member",
         member,
@@ -136,6 +136,9 @@ fn pod(member: &str, args: &Args) -> Value {
         .filter(|_| args.allow_unsafe_kubeconfig)
     {
         flags.push("--allow-unsafe-kubeconfig".into());
+    }
+    if let Some(flags) = flags.as_array_mut().filter(|_| is_agones) {
+        flags.push("--provider=agones".into());
     }
     let container = json!({
         "name": "estimator",

@@ -10,6 +10,7 @@
 //! that hangs holds up neither the others nor its own repair or removal.
 
 mod agent;
+mod agones;
 mod certificate;
 pub(super) mod estimator;
 mod handover;

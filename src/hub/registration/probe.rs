@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::agones::Allocator;
 use super::estimator::Kind;
 use super::snapshot::{View, secret_value};
 use super::status::{Finding, Problem, Reach, Reason};
@@ -36,6 +37,7 @@ pub struct Target {
     pub kubeconfig: Vec<u8>,
     pub endpoints: Vec<String>,
     pub region: String,
+    pub agones: Option<Allocator>,
 }
 
 /// A finding counts only for the target that it was made for.
@@ -79,21 +81,35 @@ impl Probe<'_> {
         kept_client: &mut Option<Client>,
         found: &mut Option<Reach>,
     ) -> Result<(), Problem> {
+        let Context {
+            dialer, followers, ..
+        } = self.context;
+        if self.target.agones.is_some() {
+            // It has no agent for a new CA to wait for.
+            followers.note(&self.name, Follower::Agent, &dialer.keyring);
+        }
         // A client is kept only while its API server answers: its connections may be frozen.
         let client = match kept_client.take() {
             Some(client) => client,
             None => self.connect().await?,
         };
+        if let Some(allocator) = &self.target.agones {
+            allocator
+                .visit(&client, &self.target.endpoints, found)
+                .await?;
+            *kept_client = Some(client);
+            return Ok(());
+        }
         for kind in ["Fleet", "GameServer"] {
-            check_access(&client, kind).await?;
+            if !can_list(&client, "roadstead.dev", kind).await? {
+                let message = format!("the member has no {kind} resource; install the agent there");
+                return Err(Reason::AgentUnreachable.because(message));
+            }
         }
         let reach = agent::locate(&client, &self.target.endpoints).await?;
         *kept_client = Some(client.clone());
         // Routing learns of an address only once the agent can prove itself there.
         self.keep_certificate(&client, &self.hosts(&reach)).await?;
-        let Context {
-            dialer, followers, ..
-        } = self.context;
         followers.note(&self.name, Follower::Agent, &dialer.keyring);
         let identity = Identity::Agent(self.name.clone());
         agent::greet(&client, dialer, &identity, found.insert(reach)).await
@@ -204,9 +220,9 @@ impl Probe<'_> {
     }
 }
 
-/// Asks for what the estimator will ask for.
-async fn check_access(client: &Client, kind: &str) -> Result<(), Problem> {
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("roadstead.dev", "v1", kind));
+/// Asks for what the estimator will ask for. False if the member has no such resource.
+pub async fn can_list(client: &Client, group: &str, kind: &str) -> Result<bool, Problem> {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
     let list = async {
         match api.list_metadata(&ListParams::default().limit(1)).await {
@@ -214,11 +230,7 @@ async fn check_access(client: &Client, kind: &str) -> Result<(), Problem> {
             outcome => outcome.map(|_| true),
         }
     };
-    if ask(&format!("list {}", resource.plural), list).await? {
-        return Ok(());
-    }
-    let message = format!("the member has no {kind} resource; install the agent there");
-    Err(Reason::AgentUnreachable.because(message))
+    ask(&format!("list {}", resource.plural), list).await
 }
 
 pub async fn ask<T>(

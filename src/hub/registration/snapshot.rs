@@ -22,6 +22,8 @@ pub struct Snapshot {
 pub struct View {
     pub member: Arc<MemberCluster>,
     pub source: Source,
+    /// For the provider Agones.
+    pub allocator_secret: Option<Arc<DynamicObject>>,
     /// The estimator's objects, by `Kind`.
     pub objects: [Option<Arc<DynamicObject>>; 3],
     /// Every member's name, and its endpoints as last stored.
@@ -75,6 +77,8 @@ impl Snapshot {
                 member: member.clone(),
                 source: find(Kind::Secret, &member.spec.kubeconfig_secret_ref.name)
                     .map_or(Source::Missing, Source::Found),
+                allocator_secret: find(Kind::Secret, &member.spec.allocator_secret(name))
+                    .filter(|_| member.spec.is_agones()),
                 objects: Kind::ALL.map(|kind| find(kind, &estimator::name(name))),
                 members: members.clone(),
             };

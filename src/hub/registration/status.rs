@@ -22,6 +22,10 @@ pub enum Reason {
     CertificateNotIssued,
     NoEndpoint,
     AgentUnreachable,
+    AgonesMissing,
+    AllocatorSecretMissing,
+    AllocatorSecretMalformed,
+    AllocatorUnreachable,
     NoKubeconfig,
     WriteFailed,
     PodNotReady,
@@ -98,6 +102,7 @@ pub fn plan(
     }
     let connected = match status.connection {
         Some(Connection::Tunnel) => "the API server answers, and the agent through a tunnel in it",
+        _ if member.spec.is_agones() => "the API server and Agones's allocator answer",
         _ => "the API server and the agent answer",
     };
     let mut set = |type_: &str, verdict: &Result<(), Problem>, reason: &str, message: &str| {

@@ -11,6 +11,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::agones::Allocator;
 use super::estimator::{self, KUBECONFIG_KEY, Kind};
 use super::keeper::Keeper;
 use super::probe::{Findings, Probe, Target};
@@ -51,6 +52,7 @@ fn target(context: &Context, view: &View) -> Result<Target, Problem> {
         kubeconfig: source::checked_kubeconfig(view, &context.namespace, allow_unsafe)?,
         endpoints: view.member.spec.endpoints.clone(),
         region: view.member.spec.region.clone(),
+        agones: Allocator::of(view, &context.namespace),
     })
 }
 

@@ -76,6 +76,9 @@ fn exclusion(why: Exclusion) -> &'static str {
         Exclusion::Cordoned => "is cordoned",
         Exclusion::WeightZero => "has weight 0 in the policy",
         Exclusion::LatencyTooHigh => "is farther from a player than the policy's maxLatencyMs",
+        Exclusion::AgonesLacksHolds => "runs Agones, which cannot hold a server",
+        Exclusion::AgonesLacksSessions => "runs Agones, which cannot give a game a PlayFab session",
+        Exclusion::AgonesLacksNewestNode => "runs Agones, which cannot choose the newest node",
     }
 }
 

@@ -1,0 +1,398 @@
+//! A cluster that runs Agones, as a [`Member`].
+//!
+//! ```text
+//! a new server ───────────────────► Agones's allocator, which writes our claim with the metadata
+//! a retry, get, release, revoke ──► the member's API server, which finds the claim by a label
+//! ```
+//!
+//! Agones knows nothing of request ids, so the hub does here what an agent does for itself.
+
+mod allocator;
+mod claims;
+mod servers;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt};
+use moka::sync::Cache;
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Code, Status};
+
+use self::allocator::Whereabouts;
+pub use self::allocator::{Access, check, pulse};
+use self::claims::Edit;
+use self::servers::{Kubeconfig, Servers};
+use super::admission::Exclusion;
+use super::contact::Contact;
+use super::directory::Profile;
+use super::estimate::Knowledge;
+use super::link::Link;
+use super::way::Way;
+use crate::allocation::{self, Allocation, Attempt, Key, Reason, Request, Scheduling, State};
+use crate::api::member::{Error, Member};
+use crate::proto::agones_allocation::AllocationResponse;
+use crate::proto::agones_allocation::allocation_service_client::AllocationServiceClient;
+use crate::resources::agones::{Claim, Server};
+
+/// Below the streams that servers and proxies allow a connection, or the pulse would queue behind
+/// a burst and the member seem dead.
+const CONCURRENT_ALLOCATIONS: usize = 96;
+/// Each makes the API server look through a namespace's servers.
+const CONCURRENT_LOOKUPS: usize = 16;
+const CONCURRENT_REVOCATIONS: usize = 4;
+/// Of one call, when the server changes between our read and our write.
+const MAX_TRIES: usize = 8;
+/// The stream shows an answer within moments, so these bounds matter only in an outage.
+const MAX_REMEMBERED: u64 = 50_000;
+const MEMORY: Duration = Duration::from_secs(600);
+/// For a lookup that only a stale estimate calls for. After a failure there is a pause.
+const BLIND_LOOKUP: Duration = Duration::from_millis(500);
+const BLIND_PAUSE: Duration = Duration::from_secs(10);
+/// Finding out again whether the allocator knows `matchExpressions` can cost a server.
+const EXPRESSIONS_PAUSE: Duration = Duration::from_secs(600);
+/// The code that goes with it is a setting of Agones.
+const NO_MATCH: &str = "there is no available GameServer to allocate";
+
+/// What the request needs that Agones lacks.
+pub fn lacks(request: &Request) -> Option<Exclusion> {
+    if request.hold_for.is_some() {
+        Some(Exclusion::AgonesLacksHolds)
+    } else if request.session.is_some() {
+        Some(Exclusion::AgonesLacksSessions)
+    } else if request.scheduling == Some(Scheduling::NewestNode) {
+        Some(Exclusion::AgonesLacksNewestNode)
+    } else {
+        None
+    }
+}
+
+/// What discovery tells a member of itself. Dropping it ends the watch of the allocator's Secret.
+pub struct Settings {
+    pub kubeconfig: watch::Sender<Kubeconfig>,
+    whereabouts: watch::Sender<Whereabouts>,
+    reclaim: Arc<AtomicBool>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Settings {
+    pub fn new(profile: &Profile, secrets: Api<Secret>, ways: watch::Sender<Vec<Way>>) -> Self {
+        let (whereabouts, declared) = watch::channel(Self::whereabouts(profile));
+        let task = tokio::spawn(allocator::follow(secrets, declared, ways));
+        Self {
+            kubeconfig: watch::Sender::default(),
+            whereabouts,
+            reclaim: Arc::default(),
+            _task: AbortOnDropHandle::new(task),
+        }
+    }
+
+    pub fn update(&self, profile: &Profile) {
+        let reclaim = profile.spec.agones.as_ref().is_some_and(|it| it.reclaim);
+        self.reclaim.store(reclaim, Ordering::Relaxed);
+        let new = Self::whereabouts(profile);
+        (self.whereabouts).send_if_modified(|old| std::mem::replace(old, new) != *old);
+    }
+
+    fn whereabouts(profile: &Profile) -> Whereabouts {
+        Whereabouts {
+            endpoints: profile.endpoints.clone(),
+            secret_name: profile.spec.allocator_secret(&profile.name),
+            server_name: (profile.spec.agones.as_ref()).and_then(|it| it.server_name.clone()),
+        }
+    }
+}
+
+pub struct Cluster {
+    name: String,
+    link: Arc<Link>,
+    servers: Servers,
+    /// For its estimate.
+    contact: Weak<Contact>,
+    reclaim: Arc<AtomicBool>,
+    abandoned: Counter,
+    /// Ids for which this replica may have been given a server.
+    asked: Cache<Key, ()>,
+    allocations: Semaphore,
+    lookups: Semaphore,
+    revocations: Semaphore,
+    blind_lookups: Pause,
+    expressions: Pause,
+}
+
+#[derive(Default)]
+struct Pause(Mutex<Option<Instant>>);
+
+impl Pause {
+    fn begin(&self, length: Duration) {
+        *self.0.lock() = Some(Instant::now() + length);
+    }
+
+    fn is_on(&self) -> bool {
+        self.0.lock().is_some_and(|end| Instant::now() < end)
+    }
+}
+
+#[tonic::async_trait]
+impl Member for Cluster {
+    async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
+        let key = request.key();
+        if self.may_hold(&key).await
+            && let Some(allocation) = self.disclose(&key, Some(&request), &attempt).await?
+        {
+            return Ok(allocation);
+        }
+        let outcome = self.take(&request, &attempt).await;
+        if let Err(Error::Refused(_)) = outcome {
+            self.asked.invalidate(&key);
+        }
+        outcome
+    }
+
+    async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
+        let found = self.disclose(&key, None, &attempt).await?;
+        found.ok_or_else(not_found)
+    }
+
+    async fn commit(&self, _: Key, _: String, _: Attempt) -> Result<Allocation, Error> {
+        Err(refuse(Reason::NotFound, "Agones has no holds"))
+    }
+
+    async fn release(&self, key: Key, _: Timestamp) -> Result<Allocation, Error> {
+        let _turn = self.lookups.acquire().await;
+        let mut released = None;
+        for _ in 0..MAX_TRIES {
+            let servers = self.servers.labelled(&key).await?;
+            let Some((server, claim)) = claims::holder(&servers, &key.request_id) else {
+                return released.ok_or_else(not_found);
+            };
+            if self.servers.edit(server, &claims::release(&claim)?).await? {
+                let ended = released.take().unwrap_or_else(|| Allocation {
+                    state: State::Released,
+                    ..wire::read_server(&key.request_id, server)
+                });
+                if servers.len() == 1 {
+                    return Ok(ended);
+                }
+                released = Some(ended);
+            }
+        }
+        Err(contended())
+    }
+
+    async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
+        let _turn = self.revocations.acquire().await;
+        let reclaim = self.reclaim.load(Ordering::Relaxed);
+        for _ in 0..MAX_TRIES {
+            let mut settled = true;
+            for server in self.servers.labelled(&key).await? {
+                let Some(edit) = claims::revoke(&server, &attempt_id, reclaim) else {
+                    continue;
+                };
+                match self.servers.edit(&server, &edit).await? {
+                    true => self.report(&key, &server, &edit),
+                    false => settled = false,
+                }
+            }
+            if settled {
+                return Ok(());
+            }
+        }
+        Err(contended())
+    }
+
+    fn serving(&self) -> watch::Receiver<bool> {
+        self.link.serving()
+    }
+}
+
+impl Cluster {
+    pub fn contact(
+        name: &str,
+        link: Arc<Link>,
+        settings: &Settings,
+        allow_unsafe: bool,
+        abandoned: Counter,
+    ) -> Arc<Contact> {
+        Arc::new_cyclic(|contact| {
+            Contact::new(Arc::new(Self {
+                name: name.to_owned(),
+                link,
+                servers: Servers::new(settings.kubeconfig.subscribe(), allow_unsafe),
+                contact: contact.clone(),
+                reclaim: settings.reclaim.clone(),
+                abandoned,
+                asked: Cache::builder()
+                    .max_capacity(MAX_REMEMBERED)
+                    .eviction_policy(moka::policy::EvictionPolicy::lru())
+                    .time_to_live(MEMORY)
+                    .build(),
+                allocations: Semaphore::new(CONCURRENT_ALLOCATIONS),
+                lookups: Semaphore::new(CONCURRENT_LOOKUPS),
+                revocations: Semaphore::new(CONCURRENT_REVOCATIONS),
+                blind_lookups: Pause::default(),
+                expressions: Pause::default(),
+            }))
+        })
+    }
+
+    /// A new id costs no lookup while the estimate is fresh. Without one, a lookup that fails must
+    /// not keep a working allocator from being used.
+    async fn may_hold(&self, key: &Key) -> bool {
+        let (shown, fresh) = self.contact.upgrade().map_or((false, false), |contact| {
+            let estimate = contact.estimate.read();
+            let shown = estimate.claims(key).next().is_some();
+            (shown, estimate.knowledge() == Knowledge::Fresh)
+        });
+        if shown || self.asked.contains_key(key) {
+            return true;
+        }
+        if fresh || self.blind_lookups.is_on() {
+            return false;
+        }
+        let lookup = async {
+            let _turn = self.lookups.acquire().await;
+            self.servers.labelled(key).await
+        };
+        let Ok(Ok(servers)) = timeout(BLIND_LOOKUP, lookup).await else {
+            self.blind_lookups.begin(BLIND_PAUSE);
+            self.servers.reconnect();
+            return false;
+        };
+        !servers.is_empty()
+    }
+
+    /// The server that the id has. The attempt is recorded first, so that revoking an earlier one
+    /// spares it.
+    async fn disclose(
+        &self,
+        key: &Key,
+        request: Option<&Request>,
+        attempt: &Attempt,
+    ) -> Result<Option<Allocation>, Error> {
+        let _turn = self.lookups.acquire().await;
+        for _ in 0..MAX_TRIES {
+            let servers = self.servers.labelled(key).await?;
+            let Some((server, claim)) = claims::holder(&servers, &key.request_id) else {
+                return Ok(None);
+            };
+            if request.is_some_and(|it| it.fingerprint() != claim.fingerprint) {
+                let message = "this request id has a server that was asked for in another way";
+                return Err(refuse(Reason::RequestIdReused, message));
+            }
+            if claim.kept || {
+                let edit = Edit::Store(claims::with_attempt(claim, attempt));
+                self.servers.edit(server, &edit).await?
+            } {
+                return Ok(Some(wire::read_server(&key.request_id, server)));
+            }
+        }
+        Err(contended())
+    }
+
+    async fn take(&self, request: &Request, attempt: &Attempt) -> Result<Allocation, Error> {
+        let claim = claims::new(request, attempt);
+        let beyond_it = lacks(request).is_some()
+            || (wire::has_expressions(request) && self.expressions.is_on());
+        let message = wire::request(request, &claim);
+        let Some(message) = message.filter(|_| !request.behind_others && !beyond_it) else {
+            return Err(self.no_match(request));
+        };
+        let _turn = self.allocations.acquire().await;
+        let life = Duration::try_from(Timestamp::now().duration_until(attempt.expires));
+        let life = life.map_err(|_| refuse(Reason::Overloaded, "the allocator is too slow"))?;
+        let mut call = tonic::Request::new(message);
+        call.set_timeout(life);
+        let mut client = AllocationServiceClient::new(self.link.channel()?);
+        self.asked.insert(request.key(), ());
+        match client.allocate(call).await {
+            Ok(reply) => self.accept(request, &claim, reply.into_inner()),
+            Err(status) => Err(self.read_failure(request, status)),
+        }
+    }
+
+    fn accept(
+        &self,
+        request: &Request,
+        claim: &Claim,
+        reply: AllocationResponse,
+    ) -> Result<Allocation, Error> {
+        let described = reply.metadata.is_some();
+        let allocation = wire::read_reply(&request.request_id, reply);
+        if allocation.game_server.is_empty() {
+            return Err(Error::Unknown("the allocator named no server".into()));
+        }
+        if described && wire::ignores_expressions(request, &allocation.labels) {
+            self.expressions.begin(EXPRESSIONS_PAUSE);
+            let cause = "the allocator ignores matchExpressions, so such requests skip it for now";
+            return Err(Error::Unknown(cause.into()));
+        }
+        if described && !claim.is_latest_allocation(&allocation.annotations) {
+            let (member, server) = (&self.name, &allocation.game_server);
+            tracing::warn!(
+                member,
+                server,
+                "a retry will not find this server; is the member's clock ahead?"
+            );
+        }
+        Ok(allocation)
+    }
+
+    fn read_failure(&self, request: &Request, status: Status) -> Error {
+        match status.code() {
+            _ if status.message() == NO_MATCH => self.no_match(request),
+            Code::ResourceExhausted => self.no_match(request),
+            Code::Aborted => refuse(Reason::Overloaded, "the allocator's replicas contend"),
+            _ => status.into(),
+        }
+    }
+
+    /// Agones does not tell a missing fleet from a full one.
+    fn no_match(&self, request: &Request) -> Error {
+        let is_missing = |fleet: &String| {
+            self.contact.upgrade().is_some_and(|contact| {
+                let estimate = contact.estimate.read();
+                estimate.knowledge() == Knowledge::Fresh
+                    && !estimate.has_fleet(&request.namespace, fleet)
+            })
+        };
+        match request.fleet.as_ref().is_some_and(is_missing) {
+            true => refuse(Reason::NotFound, "there is no such fleet"),
+            false => refuse(Reason::NoCapacity, NO_MATCH),
+        }
+    }
+
+    fn report(&self, key: &Key, server: &Server, edit: &Edit) {
+        let outcome = match edit {
+            Edit::Store(_) => return,
+            Edit::Disown(_) => "left alone, since others may be playing on it",
+            Edit::Abandon(_) => "labelled",
+            Edit::Delete => "deleted",
+        };
+        self.abandoned.inc();
+        let (member, server) = (&self.name, server.name_any());
+        tracing::warn!(member, request = %key, server, outcome, "Agones gave a server that no caller got");
+    }
+}
+
+fn refuse(reason: Reason, message: &str) -> Error {
+    allocation::Error::new(reason, message).into()
+}
+
+fn not_found() -> Error {
+    refuse(Reason::NotFound, "no server has this request id")
+}
+
+fn contended() -> Error {
+    Error::Unknown("the server keeps changing".into())
+}

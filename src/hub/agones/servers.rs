@@ -1,0 +1,110 @@
+//! An Agones cluster's servers, through its API server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
+
+use super::claims::{self, Edit};
+use crate::allocation::Key;
+use crate::api::member::Error;
+use crate::cluster::{describe, kubeconfig, status_code};
+use crate::resources::agones::{ABANDONED, CLAIM_ANNOTATION, REQUEST_LABEL, Server};
+
+/// After this, the client's connections are taken to be frozen.
+const DEADLINE: Duration = Duration::from_secs(3);
+
+pub type Kubeconfig = Option<Arc<[u8]>>;
+
+pub struct Servers {
+    kubeconfig: watch::Receiver<Kubeconfig>,
+    allow_unsafe: bool,
+    /// With the kubeconfig that it was made from.
+    client: Mutex<Option<(Arc<[u8]>, Client)>>,
+}
+
+impl Servers {
+    pub fn new(kubeconfig: watch::Receiver<Kubeconfig>, allow_unsafe: bool) -> Self {
+        Self {
+            kubeconfig,
+            allow_unsafe,
+            client: Mutex::default(),
+        }
+    }
+
+    /// Those that are labelled with the request id, whether or not their claim is live.
+    pub async fn labelled(&self, key: &Key) -> Result<Vec<Server>, Error> {
+        let selector = format!("{REQUEST_LABEL}={}", claims::label(&key.request_id));
+        let params = ListParams::default().labels(&selector);
+        let api = self.api(&key.namespace).await?;
+        let listed = self.in_time(api.list(&params)).await?;
+        Ok(listed.map_err(|error| failed("list", &error))?.items)
+    }
+
+    /// False if the server is no longer as it was seen.
+    pub async fn edit(&self, server: &Server, edit: &Edit) -> Result<bool, Error> {
+        let api = self.api(&server.namespace().unwrap_or_default()).await?;
+        let (name, version) = (server.name_any(), server.resource_version());
+        let write = async {
+            let (Edit::Store(claim) | Edit::Disown(claim) | Edit::Abandon(claim)) = edit else {
+                let unchanged = DeleteParams::background().preconditions(Preconditions {
+                    uid: server.uid(),
+                    resource_version: version,
+                });
+                return api.delete(&name, &unchanged).await.map(drop);
+            };
+            let mut patch = json!({"metadata": {
+                "resourceVersion": version,
+                "annotations": {CLAIM_ANNOTATION: claim.to_annotation()},
+            }});
+            if let Edit::Abandon(_) = edit {
+                patch["metadata"]["labels"] = json!({REQUEST_LABEL: ABANDONED});
+            }
+            let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+            api.patch(&name, &params, &patch).await.map(drop)
+        };
+        match self.in_time(write).await? {
+            Ok(()) => Ok(true),
+            Err(error) if matches!(status_code(&error), Some(404 | 409)) => Ok(false),
+            Err(error) => Err(failed("change", &error)),
+        }
+    }
+
+    async fn api(&self, namespace: &str) -> Result<Api<Server>, Error> {
+        let text = self.kubeconfig.borrow().clone();
+        let text = text.ok_or_else(|| Error::Unknown("the member has no kubeconfig".into()))?;
+        let mut kept = self.client.lock().await;
+        if let Some((_, client)) = kept.as_ref().filter(|(from, _)| *from == text) {
+            return Ok(Api::namespaced(client.clone(), namespace));
+        }
+        let unusable = |error: kubeconfig::Error| Error::Unknown(error.to_string());
+        let file = kubeconfig::parse(&text, self.allow_unsafe).map_err(unusable)?;
+        let client = kubeconfig::connect(file).await.map_err(unusable)?;
+        *kept = Some((text, client.clone()));
+        Ok(Api::namespaced(client, namespace))
+    }
+
+    async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T, Error> {
+        let Ok(outcome) = timeout(DEADLINE, call).await else {
+            self.reconnect();
+            let cause = format!("the member's API server gave no answer in {DEADLINE:?}");
+            return Err(Error::Unknown(cause));
+        };
+        Ok(outcome)
+    }
+
+    /// The next call gets new connections. While the lock is held, that is happening anyway.
+    pub fn reconnect(&self) {
+        if let Ok(mut kept) = self.client.try_lock() {
+            *kept = None;
+        }
+    }
+}
+
+fn failed(verb: &str, error: &kube::Error) -> Error {
+    Error::Unknown(format!("cannot {verb} game servers: {}", describe(error)))
+}
