@@ -69,6 +69,8 @@ enum Command {
     #[command(hide = true)]
     DemoGame(demo::game::Args),
     #[command(hide = true)]
+    Placeholder,
+    #[command(hide = true)]
     SandboxNode(sandbox::node::Args),
 }
 
@@ -76,7 +78,9 @@ impl Command {
     /// A node runs hundreds of sidecars, so they do without a thread for each core.
     fn runtime(&self) -> tokio::runtime::Builder {
         match self {
-            Self::Sidecar(_) | Self::DemoGame(_) => tokio::runtime::Builder::new_current_thread(),
+            Self::Sidecar(_) | Self::DemoGame(_) | Self::Placeholder => {
+                tokio::runtime::Builder::new_current_thread()
+            }
             _ => tokio::runtime::Builder::new_multi_thread(),
         }
     }
@@ -106,6 +110,7 @@ impl Command {
             Self::Agent(args) => agent::run(args, globals).await,
             Self::Sidecar(args) => sidecar::run(args, globals).await,
             Self::DemoGame(args) => demo::game::run(args, globals).await,
+            Self::Placeholder => agent::placeholder::run().await,
             Self::SandboxNode(args) => sandbox::node::run(args, globals).await,
         }
     }

@@ -16,6 +16,7 @@ use super::key::ObjectKey;
 use super::mirror::Mirror;
 use super::nodes::NodeFacts;
 pub use super::replica::Replica;
+use super::reservations::{self, Rooms};
 use super::servers;
 use super::store::{Edit, Observer, ServerKey};
 use crate::cluster::WorkQueue;
@@ -32,6 +33,7 @@ pub struct Term {
     /// Taken under the store's lock, never before it.
     pub ledger: Mutex<Ledger>,
     pub demand: Demand,
+    pub rooms: Rooms,
     pub memory: allocator::Memory,
 }
 
@@ -65,6 +67,7 @@ impl Term {
             revisions: Mirror::default(),
             nodes: Mirror::default(),
             ledger: Mutex::default(),
+            rooms: Rooms::default(),
             memory: allocator::Memory::default(),
         })
     }
@@ -130,7 +133,11 @@ impl Term {
                     self.nodes.listed(),
                     self.pods.listed()
                 );
-                tokio::join!(fleets::run(self), servers::run(self));
+                tokio::join!(
+                    fleets::run(self),
+                    servers::run(self),
+                    reservations::run(self)
+                );
             };
             tokio::join!(controllers, allocator::expire_holds(self));
         };

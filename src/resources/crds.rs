@@ -4,6 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 
 use super::allocation_policy::AllocationPolicy;
+use super::capacity_reservation::CapacityReservation;
 use super::fleet::Fleet;
 use super::game_server::GameServer;
 use super::member_cluster::MemberCluster;
@@ -13,7 +14,7 @@ pub fn hub() -> Vec<CustomResourceDefinition> {
 }
 
 pub fn member() -> Vec<CustomResourceDefinition> {
-    vec![Fleet::crd(), game_server()]
+    vec![Fleet::crd(), game_server(), CapacityReservation::crd()]
 }
 
 fn game_server() -> CustomResourceDefinition {

@@ -95,6 +95,11 @@ pub struct FleetSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = 86_400))]
     pub progress_deadline_seconds: Option<u32>,
+    /// Keeps a finished server's room on its node this long for the fleet's next server, from
+    /// pods of the same or a lower priority.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 600))]
+    pub keep_room_seconds: Option<u32>,
     /// What each server is made from. A change replaces the idle servers; matches finish.
     pub template: ServerTemplate,
 }

@@ -2,6 +2,7 @@
 
 pub mod agones;
 pub mod allocation_policy;
+pub mod capacity_reservation;
 pub mod counters;
 pub mod crds;
 pub mod fleet;

@@ -49,6 +49,14 @@ impl KnownFleet {
         &self.fleet.spec.template.spec
     }
 
+    pub fn keep_room_seconds(&self) -> Option<u32> {
+        self.fleet.spec.keep_room_seconds
+    }
+
+    pub fn uid(&self) -> Option<&str> {
+        self.fleet.metadata.uid.as_deref()
+    }
+
     pub fn is_being_deleted(&self) -> bool {
         self.fleet.metadata.deletion_timestamp.is_some()
     }

@@ -5,18 +5,18 @@
 //! can count on it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::{DeleteParams, Preconditions};
 use moka::sync::Cache;
 
-use super::{Servers, only, stored};
+use super::room::renumber;
+use super::{Servers, stored};
 use crate::agent::driver::ask;
 use crate::agent::index::host_ports;
 use crate::agent::pods::{Clash, PodFacts, Pods};
 use crate::agent::store::{ServerKey, Table};
-use crate::resources::game_server::{GameServer, State};
+use crate::resources::game_server::GameServer;
 use crate::resources::server_spec::ServerSpec;
 
 /// Longer than an autoscaler takes to add a node.
@@ -140,14 +140,8 @@ impl Servers<'_> {
         self.tries.0.insert(uid, tries + 1);
         tracing::info!(server = %key, ?numbers, "trying other host ports");
         let receipt = term.store.transact(|table| {
-            let (ports, sidecar_ports) = pick(table).ok()?;
-            let renumber = only(server, move |server| {
-                if server.state() == State::Starting {
-                    let status = server.status_mut();
-                    (status.ports, status.sidecar_ports) = (ports.clone(), sidecar_ports.clone());
-                }
-            });
-            Some(table.change(&key, Arc::new(renumber)))
+            let numbers = pick(table).ok()?;
+            Some(table.change(&key, renumber(server, numbers)))
         });
         match receipt {
             Some(receipt) => stored(receipt.outcome().await),

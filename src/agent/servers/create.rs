@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use kube::api::PostParams;
 
+use super::room::Room;
 use super::{Servers, only, stored};
 use crate::agent::driver::ask;
 use crate::agent::key::ObjectKey;
 use crate::agent::nodes::NodeFacts;
 use crate::agent::pods::{self, Cause};
+use crate::agent::reservations;
 use crate::agent::store::ServerKey;
 use crate::resources::game_server::{GameServer, State};
 use crate::resources::server_spec::ServerSpec;
@@ -46,7 +48,7 @@ impl Servers<'_> {
         let (term, key) = (self.term, ServerKey::of(server));
         let refused = |message| Cause::new("PodRefused", message);
         let region = term.membership.borrow().region.clone();
-        let manifest = match pods::manifest(server, spec, &term.sidecar, &region) {
+        let mut manifest = match pods::manifest(server, spec, &term.sidecar, &region) {
             Ok(manifest) => manifest,
             Err(problem) => return self.end(server, State::Unhealthy, refused(problem)).await,
         };
@@ -57,6 +59,14 @@ impl Servers<'_> {
             let cause = Cause::new("NoDisruptionBudget", failure.message);
             return self.postpone(server, cause).await;
         }
+        let has_claim = match self.find_room(server, spec).await? {
+            Room::Any => false,
+            Room::Claimed(claim) => {
+                reservations::mark_taker(&mut manifest, &claim);
+                true
+            }
+            Room::Renumbered => return Ok(()),
+        };
 
         let api = self.pods(&key);
         let mut request = kube::core::Request::new(api.resource_url())
@@ -67,7 +77,13 @@ impl Servers<'_> {
         let creation = ask(term.client.request::<serde::de::IgnoredAny>(request));
         match term.store.upkeep(creation).await {
             Ok(_) => Ok(()),
+            Err(failure) if has_claim && failure.message.contains("exceeded quota") => {
+                reservations::make_quota(term, &key).await?;
+                let cause = Cause::new("WaitingForQuota", failure.message);
+                self.postpone(server, cause).await
+            }
             Err(failure) if matches!(failure.code, Some(400 | 403 | 422)) => {
+                reservations::give_back(term, &key);
                 (self.end(server, State::Unhealthy, refused(failure.message))).await
             }
             Err(failure) if failure.code == Some(409) => {

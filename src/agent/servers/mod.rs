@@ -5,6 +5,7 @@ mod clash;
 mod create;
 mod lifecycle;
 mod placement;
+mod room;
 mod rules;
 mod sight;
 
@@ -21,6 +22,7 @@ use super::ingress::Routes;
 use super::key::ObjectKey;
 use super::nodes::NODE_DELETED;
 use super::pods::{Cause, NODE_LOST, POD_DELETED, PodFacts, PodOutline};
+use super::reservations::keep_room;
 use super::store::{ChangeError, Outcome, Refusal, ServerKey};
 use super::term::Term;
 use crate::resources::game_server::{GameServer, State};
@@ -35,6 +37,7 @@ struct Servers<'a> {
     budgets: budgets::Budgets,
     routes: Routes,
     tries: clash::Tries,
+    retries: room::Retries,
 }
 
 pub async fn run(term: &Term) {
@@ -43,6 +46,7 @@ pub async fn run(term: &Term) {
         budgets: budgets::Budgets::default(),
         routes: Routes::default(),
         tries: clash::Tries::default(),
+        retries: room::Retries::default(),
     };
     tokio::join!(
         servers.budgets.keep(term),
@@ -83,6 +87,7 @@ impl Servers<'_> {
                     term.queues.servers.add_after(key, sleep);
                 }
                 if let (Some(pod), Some(spec), State::Starting) = (&pod, spec, server.state())
+                    && !self.retry_with_room(&server, spec, pod).await?
                     && let Some(clash) = &pod.clash
                 {
                     self.cure_clash(&server, spec, pod, clash).await?;
@@ -103,6 +108,11 @@ impl Servers<'_> {
                 self.change(&server, record).await
             }
             Step::DeletePod => {
+                if let (Some(pod), Some(spec)) = (&pod, spec)
+                    && !keep_room(term, &server, spec, pod).await
+                {
+                    return Ok(());
+                }
                 let uid = pod.map(|pod| pod.uid.clone());
                 let pods = self.pods(&key);
                 Ok(term.store.upkeep(delete(&pods, &key.name, uid)).await?)

@@ -25,6 +25,7 @@ mod fleets;
 mod game;
 mod instance;
 mod metrics;
+mod room;
 mod sandbox;
 mod wait;
 
