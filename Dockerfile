@@ -1,8 +1,8 @@
-# The same image as hack/image builds.
+# The same image as hack/image builds, which hack/check-dockerfile checks.
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo rustc --locked --release --bin roadstead -- -C target-feature=+crt-static
+RUN cargo rustc --locked --profile release --bin roadstead -- -C target-feature=+crt-static
 
 FROM scratch
 COPY --from=build /src/target/release/roadstead /usr/local/bin/roadstead

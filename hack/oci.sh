@@ -60,3 +60,13 @@ full_reference() {
     *) echo "docker.io/library/$1" ;;
   esac
 }
+
+# For members whose API servers have certificates from a public CA.
+public_roots() {
+  local file
+  for file in /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt; do
+    [[ -f $file ]] && echo "$file" && return
+  done
+  echo "error: install the package ca-certificates" >&2
+  return 1
+}
