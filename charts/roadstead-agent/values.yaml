@@ -74,6 +74,15 @@ networkPolicy:
 # Leave it false in the hub's cluster, where the hub's chart owns that role.
 directCallers: false
 
+# Allocation by creating a GameServerAllocation. The cluster's API server must be able to reach port
+# 8443 of these pods, through any firewall and `networkPolicy.callers`, or namespaces cannot be deleted.
+kubernetesApi:
+  # Serves allocation.roadstead.dev/v1.
+  # Only one chart in a cluster can, and the hub's does by default.
+  enabled: false
+  # Also serves allocation.agones.dev/v1. Only for a cluster without Agones.
+  agones: false
+
 gameServers:
   # Host ports.
   portRange: 7000-8000

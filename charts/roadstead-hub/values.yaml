@@ -79,6 +79,14 @@ tls:
   servingSecret: ""
 clusterDomain: cluster.local
 
+# Allocation by creating a GameServerAllocation. The cluster's API server must be able to reach port
+# 8443 of these pods, through any firewall and `networkPolicy.callers`, or namespaces cannot be deleted.
+kubernetesApi:
+  # Serves allocation.roadstead.dev/v1.
+  enabled: true
+  # Also serves allocation.agones.dev/v1. Only for a cluster without Agones.
+  agones: false
+
 # Lets members' kubeconfigs skip TLS verification, and run programs and read files in our pods.
 allowUnsafeKubeconfig: false
 
