@@ -145,8 +145,6 @@ pub fn add(command: Command) -> Command {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
     /// As a shell would split the first command of the line.
     fn words(line: &str) -> Vec<&str> {
         let command = line.split(['|', '>']).next().unwrap();

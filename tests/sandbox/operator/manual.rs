@@ -1,0 +1,68 @@
+//! The parts of the manual that a program can check.
+
+use std::path::{Path, PathBuf};
+
+use super::*;
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+#[tokio::test]
+async fn the_generated_references_are_current() {
+    let mut check = Command::new(in_repository("hack/reference"));
+    let binary = env!("CARGO_BIN_EXE_roadstead");
+    run(check.arg("--check").env("ROADSTEAD", binary))
+        .await
+        .ok();
+}
+
+#[tokio::test]
+async fn bash_completes_commands_and_flags() {
+    let script = run(&mut roadstead(["completions", "bash"])).await.ok();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, script).unwrap();
+    let press_tab = r#"source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        _roadstead roadstead "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}""#;
+    for (typed, offered) in [("expl", "explain\n"), ("status --wa", "--watch\n")] {
+        let mut bash = Command::new("bash");
+        bash.args(["-c", press_tab]).arg(file.path());
+        bash.arg("roadstead").args(typed.split(' '));
+        assert_eq!(run(&mut bash).await.ok(), offered);
+    }
+}
+
+#[tokio::test]
+async fn the_guides_matchmaker_places_a_match_once() {
+    let guide = std::fs::read_to_string(in_repository("docs/matchmaker.md")).unwrap();
+    let (_, program) = guide.split_once("```python\n").unwrap();
+    let (program, _) = program.split_once("```").unwrap();
+    let sandbox = Sandbox::shared().await;
+    let (manifest, namespace) = (sandbox.manifest(), sandbox.namespace.as_str());
+    sandbox.fleet("us", "arena", simulated_fleet(2, 2)).await;
+
+    // The first hub in its list hangs up on it.
+    let broken = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let broken_url = format!("https://{}", broken.local_addr().unwrap());
+    tokio::spawn(async move { while broken.accept().await.is_ok() {} });
+    let place = async |fleet: &str| {
+        let mut python = Command::new("python3");
+        python.args(["-c", program, namespace, fleet, "match-81"]);
+        python.args(["--hub", &broken_url, "--hub", &manifest.hubs[0]]);
+        python.arg("--ca").arg(&manifest.ca);
+        python.arg("--cert").arg(&manifest.cert);
+        run(python.arg("--key").arg(&manifest.key)).await
+    };
+    assert!(place("none").await.failure().contains("NOT_FOUND"));
+    let said = place("arena").await.ok();
+    assert_eq!(place("arena").await.ok(), said);
+    let given = sandbox.hub(0).get("match-81").await.ok();
+    let (address, port) = (text(&given["address"]), &given["ports"][0]["port"]);
+    assert_eq!(said, format!("match-81 is in us at {address}:{port}\n"));
+    assert_eq!(sandbox.servers("us", "arena", "Allocated").await.len(), 1);
+
+    let stranger = sandbox.hub(0).anonymous();
+    let served = Reply::of(stranger.request_at(Method::GET, "/openapi.json")).await;
+    let file = std::fs::read(in_repository("proto/openapi.json")).unwrap();
+    assert!(served.unwrap().ok() == serde_json::from_slice::<Value>(&file).unwrap());
+}
