@@ -52,6 +52,8 @@ enum Command {
     Status(cli::status::Args),
     /// Say where an allocation would go and why, without making it
     Explain(Box<cli::allocate::Args>),
+    /// Count how many more servers fit in each member, and say what limits that
+    Estimate(cli::estimate::Args),
     /// Print Roadstead's resources for those of Agones or Thundernetes
     Import(cli::import::Args),
     /// Print the CustomResourceDefinitions
@@ -66,6 +68,8 @@ enum Command {
     Agent(agent::Args),
     /// Run the SDK server beside a game
     Sidecar(sidecar::Args),
+    #[command(hide = true)]
+    BenchEstimator(estimator::bench::Args),
     #[command(hide = true)]
     DemoGame(demo::game::Args),
     #[command(hide = true)]
@@ -102,6 +106,7 @@ impl Command {
             Self::Release(args) => cli::release::run(args, globals).await,
             Self::Status(args) => cli::status::run(args, globals).await,
             Self::Explain(args) => cli::explain::run(*args, globals).await,
+            Self::Estimate(args) => cli::estimate::run(args, globals).await,
             Self::Import(args) => cli::import::run(args, globals).await,
             Self::Crds(args) => cli::crds::run(args, globals).await,
             Self::Completions(args) => cli::completions::run(args, command()),
@@ -109,6 +114,7 @@ impl Command {
             Self::Estimator(args) => estimator::run(args, globals).await,
             Self::Agent(args) => agent::run(args, globals).await,
             Self::Sidecar(args) => sidecar::run(args, globals).await,
+            Self::BenchEstimator(args) => estimator::bench::run(args).await,
             Self::DemoGame(args) => demo::game::run(args, globals).await,
             Self::Placeholder => agent::placeholder::run().await,
             Self::SandboxNode(args) => sandbox::node::run(args, globals).await,

@@ -9,6 +9,7 @@ use tokio_stream::wrappers::IntervalStream;
 use tokio_util::sync::CancellationToken;
 
 use super::allocator::{Desk, Route};
+use super::settings;
 use super::term::{Replica, Term};
 use super::trust::Trust;
 use crate::api::member::Client;
@@ -62,6 +63,7 @@ pub async fn run(
         tokio::select! {
             _ = deposed => {}
             () = term.run(begun) => {}
+            () = settings::publish(&replica) => {}
         }
         desk.route.send_replace(Route::Nowhere);
     }

@@ -17,6 +17,7 @@ mod port_registry;
 mod replica;
 mod reservations;
 mod servers;
+mod settings;
 mod sidecars;
 mod store;
 mod term;
@@ -96,6 +97,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         let replica = Replica {
             store: Store::new(client.clone()),
             pods: Pods::default(),
+            namespace: namespace.to_owned(),
             election: Election::start(
                 client.clone(),
                 namespace,

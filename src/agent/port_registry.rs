@@ -57,6 +57,14 @@ impl PortRegistry {
         })
     }
 
+    /// By name: the first and the last port.
+    pub fn ranges(&self) -> BTreeMap<String, (u16, u16)> {
+        let rings = self.rings.iter();
+        rings
+            .map(|(name, it)| (name.clone(), (it.range.first, it.range.last)))
+            .collect()
+    }
+
     /// The status of a new server. The caller records it under the lock that guards `used`.
     pub fn first_status(
         &self,

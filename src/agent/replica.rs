@@ -15,6 +15,8 @@ use crate::cluster::lease::Election;
 #[derive(Clone)]
 pub struct Replica {
     pub client: kube::Client,
+    /// The agent's own.
+    pub namespace: String,
     pub store: Store,
     pub pods: Pods,
     pub election: Election,

@@ -19,11 +19,13 @@ use crate::allocation::Key;
 use crate::proto::v1::allocation_service_server::{
     AllocationService, AllocationServiceServer, SERVICE_NAME,
 };
+use crate::proto::v1::capacity_service_server::{self, CapacityServiceServer};
 use crate::proto::v1::status_service_server::{self, StatusService, StatusServiceServer};
 use crate::proto::{DESCRIPTORS, v1};
 
 pub fn routes(service: Arc<Service>) -> Router {
     mount(AllocationServiceServer::from_arc(service.clone()))
+        .merge(mount(CapacityServiceServer::from_arc(service.clone())))
         .merge(mount(StatusServiceServer::from_arc(service)))
 }
 
@@ -44,6 +46,7 @@ pub fn discovery_routes() -> Router {
             // Lets grpcurl print an error's details.
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(SERVICE_NAME)
+            .with_service_name(capacity_service_server::SERVICE_NAME)
             .with_service_name(status_service_server::SERVICE_NAME)
             .with_service_name(agones::SERVICE_NAME)
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)

@@ -11,6 +11,7 @@ mod access;
 mod admission;
 mod agones;
 mod bodies;
+mod capacity;
 mod catalog;
 mod grpc;
 pub mod member;
@@ -40,6 +41,7 @@ use crate::telemetry::spans;
 
 pub use access::{AUDIENCE, Access};
 pub use admission::count_refusals;
+pub use capacity::Counted;
 pub use catalog::{Catalog, Whereabouts};
 pub use overview::{Overview, Scope};
 pub use service::{DEFAULT_TIMEOUT, MAX_TIMEOUT};

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::access::Verb;
 use super::admission::Call;
+use super::capacity::Counted;
 use super::service::{DEFAULT_TIMEOUT, Service, deadline, read_timeout};
 use crate::allocation::{Error, Reason, Request, syntax};
 use crate::proto::v1;
@@ -17,11 +18,18 @@ const MAX_REVIEWED_NAMESPACES: usize = 256;
 const CONCURRENT_REVIEWS: usize = 8;
 
 /// What a hub has seen. Calls arrive validated and authorized, and change nothing.
+#[tonic::async_trait]
 pub trait Overview: Send + Sync + 'static {
     /// Those with a policy or a fleet. The answer covers every tenant, so it must not reach a caller.
     fn namespaces(&self) -> BTreeSet<String>;
 
     fn status(&self, scope: &Scope) -> v1::FederationStatus;
+
+    async fn estimate(
+        &self,
+        namespace: &str,
+        counted: &Counted,
+    ) -> Result<v1::EstimateResponse, Error>;
 
     fn explain(&self, request: &Request) -> Result<v1::Explanation, Error>;
 }
@@ -109,7 +117,7 @@ impl Service {
         Ok(Scope::Only(granted))
     }
 
-    fn hub(&self) -> Result<&Arc<dyn Overview>, Error> {
+    pub fn hub(&self) -> Result<&Arc<dyn Overview>, Error> {
         let message = "this is an agent, which has no policies or members; ask a hub";
         (self.overview.as_ref()).ok_or_else(|| Error::new(Reason::NoPolicy, message))
     }

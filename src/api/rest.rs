@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::admission::Call;
+use super::capacity;
 use super::service::Service;
 use crate::allocation::{Error, Key, Reason};
 use crate::proto::v1;
@@ -39,6 +40,10 @@ pub fn routes(service: Arc<Service>) -> Router {
             get(find).post(commit).delete(release),
         )
         .route(&format!("{ALLOCATIONS}:explain"), post(explain))
+        .route(
+            "/v1/namespaces/{namespace}/estimates",
+            post(capacity::over_rest),
+        )
         .route("/v1/status", get(status))
         .route("/v1/namespaces/{namespace}/status", get(status))
         .method_not_allowed_fallback(wrong_method)
@@ -119,7 +124,7 @@ async fn commit(
     Ok(Json(service.commit(&call, message).await?).into_response())
 }
 
-fn take_from_path(field: &str, in_body: &mut String, in_path: &str) -> Result<(), Error> {
+pub fn take_from_path(field: &str, in_body: &mut String, in_path: &str) -> Result<(), Error> {
     if !in_body.is_empty() && in_body != in_path {
         return Err(Error::invalid(field, "differs from the one in the path"));
     }
@@ -145,7 +150,7 @@ async fn release(
 }
 
 /// The variables of the path.
-struct Target<T>(T);
+pub struct Target<T>(pub T);
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Target<T> {
     type Rejection = Error;

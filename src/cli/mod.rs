@@ -6,6 +6,7 @@ pub mod commit;
 pub mod completions;
 pub mod crds;
 pub mod credential;
+pub mod estimate;
 pub mod examples;
 pub mod exit;
 pub mod explain;

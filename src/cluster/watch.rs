@@ -44,8 +44,16 @@ pub struct Watcher<K> {
     kind: PhantomData<fn() -> K>,
 }
 
-impl<K: kube::Resource + DeserializeOwned> Watcher<K> {
-    pub fn new(api: Api<K>, config: Config) -> Self {
+impl<K: DeserializeOwned> Watcher<K> {
+    pub fn new(api: Api<K>, config: Config) -> Self
+    where
+        K: kube::Resource,
+    {
+        Self::reading(api, config)
+    }
+
+    /// Reads the objects of `api` as a type that need not be a resource.
+    pub fn reading(api: Api<impl kube::Resource>, config: Config) -> Self {
         let request = Request::new(api.resource_url());
         Self {
             source: Source::new(api.into_client(), request, config),

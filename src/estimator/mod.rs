@@ -1,4 +1,5 @@
-//! Watches one member from the hub's cluster, and streams to the hub what is there.
+//! Watches one member from the hub's cluster, streams to the hub what is there, and counts what
+//! more would fit (`room`).
 //!
 //! ```text
 //! GameServers, Fleets ──► Inventory (pure) ──► Feed ──► a snapshot, then deltas ──► each hub
@@ -8,6 +9,7 @@ mod agones;
 mod feed;
 mod files;
 mod inventory;
+mod room;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -26,6 +28,8 @@ use crate::telemetry::{self, Ops};
 use crate::transport::{self, Loaded};
 use feed::Feed;
 use files::{Access, Files};
+use room::Surveyor;
+pub use room::bench;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,10 +83,11 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     ops.register(name, help, files.expiry.clone());
     tracing::info!(member = args.member, address = %args.listen, "serving estimates");
 
-    let routes = service::routes(feed.clone(), stop.clone());
+    let surveyor = Arc::new(Surveyor::default());
+    let routes = service::routes(feed.clone(), surveyor.clone(), stop.clone());
     let routes = routes.merge(Loaded::routes(files.loaded.subscribe()));
     let work = async {
-        let following = keep_following(args.provider, access, &files, &feed);
+        let following = keep_following(args.provider, access, &files, &feed, &surveyor);
         tokio::join!(following, files.keep_tls_current(), feed.run());
     };
     tokio::try_join!(
@@ -94,12 +99,18 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
 }
 
 /// Watches anew with each new kubeconfig. Never returns.
-async fn keep_following(provider: Provider, mut access: Access, files: &Files, feed: &Feed) {
+async fn keep_following(
+    provider: Provider,
+    mut access: Access,
+    files: &Files,
+    feed: &Feed,
+    surveyor: &Arc<Surveyor>,
+) {
     loop {
         let client = access.client.clone();
         let watching = async {
             match provider {
-                Provider::Roadstead => watches::follow(client, feed).await,
+                Provider::Roadstead => watches::follow(client, feed, surveyor).await,
                 Provider::Agones => agones::follow(client, feed).await,
             }
         };

@@ -1,4 +1,4 @@
-//! The feed over gRPC, for the hub alone: it names every live request id.
+//! The feed and the count over gRPC, for the hub alone: the feed names every live request id.
 
 use std::sync::Arc;
 
@@ -7,16 +7,23 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, service::Routes};
 
 use super::feed::Feed;
+use super::room::Surveyor;
 use crate::proto::estimator::estimator_server::{Estimator, EstimatorServer};
-use crate::proto::estimator::{Update, WatchRequest};
+use crate::proto::estimator::{Room, RoomRequest, Update, WatchRequest};
 use crate::transport::Peer;
 
-pub fn routes(feed: Arc<Feed>, stop: CancellationToken) -> axum::Router {
-    Routes::new(EstimatorServer::new(Service { feed, stop })).into_axum_router()
+pub fn routes(feed: Arc<Feed>, surveyor: Arc<Surveyor>, stop: CancellationToken) -> axum::Router {
+    Routes::new(EstimatorServer::new(Service {
+        feed,
+        surveyor,
+        stop,
+    }))
+    .into_axum_router()
 }
 
 struct Service {
     feed: Arc<Feed>,
+    surveyor: Arc<Surveyor>,
     stop: CancellationToken,
 }
 
@@ -28,15 +35,25 @@ impl Estimator for Service {
         &self,
         request: Request<WatchRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
-        if request.extensions().get() != Some(&Peer::Hub) {
-            return Err(Status::permission_denied(
-                "an estimator answers only the hub",
-            ));
-        }
+        from_hub(request)?;
         let stopped = self.stop.clone().cancelled_owned();
         Ok(Response::new(
             self.feed.subscribe().take_until(stopped).boxed(),
         ))
+    }
+
+    async fn get_room(&self, request: Request<RoomRequest>) -> Result<Response<Room>, Status> {
+        let request = from_hub(request)?;
+        Ok(Response::new(self.surveyor.ask(request).await?))
+    }
+}
+
+fn from_hub<T>(request: Request<T>) -> Result<T, Status> {
+    match request.extensions().get() {
+        Some(Peer::Hub) => Ok(request.into_inner()),
+        _ => Err(Status::permission_denied(
+            "an estimator answers only the hub",
+        )),
     }
 }
 
@@ -60,7 +77,7 @@ mod tests {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let stop = CancellationToken::new();
-        let routes = routes(Arc::default(), stop.clone());
+        let routes = routes(Arc::default(), Arc::default(), stop.clone());
         tokio::spawn(transport::serve(listener, tls, routes, stop));
 
         let refused = Some(Code::PermissionDenied);
@@ -73,9 +90,10 @@ mod tests {
             let credentials = identity.clone().map(issue);
             let name = own.server_name();
             let channel = transport::connect(&address, &name, ca.cert_pem(), credentials.as_ref());
-            let reply = EstimatorClient::new(channel.unwrap())
-                .watch(WatchRequest {})
-                .await;
+            let mut client = EstimatorClient::new(channel.unwrap());
+            let unknown = client.get_room(RoomRequest::default()).await.unwrap_err();
+            assert_eq!(unknown.code(), expected.unwrap_or(Code::FailedPrecondition));
+            let reply = client.watch(WatchRequest {}).await;
             assert_eq!(
                 reply.err().map(|status| status.code()),
                 expected,

@@ -1,18 +1,22 @@
 //! What the estimator watches in its member.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, future};
 use kube::Api;
 use kube::runtime::watcher;
 
 use super::feed::Feed;
+use super::room::Surveyor;
 use crate::cluster::{self, Change};
 
 /// Short, so that a frozen connection shows as stale within 15 s. Renewing a watch is cheap.
 pub const WATCH_SECONDS: u32 = 10;
 
 /// Never returns. A new kubeconfig drops it, and calls [`lose_touch`] and then this again.
-pub async fn follow(client: kube::Client, feed: &Feed) {
+pub async fn follow(client: kube::Client, feed: &Feed, surveyor: &Arc<Surveyor>) {
     let config = watcher::Config::default().timeout(WATCH_SECONDS);
+    let room = surveyor.follow(client.clone(), config.clone());
     let servers = cluster::watch(Api::all(client.clone()), config.clone()).for_each(|change| {
         feed.change(|inventory| inventory.observe_servers(change));
         future::ready(())
@@ -21,7 +25,7 @@ pub async fn follow(client: kube::Client, feed: &Feed) {
         feed.change(|inventory| inventory.observe_fleets(change));
         future::ready(())
     });
-    tokio::join!(servers, fleets);
+    tokio::join!(servers, fleets, room);
 }
 
 /// All that was seen is stale until it is listed again. If the kubeconfig has `moved` to another

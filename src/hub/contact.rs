@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::estimate::Estimate;
+use super::room::Line;
 use super::route::Health;
 use crate::api::member::Member;
 use crate::api::shares::Shares;
@@ -31,6 +32,7 @@ pub struct Contact {
     pub estimate: RwLock<Estimate>,
     /// When the estimator last said that it was current.
     pub estimated_at: Mutex<Option<Instant>>,
+    pub estimator: Line,
     /// Changes when the estimate shows a server or a seat more.
     pub gains: watch::Sender<()>,
     /// Attempts in flight or being revoked, by namespace. An attempt takes its place before it is
@@ -58,6 +60,7 @@ impl Contact {
             agent,
             estimate: RwLock::default(),
             estimated_at: Mutex::default(),
+            estimator: Line::default(),
             gains: watch::Sender::default(),
             open_attempts: Shares::new(MAX_OPEN_ATTEMPTS),
             revoking: Semaphore::new(CONCURRENT_REVOCATIONS),

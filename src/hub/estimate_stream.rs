@@ -37,6 +37,7 @@ impl EstimateStream {
             let mut reader = Reader::default();
             let Err(error) = self.follow(address, &mut reader).await;
             self.contact.estimate.write().lose_touch();
+            self.contact.estimator.close();
             self.fresh.set(0);
             if reader.generation.is_some() {
                 redial.worked();
@@ -61,6 +62,7 @@ impl EstimateStream {
         let mut client = EstimatorClient::new(channel);
         let opened = timeout(SILENCE, client.watch(WatchRequest {})).await;
         let mut updates = opened.context("it did not answer")??.into_inner();
+        self.contact.estimator.open(client);
         loop {
             let update = timeout(SILENCE, updates.message()).await;
             let Some(update) = update.context("it fell silent")?? else {

@@ -26,6 +26,7 @@ mod policy_status;
 mod redial;
 mod registration;
 mod revocations;
+mod room;
 mod route;
 mod status;
 mod sweep;

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use super::directory::{Directory, Federation, Site};
 use super::estimate::Outlook;
 use super::hints::{Hint, Hints};
+use super::room;
 use super::route::{self, Health};
 use super::status::{self, Sighting};
 use crate::allocation::{Error, Reason, Request};
-use crate::api::{Overview, Scope};
+use crate::api::{Counted, Overview, Scope};
 use crate::proto::v1;
 
 pub struct HubOverview {
@@ -24,6 +25,7 @@ impl HubOverview {
     }
 }
 
+#[tonic::async_trait]
 impl Overview for HubOverview {
     fn namespaces(&self) -> BTreeSet<String> {
         let federation = self.directory.borrow().clone();
@@ -37,6 +39,15 @@ impl Overview for HubOverview {
         let policies = (federation.policies.iter())
             .map(|((namespace, name), policy)| (&**namespace, &**name, &policy.spec));
         status::report(sightings(&federation), policies, scope, Timestamp::now())
+    }
+
+    async fn estimate(
+        &self,
+        namespace: &str,
+        counted: &Counted,
+    ) -> Result<v1::EstimateResponse, Error> {
+        let federation = self.directory.borrow().clone();
+        room::report(&federation, namespace, counted).await
     }
 
     fn explain(&self, request: &Request) -> Result<v1::Explanation, Error> {

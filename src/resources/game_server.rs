@@ -27,6 +27,10 @@ use super::server_spec::ServerSpec;
 pub const FLEET_LABEL: &str = "roadstead.dev/fleet";
 /// Existing matchmakers select on this one.
 pub const AGONES_FLEET_LABEL: &str = "agones.dev/fleet";
+/// On a server's pod: the server's name.
+pub const SERVER_LABEL: &str = "roadstead.dev/gameserver";
+/// On every game pod, since Agones's users select on it.
+pub const AGONES_ROLE: (&str, &str) = ("agones.dev/role", "gameserver");
 /// Games made for Agones watch this annotation to learn of an allocation.
 pub const LAST_ALLOCATED_ANNOTATION: &str = "agones.dev/last-allocated";
 

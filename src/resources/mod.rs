@@ -1,5 +1,6 @@
 //! The `roadstead.dev/v1` resources. `crds/` is generated from these types.
 
+pub mod agent_settings;
 pub mod agones;
 pub mod allocation_policy;
 pub mod capacity_reservation;
@@ -8,6 +9,7 @@ pub mod crds;
 pub mod fleet;
 pub mod game_server;
 pub mod member_cluster;
+pub mod quantity;
 pub mod schema;
 pub mod server_spec;
 

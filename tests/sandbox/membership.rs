@@ -341,7 +341,10 @@ async fn the_hubs_account_in_a_member_has_only_what_it_needs() {
         ("delete", "roadstead.dev", "gameservers", "", false),
         ("patch", "roadstead.dev", "fleets", "", false),
         ("create", "", "pods", "", false),
-        ("list", "", "pods", "", false),
+        ("list", "", "pods", "", true),
+        ("get", "", "pods/log", "", false),
+        ("watch", "", "configmaps", "roadstead-agent-settings", true),
+        ("list", "", "configmaps", "", false),
         ("list", "discovery.k8s.io", "endpointslices", "", true),
     ] {
         assert_eq!(

@@ -25,11 +25,10 @@ use super::mirror::Mirror;
 use super::store::ServerKey;
 use crate::cluster::WorkQueue;
 use crate::resources::game_server::State;
+pub use crate::resources::game_server::{AGONES_ROLE, SERVER_LABEL};
 
-pub const SERVER_LABEL: &str = "roadstead.dev/gameserver";
 /// Agones's labels, which its users' dashboards, policies and budgets select on.
 pub const AGONES_SERVER_LABEL: &str = "agones.dev/gameserver";
-pub const AGONES_ROLE: (&str, &str) = ("agones.dev/role", "gameserver");
 pub const EVICTION_LABEL: &str = "agones.dev/safe-to-evict";
 const GAME_CONTAINER_ANNOTATION: &str = "roadstead.dev/container";
 /// Pods are large, and the memory that a page of them took is seldom given back.

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::manifest::list;
 use crate::agent::sidecars::container::{SidecarSettings, add_sdk, add_sdk_on_ports};
 use crate::resources::game_server::GameServer;
+use crate::resources::quantity;
 use crate::resources::server_spec::{Sdk, ServerSpec};
 
 #[derive(clap::Args)]
@@ -55,7 +56,7 @@ impl SidecarArgs {
     pub fn check(&self) -> anyhow::Result<()> {
         for (name, request, limit) in self.amounts() {
             anyhow::ensure!(
-                limit.value == 0.0 || request.value <= limit.value,
+                limit.value == 0 || request.value <= limit.value,
                 "--sidecar-{name}-request: is more than --sidecar-{name}-limit"
             );
         }
@@ -75,7 +76,7 @@ impl SidecarArgs {
         for (name, request, limit) in self.amounts() {
             // Without a request, Kubernetes would request the whole limit.
             resources["requests"][name] = json!(request.text);
-            if limit.value > 0.0 {
+            if limit.value > 0 {
                 resources["limits"][name] = json!(limit.text);
             }
         }
@@ -86,30 +87,17 @@ impl SidecarArgs {
 #[derive(Clone)]
 struct Quantity {
     text: String,
-    value: f64,
+    value: i64,
 }
 
 impl std::str::FromStr for Quantity {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const EXPECTED: &str = "expected a quantity, such as 100m, 0.5 or 64Mi";
-        let suffix = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-        let unit = match suffix {
-            "m" => 1e-3,
-            "" => 1.0,
-            "k" => 1e3,
-            "M" => 1e6,
-            "G" => 1e9,
-            "Ki" => 1024.0,
-            "Mi" => 1024.0 * 1024.0,
-            "Gi" => 1024.0 * 1024.0 * 1024.0,
-            _ => return Err(EXPECTED),
-        };
-        let number = text[..text.len() - suffix.len()].parse::<f64>();
+        let value = quantity::thousandths(text);
         Ok(Self {
             text: text.to_owned(),
-            value: number.map_err(|_| EXPECTED)? * unit,
+            value: value.ok_or("expected a quantity, such as 100m, 0.5 or 64Mi")?,
         })
     }
 }
@@ -123,6 +111,10 @@ impl Sidecar {
     pub fn new(args: SidecarArgs, ca_pem: &str) -> Self {
         let ca_pem = ca_pem.to_owned();
         Self { args, ca_pem }
+    }
+
+    pub fn resources(&self) -> Value {
+        self.args.resources()
     }
 
     pub(super) fn add_to(

@@ -9,6 +9,7 @@ mod tests;
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
+pub use crate::resources::agent_settings::HOST_NETWORK_PORTS;
 use crate::resources::fleet::BUILD_LABEL;
 use crate::resources::game_server::GameServer;
 use crate::resources::server_spec::{Sdk, ServerSpec};
@@ -16,8 +17,6 @@ use crate::session::{GSDK_CONFIG_FILE, GSDK_LOG_FOLDER, TOKEN_AUDIENCE};
 
 type Object = Map<String, Value>;
 
-/// The sidecar listens for gRPC, for HTTP and for probes.
-pub const HOST_NETWORK_PORTS: usize = 3;
 const DEFAULT_PORTS: [u16; HOST_NETWORK_PORTS] = [9357, 9358, 9359];
 
 const SIDECAR: &str = "roadstead-sidecar";

@@ -5,6 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use crate::resources::SYSTEM_NAMESPACE;
+use crate::resources::agent_settings::SETTINGS_CONFIG_MAP;
 use crate::resources::member_cluster::{AGENT_SERVICE, AGENT_TLS_SECRET, DEFAULT_KUBECONFIG_KEY};
 use crate::transport::pki;
 
@@ -41,12 +42,21 @@ pub fn member_objects(may_tunnel: bool) -> Vec<Value> {
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata(here, AGENT_TLS_SECRET)}),
     ];
     objects.extend(account(ACCOUNT));
-    let everywhere = json!([{
+    let mut everywhere = json!([{
         "apiGroups": ["roadstead.dev"],
         "resources": ["fleets", "gameservers"],
         "verbs": ["list", "watch"],
     }]);
+    if let Some(rules) = everywhere.as_array_mut() {
+        rules.extend(rules_for_estimates());
+    }
     let mut in_namespace = json!([
+        {
+            "apiGroups": [""],
+            "resources": ["configmaps"],
+            "resourceNames": [SETTINGS_CONFIG_MAP],
+            "verbs": ["list", "watch"],
+        },
         {
             "apiGroups": [""],
             "resources": ["services"],
@@ -103,6 +113,16 @@ pub fn grant_to(account: &str, kind: &str, namespace: Option<&str>, rules: Value
             "roleRef": {"apiGroup": RBAC, "kind": kind, "name": account},
             "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": SYSTEM_NAMESPACE}],
         }),
+    ]
+}
+
+/// What the estimator reads in order to count room.
+fn rules_for_estimates() -> [Value; 3] {
+    let read = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
+    [
+        read("", &["limitranges", "nodes", "pods", "resourcequotas"]),
+        read("node.k8s.io", &["runtimeclasses"]),
+        read("scheduling.k8s.io", &["priorityclasses"]),
     ]
 }
 

@@ -1,0 +1,133 @@
+//! The call that counts room, over gRPC and REST.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::{Extension, Json};
+use serde_json::{Value, json};
+use tonic::{Request, Response, Status};
+
+use super::access::Verb;
+use super::admission::Call;
+use super::grpc::admitted;
+use super::rest::{Target, decode, take_from_path};
+use super::service::{DEFAULT_TIMEOUT, Service, deadline};
+use crate::allocation::{Error, syntax};
+use crate::proto::v1;
+use crate::proto::v1::capacity_service_server::CapacityService;
+
+/// Every node is checked against the pod's selectors, so its size bounds the cost of a call.
+const MAX_POD_BYTES: usize = 64 << 10;
+
+/// What a caller wants counted.
+#[derive(Debug, PartialEq)]
+pub enum Counted {
+    Fleet(String),
+    /// As JSON.
+    Pod(String),
+}
+
+impl Service {
+    async fn count(
+        &self,
+        call: &Call,
+        message: v1::EstimateRequest,
+    ) -> Result<v1::EstimateResponse, Error> {
+        let (namespace, counted) = (&message.namespace, read(&message)?);
+        let deadline = deadline(call, DEFAULT_TIMEOUT);
+        self.permit(call, Verb::Get, namespace, deadline).await?;
+        self.hub()?.estimate(namespace, &counted).await
+    }
+}
+
+fn read(message: &v1::EstimateRequest) -> Result<Counted, Error> {
+    syntax::namespace("namespace", &message.namespace)?;
+    let pod = match (&*message.fleet, &message.pod) {
+        ("", Some(pod)) => pod,
+        ("", None) | (_, Some(_)) => {
+            return Err(Error::invalid("fleet", "give either this or pod"));
+        }
+        (fleet, None) => {
+            syntax::object_name("fleet", fleet)?;
+            return Ok(Counted::Fleet(fleet.into()));
+        }
+    };
+    let mut pod = serde_json::to_value(pod).map_err(|error| Error::invalid("pod", error))?;
+    restore_integers(&mut pod);
+    let text = pod.to_string();
+    syntax::at_most("pod", text.len(), MAX_POD_BYTES, "bytes")?;
+    Ok(Counted::Pod(text))
+}
+
+/// A protobuf Struct holds every number as a float, and a port of 7654.0 would be refused.
+fn restore_integers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(restore_integers),
+        Value::Object(fields) => fields.values_mut().for_each(restore_integers),
+        Value::Number(number) => {
+            if let Some(whole) = number.as_f64().filter(|it| it.fract() == 0.0) {
+                *value = json!(whole as i64);
+            }
+        }
+        _ => {}
+    }
+}
+
+#[tonic::async_trait]
+impl CapacityService for Service {
+    async fn estimate(
+        &self,
+        request: Request<v1::EstimateRequest>,
+    ) -> Result<Response<v1::EstimateResponse>, Status> {
+        let (call, message) = admitted(request)?;
+        Ok(Response::new(self.count(&call, message).await?))
+    }
+}
+
+pub async fn over_rest(
+    State(service): State<Arc<Service>>,
+    Extension(call): Extension<Call>,
+    Target(namespace): Target<String>,
+    body: Bytes,
+) -> Result<Json<v1::EstimateResponse>, Error> {
+    let mut message: v1::EstimateRequest = decode(&body)?;
+    take_from_path("namespace", &mut message.namespace, &namespace)?;
+    service.count(&call, message).await.map(Json)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_names_a_fleet_or_gives_a_pod() {
+        let numbers = json!({"cpu": 0.5, "port": 7654});
+        for (body, expected) in [
+            (
+                json!({"fleet": "arena"}),
+                Ok(Counted::Fleet("arena".into())),
+            ),
+            (json!({}), Err("fleet")),
+            (json!({"fleet": "Arena"}), Err("fleet")),
+            (json!({"fleet": "arena", "pod": {}}), Err("fleet")),
+            (
+                json!({"pod": {"spec": "x".repeat(MAX_POD_BYTES)}}),
+                Err("pod"),
+            ),
+        ] {
+            let mut message: v1::EstimateRequest = decode(body.to_string().as_bytes()).unwrap();
+            message.namespace = "games".into();
+            let field = |error: Error| error.field.unwrap();
+            assert_eq!(
+                read(&message).map_err(field),
+                expected.map_err(str::to_owned)
+            );
+        }
+        let body = json!({"namespace": "games", "pod": numbers}).to_string();
+        let Ok(Counted::Pod(text)) = read(&decode(body.as_bytes()).unwrap()) else {
+            panic!("the pod was refused");
+        };
+        assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), numbers);
+    }
+}

@@ -1,0 +1,186 @@
+//! What the API server does to a new pod before the scheduler sees it.
+
+use serde::Deserialize;
+
+use super::amounts::{Amounts, CPU, MEMORY};
+use super::limit_range::LimitRange;
+use super::quota::{Charge, Quota};
+use super::selection::{Labels, Toleration};
+use super::spec::PodSpec;
+use super::table::Table;
+
+/// A number of pods, and what allows no more.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bound {
+    pub pods: u32,
+    pub limited_by: &'static str,
+    pub message: String,
+}
+
+impl Bound {
+    pub fn refusal(limited_by: &'static str, message: String) -> Self {
+        Self {
+            pods: 0,
+            limited_by,
+            message,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct RuntimeClass {
+    overhead: Overhead,
+    scheduling: Scheduling,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Overhead {
+    pod_fixed: Amounts,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Scheduling {
+    node_selector: Labels,
+    tolerations: Vec<Toleration>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PriorityClass {
+    value: i32,
+    global_default: bool,
+}
+
+#[derive(Default)]
+pub struct Admission {
+    pub quotas: Table<Quota>,
+    pub limit_ranges: Table<LimitRange>,
+    pub runtime_classes: Table<RuntimeClass>,
+    pub priority_classes: Table<PriorityClass>,
+}
+
+impl Admission {
+    /// Completes the pod, or says why no such pod can be made.
+    pub fn admit(&self, namespace: &str, pod: &mut PodSpec) -> Result<(), Bound> {
+        request_the_limits(pod);
+        for (_, range) in self.limit_ranges.within(namespace) {
+            range.fill_in(pod);
+        }
+        for (name, range) in self.limit_ranges.within(namespace) {
+            if let Some(objection) = range.objection(pod) {
+                let message = format!("the LimitRange {name} refuses {objection}");
+                return Err(Bound::refusal("limitRange", message));
+            }
+        }
+        if let Some(excess) = request_above_limit(pod) {
+            let message = format!("{excess}, which a LimitRange has set");
+            return Err(Bound::refusal("limitRange", message));
+        }
+        self.add_priority_class(pod)?;
+        self.add_runtime_class(pod)
+    }
+
+    fn add_priority_class(&self, pod: &mut PodSpec) -> Result<(), Bound> {
+        let name = &mut pod.priority_class_name;
+        if name.is_empty() {
+            let defaults = self
+                .priority_classes
+                .within("")
+                .filter(|it| it.1.global_default);
+            name.extend(defaults.min_by_key(|it| it.1.value).map(|it| it.0));
+        } else if self.priority_classes.get("", name).is_none() {
+            let message = format!("there is no PriorityClass {name}");
+            return Err(Bound::refusal("priorityClass", message));
+        }
+        Ok(())
+    }
+
+    fn add_runtime_class(&self, pod: &mut PodSpec) -> Result<(), Bound> {
+        let name = &pod.runtime_class_name;
+        if name.is_empty() {
+            return Ok(());
+        }
+        let refusal = |message| Bound::refusal("runtimeClass", message);
+        let class = (self.runtime_classes.get("", name))
+            .ok_or_else(|| refusal(format!("there is no RuntimeClass {name}")))?;
+        for (key, value) in &class.scheduling.node_selector {
+            if pod
+                .node_selector
+                .insert(key.clone(), value.clone())
+                .is_some_and(|own| own != *value)
+            {
+                return Err(refusal(format!(
+                    "the RuntimeClass {name} selects another {key}"
+                )));
+            }
+        }
+        pod.tolerations
+            .extend_from_slice(&class.scheduling.tolerations);
+        pod.overhead = class.overhead.pod_fixed.clone();
+        Ok(())
+    }
+
+    /// The tightest quota's bound once the pods of `freed` are gone. `None` is unlimited.
+    pub fn quota(
+        &self,
+        namespace: &str,
+        pod: &PodSpec,
+        charge: &Charge,
+        freed: &[&Charge],
+    ) -> Option<Bound> {
+        let covering = self
+            .quotas
+            .within(namespace)
+            .filter(|it| it.1.covers(charge));
+        let bounds = covering.filter_map(|(name, quota)| {
+            let (pods, problem) = match quota.misses(pod) {
+                Some((what, container)) => {
+                    (0, format!("needs {what} of the container {container}"))
+                }
+                None => (quota.admits(charge, freed))
+                    .map(|(pods, what)| (pods, format!("has {what} for {pods} more")))?,
+            };
+            Some(Bound {
+                pods,
+                limited_by: "quota",
+                message: format!("the ResourceQuota {name} {problem}"),
+            })
+        });
+        bounds.min_by_key(|it| it.pods)
+    }
+}
+
+/// A limit without a request is requested whole. For the pod's own limits, what its containers
+/// request comes first.
+fn request_the_limits(pod: &mut PodSpec) {
+    for container in pod.all_containers_mut() {
+        let own = &mut container.resources;
+        own.requests.fill_from(&own.limits);
+    }
+    if pod.resources.limits.is_empty() {
+        return;
+    }
+    let of_containers = pod.peak(|it| &it.requests);
+    let own = &mut pod.resources;
+    for name in [CPU, MEMORY] {
+        if let (None, Some(amount)) = (own.requests.get(name), of_containers.get(name)) {
+            own.requests.set(name, amount);
+        }
+    }
+    own.requests.fill_from(&own.limits);
+}
+
+pub fn request_above_limit(pod: &PodSpec) -> Option<String> {
+    pod.all_containers().find_map(|container| {
+        let own = &container.resources;
+        let mut limits = own.limits.iter();
+        let (name, _) = limits.find(|(name, limit)| own.requests.get(name) > Some(*limit))?;
+        Some(format!(
+            "the container {} requests more {name} than its limit",
+            container.name
+        ))
+    })
+}

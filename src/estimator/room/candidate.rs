@@ -1,0 +1,152 @@
+//! The pod whose copies are counted: one that a caller gave, or a server's as the agent makes it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Unanswered;
+use super::admission::{Bound, request_above_limit};
+use super::ports::{Draw, HostPort, Protocol};
+use super::selection::Labels;
+use super::spec::{Container, Metadata, PodSpec, Resources};
+use crate::resources::agent_settings::{AgentSettings, HOST_NETWORK_PORTS};
+use crate::resources::game_server::{AGONES_FLEET_LABEL, AGONES_ROLE, FLEET_LABEL, SERVER_LABEL};
+use crate::resources::server_spec::{DEFAULT_RANGE, Sdk, ServerSpec};
+
+pub struct Candidate {
+    pub labels: Labels,
+    pub spec: PodSpec,
+    /// The same for every copy, so a node takes one at most.
+    pub fixed_ports: Vec<HostPort>,
+    pub draws: Vec<Draw>,
+    /// What the agent makes beside each pod, as a quota names its count.
+    pub objects: Vec<&'static str>,
+    /// The agent would make no such pod.
+    pub refusal: Option<Bound>,
+}
+
+#[derive(Deserialize)]
+struct Template {
+    #[serde(default)]
+    metadata: Metadata,
+    spec: PodSpec,
+}
+
+impl Candidate {
+    /// `template` has a pod's `spec`, and perhaps its `metadata`. An error starts with `field`.
+    pub fn pod(field: &str, mut template: Value) -> Result<Self, Unanswered> {
+        let invalid = |problem: String| Unanswered::Invalid(format!("{field}{problem}"));
+        drop_nulls(&mut template);
+        let Template { metadata, spec } =
+            serde_path_to_error::deserialize(&template).map_err(|error| {
+                match error.path().iter().len() {
+                    0 => invalid(format!(": {}", error.inner())),
+                    _ => invalid(format!(".{error}")),
+                }
+            })?;
+        if spec.containers.is_empty() {
+            return Err(invalid(".spec.containers: needs a container".into()));
+        }
+        if let Some(excess) = request_above_limit(&spec) {
+            return Err(invalid(format!(".spec: {excess}")));
+        }
+        Ok(Self {
+            labels: metadata.labels,
+            fixed_ports: spec.host_ports(),
+            draws: Vec::new(),
+            objects: Vec::new(),
+            refusal: None,
+            spec,
+        })
+    }
+
+    pub fn server(
+        fleet: &str,
+        server: &ServerSpec,
+        agent: &AgentSettings,
+    ) -> Result<Self, Unanswered> {
+        let mut pod = Self::pod("spec.template.spec.template", json!(server.template))?;
+        let ours = [
+            (FLEET_LABEL, fleet),
+            (AGONES_FLEET_LABEL, fleet),
+            (SERVER_LABEL, fleet),
+            AGONES_ROLE,
+        ];
+        pod.labels
+            .extend(ours.map(|(key, value)| (key.into(), value.into())));
+        if server.sdk() != Sdk::None {
+            let resources = Resources::deserialize(&agent.sidecar_resources).map_err(|error| {
+                Unanswered::Unknown(format!("the agent's settings are damaged: {error}"))
+            })?;
+            pod.spec.init_containers.push(Container {
+                name: "roadstead-sidecar".into(),
+                restart_policy: "Always".into(),
+                resources,
+                ports: Vec::new(),
+            });
+        }
+        for port in &server.ports {
+            let protocols = port.protocol().names().iter().map(|it| Protocol::named(it));
+            let fixed = protocols.filter_map(|it| Some(HostPort::new(port.host_port?, it)));
+            pod.fixed_ports.extend(fixed);
+        }
+        pod.objects.push("count/gameservers.roadstead.dev");
+        if let Some(ingress) = &server.ingress {
+            let route = match ingress.gateway {
+                Some(_) => "count/httproutes.gateway.networking.k8s.io",
+                None => "count/ingresses.networking.k8s.io",
+            };
+            pod.objects.extend(["services", "count/services", route]);
+        }
+        match draws(server, agent) {
+            Ok(draws) => pod.draws = draws,
+            Err(refusal) => pod.refusal = Some(refusal),
+        }
+        Ok(pod)
+    }
+}
+
+fn draws(server: &ServerSpec, agent: &AgentSettings) -> Result<Vec<Draw>, Bound> {
+    let assigned = server.ports.iter().filter(|it| it.is_assigned());
+    let mut wanted: Vec<_> = assigned
+        .map(|it| (it.range(), it.block.as_deref(), it.protocol().names()))
+        .collect();
+    if server.host_network() && server.sdk() != Sdk::None {
+        wanted.extend([(DEFAULT_RANGE, None, &["TCP"][..]); HOST_NETWORK_PORTS]);
+    }
+    wanted.sort_unstable();
+    let mut by_range = BTreeMap::new();
+    for block in wanted.chunk_by(|a, b| a.1.is_some() && (a.0, a.1) == (b.0, b.1)) {
+        let range = block[0].0;
+        let &(first, last) = agent.port_ranges.get(range).ok_or_else(|| {
+            Bound::refusal("hostPorts", format!("the agent has no port range {range}"))
+        })?;
+        let draw = by_range.entry(range).or_insert(Draw {
+            first,
+            last,
+            protocols: Vec::new(),
+            blocks: Vec::new(),
+        });
+        draw.blocks.push(u32::try_from(block.len()).unwrap_or(1));
+        draw.protocols.extend(
+            block
+                .iter()
+                .flat_map(|it| it.2)
+                .map(|it| Protocol::named(it)),
+        );
+    }
+    Ok(by_range.into_values().collect())
+}
+
+/// The API server reads a null as a field that is left out.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => {
+            fields.retain(|_, it| !it.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,174 @@
+use super::*;
+use crate::resources::capacity_reservation::PLACEHOLDER_LABEL;
+use crate::resources::game_server::{FLEET_LABEL, SERVER_LABEL};
+
+fn server(name: &str, node: &str, port: u16) -> Value {
+    let labels = json!({FLEET_LABEL: "arena", SERVER_LABEL: name});
+    let mut pod = with(
+        pod(name, node, "1"),
+        json!({"metadata": {"labels": labels}}),
+    );
+    pod["spec"]["containers"][0]["ports"] = json!([{"hostPort": port, "protocol": "UDP"}]);
+    pod
+}
+
+fn placeholder(name: &str, fleet: &str) -> Value {
+    let labels = json!({PLACEHOLDER_LABEL: fleet, FLEET_LABEL: fleet});
+    with(pod(name, "a", "1"), json!({"metadata": {"labels": labels}}))
+}
+
+fn ports(changes: &[Value]) -> Value {
+    let named = changes.iter().zip(0..).map(|(change, number)| {
+        with(
+            json!({"name": format!("p{number}"), "containerPort": 80}),
+            change.clone(),
+        )
+    });
+    json!({"ports": Vec::from_iter(named)})
+}
+
+#[test]
+fn a_server_is_its_game_and_the_agents_sidecar() {
+    let mut world = World::new(&[node("a", "9")], &[]);
+    assert_eq!(world.servers(json!({})).fits, 9);
+    assert_eq!(world.servers(json!({"sdk": "None"})).fits, 10);
+
+    assert_eq!(world.ask(None), Err(Unanswered::NoSuchFleet));
+    let template = json!({"spec": {"template": {"spec": spec("900m")}}});
+    let fleet = json!({"spec": {"buffer": 1, "maxReplicas": 5, "template": template}, "status": {"replicas": 2}});
+    world.0.fleets.observe(applied(&in_games("arena", fleet)));
+    let room = world.ask(None).unwrap();
+    assert_eq!((room.fits, room.below_max_replicas), (9, Some(3)));
+
+    world.0.config_maps.observe(Change::Listed(Vec::new()));
+    assert!(matches!(world.ask(None), Err(Unanswered::Unknown(_))));
+}
+
+#[test]
+fn the_agents_ranges_bound_the_servers() {
+    let mut world = World::new(
+        &[node("a", "99"), node("b", "99")],
+        &[server("s", "a", 7004)],
+    );
+    let (any, block) = (json!({}), json!({"block": "b"}));
+    for (server, fits, unmodelled) in [
+        (ports(&[json!({})]), 19, ""),
+        (ports(&[any.clone(), any.clone()]), 9, ""),
+        (ports(&[json!({"protocol": "TCPUDP"})]), 19, ""),
+        // The scheduler would allow 20, but the agent gives out a number once for each node.
+        (ports(&[json!({"protocol": "TCP"})]), 19, ""),
+        (ports(&[any.clone(), json!({"range": "admin"})]), 6, ""),
+        (ports(&[json!({"range": "none"})]), 0, ""),
+        (
+            ports(&[json!({"portPolicy": "Static", "hostPort": 7004})]),
+            1,
+            "",
+        ),
+        (
+            with(
+                ports(&[any]),
+                json!({"template": {"spec": {"hostNetwork": true}}}),
+            ),
+            4,
+            "",
+        ),
+        (
+            ports(&[block.clone(), block.clone(), block]),
+            5,
+            "hostPorts",
+        ),
+    ] {
+        let room = world.servers(server.clone());
+        assert_eq!(
+            (verdict(&room), &*room.unmodelled.concat()),
+            ((fits, "hostPorts"), unmodelled),
+            "{server}"
+        );
+    }
+    assert_eq!(
+        world.servers(ports(&[json!({"portPolicy": "None"})])).fits,
+        197
+    );
+    world.set_node_pool(json!(["pool", "of-no-node"]));
+    assert_eq!(world.servers(ports(&[json!({})])).fits, 9);
+}
+
+#[test]
+fn waiting_servers_come_first_and_the_rest_are_stuck() {
+    let refused =
+        json!({"status": {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}});
+    let pods = [
+        server("bound", "a", 7000),
+        server("new", "", 7001),
+        with(server("stuck-1", "", 7002), refused.clone()),
+        with(server("stuck-2", "", 7003), refused),
+    ];
+    for (cpu, expected) in [("2", (0, 2, 2)), ("3", (0, 3, 1)), ("6", (2, 4, 0))] {
+        let room = World::new(&[node("a", cpu)], &pods).servers(json!({}));
+        assert_eq!((room.fits, room.placed, room.stuck), expected, "{cpu}");
+        assert!(room.unmodelled.is_empty());
+    }
+}
+
+#[test]
+fn reserved_room_counts_once_and_only_for_its_fleet() {
+    let held = [
+        placeholder("h1", "arena"),
+        placeholder("h2", "arena"),
+        placeholder("h3", "lobby"),
+    ];
+    let mut world = World::new(&[node("a", "4")], &held);
+    let counts = |world: &World| {
+        let own = world.servers(json!({}));
+        (
+            own.fits,
+            own.reserved,
+            own.placed,
+            world.copies_of(spec("1")).fits,
+        )
+    };
+    assert_eq!(counts(&world), (3, 2, 0, 1));
+
+    // A competitor takes the free CPU, and the other cannot have the reserved ones.
+    for name in ["rival-1", "rival-2"] {
+        world.0.cache.observe_pods(applied(&pod(name, "", "1")));
+    }
+    assert_eq!(counts(&world), (2, 2, 0, 0));
+
+    let gate = json!({"spec": {"schedulingGates": [{"name": "roadstead.dev/hand-over"}]}});
+    world
+        .0
+        .cache
+        .observe_pods(applied(&with(server("s", "", 7000), gate)));
+    assert_eq!(counts(&world), (1, 1, 1, 0));
+}
+
+#[test]
+fn a_placeholders_quota_passes_to_its_fleet() {
+    let mut world = World::new(
+        &[node("a", "9")],
+        &[placeholder("h1", "arena"), placeholder("h2", "lobby")],
+    );
+    let quota = json!({"spec": {"hard": {"cpu": "2"}}, "status": {"used": {"cpu": "2"}}});
+    world
+        .0
+        .admission
+        .quotas
+        .observe(applied(&in_games("q", quota)));
+    assert_eq!(verdict(&world.servers(json!({}))), (1, "quota"));
+    assert_eq!(verdict(&world.copies_of(spec("1"))), (0, "quota"));
+}
+
+#[test]
+fn a_quota_also_counts_a_servers_other_objects() {
+    let mut world = World::new(&[node("a", "9")], &[]);
+    let hard = json!({"count/gameservers.roadstead.dev": "5", "services": "2"});
+    world
+        .0
+        .admission
+        .quotas
+        .observe(applied(&in_games("q", json!({"spec": {"hard": hard}}))));
+    assert_eq!(verdict(&world.servers(json!({}))), (5, "quota"));
+    let routed = json!({"ingress": {"mode": "Path", "hosts": ["play.example.com"]}});
+    assert_eq!(verdict(&world.servers(routed)), (2, "quota"));
+}
