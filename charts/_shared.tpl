@@ -134,6 +134,9 @@ spec:
           args:
             - "--listen={{ .Values.listenAddress }}:8443"
             - "--ops-listen={{ .Values.listenAddress }}:8080"
+            {{- range include "roadstead.apiGroups" . | fromJsonArray }}
+            - --kubernetes-api={{ . }}
+            {{- end }}
             {{- range concat $flags .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -286,4 +289,55 @@ spec:
     - ports: [{port: ops}]
       from:
         {{- $root.Values.networkPolicy.scrapers | default (list (dict "namespaceSelector" dict)) | toYaml | nindent 8 }}
+{{- end }}
+
+{{/* The API groups in which this role serves GameServerAllocations, as a JSON list. */}}
+{{- define "roadstead.apiGroups" -}}
+{{- with .Values.kubernetesApi }}
+{{- if and .agones (not .enabled) }}{{ fail "kubernetesApi.agones needs kubernetesApi.enabled" }}{{ end }}
+{{- compact (list (ternary "allocation.roadstead.dev" "" .enabled) (ternary "allocation.agones.dev" "" .agones)) | toJson }}
+{{- end }}
+{{- end }}
+
+{{/*
+The role sets each caBundle itself. The Service is apart from the callers', so that its name and
+port stay the same whatever those need.
+*/}}
+{{- define "roadstead.kubernetesApi" -}}
+{{- $groups := include "roadstead.apiGroups" . | fromJsonArray }}
+{{- if $groups }}
+{{- $rbac := include "roadstead.objectsOf" (list . "files/rbac/kubernetes-api.yaml" dict) }}
+{{- if .Values.kubernetesApi.agones }}
+{{- $rbac = regexReplaceAll "(?m)^( *- v1.allocation).roadstead.dev$" $rbac "${0}\n${1}.agones.dev" }}
+{{- end }}
+{{- regexReplaceAll "(?m)^  name: roadstead-hub$" $rbac (print "  name: " (include "roadstead.name" .)) }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: roadstead-kubernetes-api
+  namespace: roadstead-system
+  labels:
+    {{- include "roadstead.labels" . | nindent 4 }}
+spec:
+  selector:
+    {{- include "roadstead.selector" . | nindent 4 }}
+  ports:
+    - {name: api, port: 443, targetPort: api}
+{{- range $rank, $group := $groups }}
+---
+apiVersion: apiregistration.k8s.io/v1
+kind: APIService
+metadata:
+  name: v1.{{ $group }}
+  labels:
+    {{- include "roadstead.labels" $ | nindent 4 }}
+spec:
+  group: {{ $group }}
+  version: v1
+  groupPriorityMinimum: {{ sub 1001 $rank }}
+  versionPriority: 15
+  service: {name: roadstead-kubernetes-api, namespace: roadstead-system, port: 443}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -9,6 +9,10 @@ rules:
   - apiGroups: [roadstead.dev]
     resources: [allocations]
     verbs: [create, get, delete]
+  # The same through the Kubernetes API.
+  - apiGroups: [allocation.roadstead.dev]
+    resources: [gameserverallocations]
+    verbs: [create]
 ---
 # `roadstead allocate` and `roadstead release` ask for a ten-minute token of this
 # account when the kubeconfig has only a client certificate, which Roadstead

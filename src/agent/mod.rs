@@ -62,6 +62,8 @@ pub struct Args {
     rules: servers::Rules,
     #[command(flatten)]
     sidecar: Box<SidecarArgs>,
+    #[command(flatten)]
+    kubernetes_api: api::aggregated::Args,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
@@ -94,6 +96,9 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         trust.register(&ops);
         let listener = (TcpListener::bind(args.listen).await)
             .with_context(|| format!("cannot listen on {}", args.listen))?;
+        let (tls, bundles) = (trust.tls.clone(), trust.own_ca_versions());
+        let (aggregated, _registration) =
+            (args.kubernetes_api).start(client.clone(), tls, bundles, &ops);
         let replica = Replica {
             store: Store::new(client.clone()),
             pods: Pods::default(),
@@ -115,7 +120,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         serve(
             replica,
             trust,
-            listener,
+            (listener, aggregated),
             &ops,
             starting,
             stop.clone(),
@@ -129,7 +134,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
 async fn serve(
     replica: Replica,
     trust: Arc<Trust>,
-    listener: TcpListener,
+    (listener, aggregated): (TcpListener, axum::Router),
     ops: &Ops,
     starting: telemetry::BlockReady,
     stop: CancellationToken,
@@ -168,7 +173,7 @@ async fn serve(
         replica.pods.clone(),
         close.clone(),
     ));
-    let routes = api::count_refusals(routes, ops);
+    let routes = api::count_refusals(routes.merge(aggregated), ops);
     let lifetime = async {
         let ready = async {
             tokio::join!(listed.cancelled(), replica.pods.listed());

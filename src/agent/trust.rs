@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
@@ -111,6 +112,17 @@ impl Trust {
             }
         };
         tokio::join!(renew, self.tls.follow_client_cas(&self.secrets));
+    }
+
+    /// The agent's own CA as it is stored, so that replicas agree on it after a renewal.
+    pub fn own_ca_versions(&self) -> BoxStream<'static, String> {
+        let read = |secret: Option<Secret>| {
+            let stored = Authority::from_secret(&secret?).ok()?;
+            Some(stored.cert_pem().to_owned())
+        };
+        (watch_secret(&self.secrets, OWN_CA_SECRET))
+            .filter_map(move |secret| std::future::ready(read(secret)))
+            .boxed()
     }
 
     fn adopt(&self, secret: Option<Secret>) -> anyhow::Result<()> {

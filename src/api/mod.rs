@@ -5,10 +5,12 @@
 //! who, size     decoding         validation, permission, deadline
 //! ```
 //!
-//! `agones` and `thundernetes` take those projects' calls through the same admission and permission.
+//! `agones` and `thundernetes` take those projects' calls through the same admission and permission,
+//! and `aggregated` those that come through the Kubernetes API.
 
 mod access;
 mod admission;
+pub mod aggregated;
 mod agones;
 mod bodies;
 mod capacity;
@@ -91,10 +93,12 @@ pub fn router(
     };
     let ours = grpc::routes(service.clone()).merge(rest::routes(service.clone()));
     let agones = admitted(agones::routes(service.clone()), agones::rest_error);
+    let aggregated = admitted(aggregated::routes(service.clone()), aggregated::refusal);
     let thundernetes = admitted(thundernetes::routes(service), thundernetes::refusal)
         .route_layer(from_fn(thundernetes::allow_any_origin));
     let routes = admitted(ours, Error::into_response)
         .merge(agones)
+        .merge(aggregated)
         .merge(thundernetes)
         .merge(grpc::discovery_routes())
         .merge(openapi::routes());

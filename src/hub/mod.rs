@@ -78,6 +78,8 @@ pub struct Args {
     registration: registration::Args,
     #[command(flatten)]
     trust: trust::Args,
+    #[command(flatten)]
+    kubernetes_api: api::aggregated::Args,
     /// Do not serve: once the hub is gone, remove its estimators and its finalizers
     #[arg(long)]
     uninstall: bool,
@@ -122,6 +124,12 @@ impl Hub {
         let Some(certificates) = self.stop.run_until_cancelled(establish).await.transpose()? else {
             return Ok(());
         };
+        let (aggregated, _registration) = self.args.kubernetes_api.start(
+            self.client.clone(),
+            certificates.tls(),
+            certificates.bundles(),
+            &self.ops,
+        );
         drop(without_ca);
 
         let allow_unsafe = self.args.registration.allow_unsafe_kubeconfig;
@@ -139,7 +147,7 @@ impl Hub {
             Some(Arc::new(overview)),
             api::Access::new(self.client.clone()),
         );
-        let routes = api::count_refusals(routes, &self.ops);
+        let routes = api::count_refusals(routes.merge(aggregated), &self.ops);
         let listed = CancellationToken::new();
 
         let serve = async {

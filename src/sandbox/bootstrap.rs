@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER, write_kubeconfig};
 use super::directory::write_private;
 use super::federation::Federation;
+use super::kubernetes_api;
 use super::layout::{Cluster, HUB, Member};
 use super::manifest::{Manifest, https};
 use super::objects::{self, DEMO_BUFFER, DEMO_FLEET, DEMO_NAMESPACE};
@@ -147,6 +148,7 @@ async fn install(federation: &Federation, cluster: &Cluster) -> anyhow::Result<(
     apply(client, &objects::system_namespace()).await?;
     cluster::apply_all(client, rbac).await?;
     cluster::apply_all(client, ALLOCATOR_RBAC).await?;
+    kubernetes_api::grant(client, cluster).await?;
     apply(client, &objects::caller_binding()).await?;
 
     let service = objects::load_balancer(role, address);

@@ -144,16 +144,24 @@ impl ControlPlane {
     }
 }
 
+fn authority(name: String) -> anyhow::Result<CertifiedIssuer<'static, KeyPair>> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    Ok(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?)
+}
+
 /// Returns the certificate of the authority behind the API server's.
 fn write_keys(state: &Path, cluster: &str) -> anyhow::Result<String> {
-    let mut authority = CertificateParams::default();
-    authority
-        .distinguished_name
-        .push(DnType::CommonName, format!("sandbox {cluster}"));
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    // What the API server shows to its extensions.
+    let (proxy_authority, proxy_key) = (authority("front proxy".into())?, KeyPair::generate()?);
+    let mut proxy = CertificateParams::default();
+    (proxy.distinguished_name).push(DnType::CommonName, "front-proxy-client");
+    proxy.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    let proxy = proxy.signed_by(&proxy_key, &proxy_authority)?;
 
+    let authority = authority(format!("sandbox {cluster}"))?;
     let mut server = CertificateParams::new(["127.0.0.1", "localhost"].map(String::from))?;
     server
         .distinguished_name
@@ -168,6 +176,9 @@ fn write_keys(state: &Path, cluster: &str) -> anyhow::Result<String> {
             server.signed_by(&server_key, &authority)?.pem(),
         ),
         ("apiserver.key", server_key.serialize_pem()),
+        ("front-proxy-ca.crt", proxy_authority.pem()),
+        ("front-proxy.crt", proxy.pem()),
+        ("front-proxy.key", proxy_key.serialize_pem()),
         ("accounts.key", account_key.serialize_pem()),
         ("accounts.pub", account_key.public_key_pem()),
     ] {
@@ -218,6 +229,13 @@ fn api_server_args(cluster: &Cluster) -> Vec<String> {
         "--service-account-key-file=accounts.pub",
         "--service-account-signing-key-file=accounts.key",
         "--service-account-issuer=https://kubernetes.default.svc",
+        "--proxy-client-cert-file=front-proxy.crt",
+        "--proxy-client-key-file=front-proxy.key",
+        "--requestheader-client-ca-file=front-proxy-ca.crt",
+        "--requestheader-allowed-names=front-proxy-client",
+        "--requestheader-username-headers=X-Remote-User",
+        "--requestheader-group-headers=X-Remote-Group",
+        "--requestheader-extra-headers-prefix=X-Remote-Extra-",
         "--service-cluster-ip-range=10.96.0.0/16",
         // Only the node lifecycle controller would lift the taint that this puts on a new node.
         "--disable-admission-plugins=TaintNodesByCondition",

@@ -15,6 +15,7 @@ mod control_plane;
 mod directory;
 mod federation;
 mod handle;
+mod kubernetes_api;
 mod layout;
 mod link;
 mod manifest;

@@ -8,6 +8,7 @@ use super::directory::Directory;
 use super::layout::{Cluster, HUB, Replica};
 use super::probe::Readiness;
 use super::process::Spec;
+use crate::api::aggregated::Group;
 
 pub const NODE: &str = "node";
 /// The sandbox's node runs a container's command and never looks at its image.
@@ -53,6 +54,7 @@ impl Roles<'_> {
             format!("--ops-listen={}", replica.ops),
         ];
         args.extend(own_flags);
+        args.extend(Group::ALL.map(|group| format!("--kubernetes-api={}", group.name())));
         self.spec(replica.name.clone(), args, Readiness::Ops(replica.ops))
     }
 

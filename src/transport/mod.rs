@@ -2,6 +2,7 @@
 
 mod client;
 mod client_cas;
+mod front_proxy;
 mod loaded;
 mod peer;
 pub mod pki;
@@ -11,6 +12,7 @@ mod server_tls;
 mod tests;
 
 pub use client::{connect, connect_over};
+pub use front_proxy::UserHeaders;
 pub use loaded::Loaded;
 pub use peer::Peer;
 pub use server::serve;

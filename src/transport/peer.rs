@@ -1,8 +1,11 @@
 //! Who is at the other end of a connection.
 
+use std::sync::Arc;
+
 use rustls::pki_types::CertificateDer;
 use x509_parser::extensions::GeneralName;
 
+use super::UserHeaders;
 use super::pki::Identity;
 
 /// An extension of every request that [`super::serve`] hands on.
@@ -14,6 +17,8 @@ pub enum Peer {
     Replica,
     /// A CA vouches for a user: the common name, with organizations as groups.
     Caller { name: String, groups: Vec<String> },
+    /// This cluster's API server, which names a user in these headers.
+    ApiServer(Arc<UserHeaders>),
     /// No certificate was shown.
     Anonymous,
     /// The certificate is expired, not for a client, or from another CA.
@@ -65,7 +70,7 @@ fn names(certificate: &CertificateDer<'_>, role: &Identity) -> bool {
     names.any(|name| matches!(name, GeneralName::DNSName(name) if *name == wanted))
 }
 
-fn caller(certificate: &CertificateDer<'_>) -> Option<Peer> {
+pub(super) fn caller(certificate: &CertificateDer<'_>) -> Option<Peer> {
     let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
     let subject = parsed.subject();
     let name = subject.iter_common_name().next()?.as_str().ok()?.to_owned();

@@ -1,5 +1,6 @@
 //! A server's certificates and roots, which change while it serves.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
@@ -17,7 +18,8 @@ use x509_parser::extensions::GeneralName;
 
 use super::Peer;
 use super::client_cas::ClientCas;
-use super::pki::{self, Credentials, Identity};
+use super::front_proxy::FrontProxy;
+use super::pki::{self, Credentials, Identity, KUBERNETES_API_HOST};
 
 /// Clones share their contents. A setter that fails leaves the last good pair in use.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +32,7 @@ struct Trust {
     /// An operator's certificate, for the names that it holds.
     serving: Option<Arc<CertifiedKey>>,
     client_cas: Arc<ClientCas>,
+    front_proxy: Option<FrontProxy>,
     /// Counts changes, so that open connections are judged again.
     version: u64,
 }
@@ -79,6 +82,13 @@ impl ServerTls {
         Ok(())
     }
 
+    /// Takes the data of the ConfigMap `extension-apiserver-authentication`.
+    pub fn set_front_proxy(&self, data: &BTreeMap<String, String>) -> anyhow::Result<()> {
+        let front_proxy = FrontProxy::read(data)?;
+        self.change(|trust| trust.front_proxy = front_proxy);
+        Ok(())
+    }
+
     pub(super) fn set_client_cas(&self, secret: &Secret) {
         self.change(|trust| trust.client_cas = trust.client_cas.updated(secret).into());
     }
@@ -108,7 +118,9 @@ impl ServerTls {
         } else if vouches(trust.local) {
             Peer::of_local(leaf)
         } else {
-            (trust.client_cas.identify(leaf, rest)).unwrap_or(Peer::Untrusted)
+            (trust.front_proxy.and_then(|it| it.identify(leaf, rest)))
+                .or_else(|| trust.client_cas.identify(leaf, rest))
+                .unwrap_or(Peer::Untrusted)
         }
     }
 
@@ -127,6 +139,11 @@ impl ServerTls {
 impl ResolvesServerCert for ServerTls {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let trust = self.0.read();
+        // The APIService holds an agent's own CA, so that it works without a hub.
+        if hello.server_name() == Some(KUBERNETES_API_HOST) {
+            let realm = trust.local.as_ref().or(trust.federation.as_ref());
+            return realm.map(|realm| realm.key.clone());
+        }
         let serving = trust.serving.as_ref();
         if let Some(key) = serving.filter(|key| holds(key, hello.server_name()) == Some(true)) {
             return Some(key.clone());

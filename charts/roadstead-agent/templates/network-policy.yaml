@@ -6,5 +6,8 @@
 {{- if and (ne .Values.service.type "ClusterIP") (not .Values.networkPolicy.callers) }}
 {{- fail "networkPolicy.callers: list where the hub connects from, or the policy would shut it out" }}
 {{- end }}
+{{- if and .Values.kubernetesApi.enabled (not .Values.networkPolicy.callers) }}
+{{- fail "networkPolicy.callers: list the API server's addresses, which kubernetesApi needs" }}
+{{- end }}
 {{ include "roadstead.networkPolicy" (list . "agent" $peers) }}
 {{- end }}

@@ -1,5 +1,6 @@
 //! Who a caller is, and what the serving cluster's RBAC lets it do.
 
+mod forwarded;
 mod reviews;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use k8s_openapi::api::authorization::v1::{
 };
 use kube::api::{Api, PostParams};
 
+use super::aggregated::{self, Group};
 use crate::allocation::{Error, Reason};
 use crate::transport::Peer;
 use reviews::Reviews;
@@ -37,14 +39,24 @@ pub enum Verb {
     Create,
     Get,
     Delete,
+    /// Of a GameServerAllocation, through the Kubernetes API.
+    CreateIn(Group),
 }
 
 impl Verb {
     fn as_str(self) -> &'static str {
         match self {
-            Self::Create => "create",
+            Self::Create | Self::CreateIn(_) => "create",
             Self::Get => "get",
             Self::Delete => "delete",
+        }
+    }
+
+    /// The resource that RBAC is asked about, and its group.
+    fn resource(self) -> (&'static str, &'static str) {
+        match self {
+            Self::CreateIn(group) => (aggregated::RESOURCE, group.name()),
+            _ => ("allocations", "roadstead.dev"),
         }
     }
 }
@@ -80,6 +92,10 @@ impl Access {
         peer: Option<&Peer>,
         headers: &HeaderMap,
     ) -> Result<Arc<User>, Error> {
+        if let Some(Peer::ApiServer(names)) = peer {
+            let user = forwarded::user(names, headers).map(Arc::new);
+            return user.ok_or_else(|| unauthenticated("the API server named no user"));
+        }
         if let Some(Peer::Caller { name, groups }) = peer {
             let groups = groups
                 .iter()
@@ -122,8 +138,9 @@ impl Access {
             .answer(permission.clone(), review)
             .await?
             .ok_or_else(|| {
+                let (resource, group) = verb.resource();
                 let message = format!(
-                    "{:?} may not {} allocations.roadstead.dev in the namespace {namespace:?}; \
+                    "{:?} may not {} {resource}.{group} in the namespace {namespace:?}; \
                  bind the ClusterRole roadstead-allocator to it there",
                     user.name,
                     verb.as_str(),
@@ -189,6 +206,7 @@ async fn review_permission(client: kube::Client, asked: Permission) -> kube::Res
         groups,
         extra,
     } = User::clone(&asked.user);
+    let (resource, group) = asked.verb.resource();
     let review = SubjectAccessReview {
         spec: SubjectAccessReviewSpec {
             user: Some(name),
@@ -196,8 +214,8 @@ async fn review_permission(client: kube::Client, asked: Permission) -> kube::Res
             groups: Some(groups),
             extra,
             resource_attributes: Some(ResourceAttributes {
-                group: Some("roadstead.dev".into()),
-                resource: Some("allocations".into()),
+                group: Some(group.into()),
+                resource: Some(resource.into()),
                 verb: Some(asked.verb.as_str().into()),
                 namespace: Some(asked.namespace),
                 ..Default::default()

@@ -20,12 +20,13 @@ use super::access::Verb;
 use super::admission::Call;
 use super::service::{DEFAULT_TIMEOUT, Service, deadline, in_time};
 use super::{grpc, rest, status};
-use crate::allocation::{Error, Reason, syntax};
+use crate::allocation::{Error, Reason, Request, syntax};
 use crate::proto::agones_allocation::allocation_service_server::{
     AllocationService, AllocationServiceServer,
 };
 use crate::proto::agones_allocation::{AllocationRequest, AllocationResponse};
 
+pub(super) use self::request::read;
 pub use crate::proto::agones_allocation::allocation_service_server::SERVICE_NAME;
 
 const REQUEST_ID_HEADER: &str = "idempotency-key";
@@ -85,22 +86,31 @@ async fn allocate(
     headers: &HeaderMap,
     message: AllocationRequest,
 ) -> Result<(HeaderMap, AllocationResponse), Error> {
-    let (mut request, policy_labels) = request::read(message, request_id(headers)?)?;
+    let asked = read(message, request_id(headers)?)?;
+    let mut headers = HeaderMap::new();
+    if let Ok(id) = HeaderValue::from_str(&asked.0.request_id) {
+        headers.insert(REQUEST_ID_HEADER, id);
+    }
+    Ok((headers, serve(service, call, Verb::Create, asked).await?))
+}
+
+/// Serves what [`read`] gave, to a caller that may do `verb`.
+pub(super) async fn serve(
+    service: &Service,
+    call: &Call,
+    verb: Verb,
+    (mut request, policy_labels): (Request, request::Labels),
+) -> Result<AllocationResponse, Error> {
     let deadline = deadline(call, DEFAULT_TIMEOUT);
-    (service.permit(call, Verb::Create, &request.namespace, deadline)).await?;
+    (service.permit(call, verb, &request.namespace, deadline)).await?;
     let policy = (service.catalog).policy(&request.namespace, &policy_labels)?;
     let routed = policy.is_some();
     request.policy = policy.unwrap_or(request.policy);
-
-    let mut headers = HeaderMap::new();
-    if let Ok(id) = HeaderValue::from_str(&request.request_id) {
-        headers.insert(REQUEST_ID_HEADER, id);
-    }
     let allocation = in_time(service.allocator.allocate(request, deadline), deadline).await?;
-    Ok((headers, reply::write(allocation, routed)))
+    Ok(reply::write(allocation, routed))
 }
 
-fn request_id(headers: &HeaderMap) -> Result<String, Error> {
+pub(super) fn request_id(headers: &HeaderMap) -> Result<String, Error> {
     let Some(header) = headers.get(REQUEST_ID_HEADER).filter(|it| !it.is_empty()) else {
         return Ok(Uuid::new_v4().to_string());
     };

@@ -8,7 +8,7 @@ use crate::api::wire::map_values;
 use crate::proto::{agones_allocation as agones, v1};
 use crate::resources::game_server::AGONES_FLEET_LABEL;
 
-type Labels = BTreeMap<String, String>;
+pub type Labels = BTreeMap<String, String>;
 
 const MAX_POLICY_LABELS: usize = 64;
 

@@ -15,12 +15,14 @@ use std::time::Duration;
 use anyhow::Context;
 use backon::{ExponentialBuilder, Retryable};
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 use tokio::time::{interval, timeout};
+use tokio_stream::wrappers::WatchStream;
 use tonic::transport::Channel;
 
 pub use self::keeper::{Follower, Followers, Keeper};
@@ -157,6 +159,11 @@ impl Certificates {
 
     pub fn dialer(&self) -> watch::Receiver<Dialer> {
         self.dialer.subscribe()
+    }
+
+    /// The CAs to trust, now and after each change.
+    pub fn bundles(&self) -> BoxStream<'static, String> {
+        (WatchStream::new(self.dialer()).map(|dialer| dialer.keyring.bundle())).boxed()
     }
 
     /// Never returns.

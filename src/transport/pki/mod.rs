@@ -26,6 +26,8 @@ use crate::cluster::secret_text;
 
 /// Roles' names end in this. It never resolves: it is only matched against certificates.
 const DOMAIN: &str = "roadstead.internal";
+/// The name that a cluster's API server expects of the hub or the agent behind our APIServices.
+pub const KUBERNETES_API_HOST: &str = "roadstead-kubernetes-api.roadstead-system.svc";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Identity {
@@ -69,10 +71,14 @@ impl Identity {
         }
         let names_a_role = |host: &str| {
             let host = host.trim_end_matches('.').to_ascii_lowercase();
-            host.ends_with(&format!(".{DOMAIN}"))
+            host.ends_with(&format!(".{DOMAIN}")) || host == KUBERNETES_API_HOST
         };
         let extra = extra.iter().filter(|host| !names_a_role(host)).cloned();
-        std::iter::once(self.server_name()).chain(extra).collect()
+        let aggregated =
+            matches!(self, Self::Hub | Self::Local).then(|| KUBERNETES_API_HOST.into());
+        (std::iter::once(self.server_name()).chain(aggregated))
+            .chain(extra)
+            .collect()
     }
 }
 

@@ -14,6 +14,12 @@ start_api_server() {
     --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement \
     --kubelet-client-certificate "$keys/apiserver-kubelet-client.crt" \
     --kubelet-client-key "$keys/apiserver-kubelet-client.key" \
+    --proxy-client-cert-file "$keys/front-proxy-client.crt" \
+    --proxy-client-key-file "$keys/front-proxy-client.key" \
+    --requestheader-client-ca-file "$keys/front-proxy-ca.crt" \
+    --requestheader-allowed-names front-proxy-client \
+    --requestheader-username-headers X-Remote-User --requestheader-group-headers X-Remote-Group \
+    --requestheader-extra-headers-prefix X-Remote-Extra- \
     --kubelet-preferred-address-types InternalIP \
     --service-account-key-file "$keys/sa.pub" --service-account-signing-key-file "$keys/sa.key" \
     --service-account-issuer https://kubernetes.default.svc.cluster.local

@@ -69,6 +69,7 @@ end_match "$match"
 
 for_each "${CLUSTERS[*]}" roll rollback "${version##* }"
 say "rolled back"
+as_documented install kubernetes-api
 stop_load
 
 for member in "${MEMBERS[@]}"; do

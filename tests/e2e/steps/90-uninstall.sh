@@ -4,7 +4,9 @@
 
 leftovers() {
   system "$1" get deployments,services,poddisruptionbudgets,jobs -o name
-  kubectl --context "$1" get clusterroles,clusterrolebindings -o name | { grep roadstead || true; }
+  kubectl --context "$1" get clusterroles,clusterrolebindings,apiservices -o name |
+    # The CRDs stay, and have an APIService of their own.
+    { grep roadstead | grep -v '/v1\.roadstead\.dev$' || true; }
 }
 
 remove_everything() {

@@ -89,6 +89,7 @@ pub fn every_option(role: &str) -> Value {
             "loadBalancerSourceRanges": ["203.0.113.0/24"],
             "externalTrafficPolicy": "Local",
         },
+        "kubernetesApi": {"enabled": true, "agones": true},
         "listenAddress": "::",
         "tolerations": [{"operator": "Exists"}],
         "priorityClassName": "system-cluster-critical",

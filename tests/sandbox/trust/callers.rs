@@ -64,7 +64,7 @@ async fn every_route_says(
         ),
         (Method::DELETE, "/id", None, "Release", ["", ""]),
     ] {
-        let mut request = api.request(method, &format!("/allocations{path}"));
+        let mut request = as_admin(api.request(method, &format!("/allocations{path}")));
         if let Some(body) = body {
             request = request.json(body);
         }
@@ -90,6 +90,75 @@ async fn every_route_says(
             reply.body
         );
     }
+
+    // These each have their own answer for a caller that is let in.
+    let refused = Some(expected).filter(|it| *it != ADMITTED);
+    let agones = json!({"namespace": namespace});
+    let under = |rest: &str| format!("/v1/namespaces/{namespace}/{rest}");
+    for (method, path, body, rpc, fleet) in [
+        (
+            Method::POST,
+            "/gameserverallocation".into(),
+            Some(&agones),
+            "allocation.AllocationService/Allocate",
+            "",
+        ),
+        (
+            Method::POST,
+            under("allocations:explain"),
+            Some(&allocate),
+            "roadstead.v1.AllocationService/Explain",
+            "none",
+        ),
+        (
+            Method::GET,
+            under("status"),
+            None,
+            "roadstead.v1.StatusService/GetStatus",
+            "",
+        ),
+    ] {
+        let mut request = as_admin(api.request_at(method, &path));
+        if let Some(body) = body {
+            request = request.json(body);
+        }
+        let reply = Reply::of(request).await.unwrap();
+        let call = Call {
+            namespace: namespace.into(),
+            fleet_or_cluster: fleet.into(),
+            ..Call::default()
+        };
+        let code = grpc(&api, token, &format!("/{rpc}"), call).await;
+        let is_refusal = |it: &Answer| {
+            [UNKNOWN, FORBIDDEN]
+                .iter()
+                .any(|no| no.0 == it.0 || no.1 == it.1)
+        };
+        let said = Some((reply.status, code)).filter(is_refusal);
+        assert_eq!(said, refused, "{rpc} at {} to {to}: {reply:?}", api.url);
+    }
+
+    // Thundernetes's call names no namespace, and a build that is not granted does not exist.
+    let id = "85ffe8da-c82f-4035-86c5-9d2b5f42d6f0";
+    let request = as_admin(api.request_at(Method::POST, "/api/v1/allocate"));
+    let reply = Reply::of(request.json(&json!({"buildID": id, "sessionID": id})));
+    let status = reply.await.unwrap().status;
+    assert_eq!(status == 401, expected == UNKNOWN, "{status} to {to}");
+
+    // Only the cluster's API server may come this way, or say who is asking.
+    for group in ["allocation.roadstead.dev", "allocation.agones.dev"] {
+        let path = format!("/apis/{group}/v1/namespaces/{namespace}/gameserverallocations");
+        let object = crate::aggregated::allocation(group, None, "none");
+        let request = as_admin(api.request_at(Method::POST, &path)).json(&object);
+        let reply = Reply::of(request).await.unwrap();
+        let said = (reply.status, reply.body["reason"].as_str());
+        assert_eq!(said, (401, Some("Unauthorized")), "{group} to {to}");
+    }
+}
+
+/// With the headers by which an API server would name its administrator.
+fn as_admin(request: reqwest::RequestBuilder) -> reqwest::RequestBuilder {
+    (request.header("x-remote-user", "admin")).header("x-remote-group", "system:masters")
 }
 
 /// The hub and an agent, each with the cluster whose RBAC it asks.
@@ -204,6 +273,28 @@ async fn every_route_refuses_whoever_is_not_a_granted_caller() {
             "default",
         )
         .await;
+    }
+
+    // An API server counts in its own cluster alone, and the user that it names needs a grant.
+    for (cluster, expected) in [("hub", [201, 403]), ("eu", [401, 401])] {
+        let state = sandbox.dir().join("state").join(cluster);
+        let read = |name| std::fs::read_to_string(state.join(name)).unwrap();
+        let pair = Pair {
+            cert: read("front-proxy.crt"),
+            key: read("front-proxy.key"),
+        };
+        let api = api_with(&sandbox, &sandbox.manifest().hubs[0], &trusted, &pair);
+        let group = "allocation.roadstead.dev";
+        let path = format!("/apis/{group}/v1/namespaces/{namespace}/gameserverallocations");
+        for (users, expected) in ["granted", "other"].into_iter().zip(expected) {
+            let request = (api.request_at(Method::POST, &path))
+                .header("x-remote-user", "user")
+                .header("x-remote-group", users)
+                .header("content-type", "application/yaml")
+                .body("spec: {required: {matchLabels: {agones.dev/fleet: none}}}");
+            let reply = Reply::of(request).await.unwrap();
+            assert_eq!(reply.status, expected, "{cluster}, {users}: {reply:?}");
+        }
     }
 
     // The hub's own calls skip RBAC, so none of these may make one.

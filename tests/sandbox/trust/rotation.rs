@@ -5,6 +5,7 @@ use std::cell::RefCell;
 
 use super::kubelet::Kubelet;
 use super::*;
+use crate::aggregated;
 
 const ACCOUNT: &str = "roadstead-hub-access";
 const HUBS: [&str; 2] = ["hub-0", "hub-1"];
@@ -38,6 +39,17 @@ async fn a_kubeconfig_is_enough_and_every_credential_rotates_under_load() {
     federation.renew_an_agents_own_ca().await;
 }
 
+async fn api_server_trusts(cluster: &Cluster, ca: &str) {
+    eventually("the APIService to hold the CA", async || {
+        let registered = cluster
+            .get("APIService", "v1.allocation.roadstead.dev")
+            .await;
+        ensure!(registered["spec"]["caBundle"] == STANDARD.encode(ca));
+        Ok(())
+    })
+    .await;
+}
+
 impl Federation {
     /// Over a new connection.
     fn hub(&self, replica: usize) -> Api {
@@ -58,6 +70,10 @@ impl Federation {
                 assert_eq!(reply.ok()["cluster"], member);
             }
         }
+        let object = aggregated::allocation("allocation.roadstead.dev", Some("object"), "us");
+        let (hub, namespace) = (self.sandbox.cluster("hub"), &self.sandbox.namespace);
+        let created = aggregated::create(hub, namespace, &object).await;
+        assert_eq!(created.unwrap()["status"]["source"], "us");
     }
 
     async fn at_both_hubs(&self, gauge: &str, labels: &[(&str, &str)], expected: i64) {
@@ -216,6 +232,7 @@ impl Federation {
         .await;
         self.trusted.replace(new.cert.clone());
         self.estimator_has("ca.crt", &new.cert).await;
+        api_server_trusts(&hub, &new.cert).await;
         let stale = old.issue("matchmaker", "", 2999);
         for url in [
             &sandbox.manifest().hubs[0],
@@ -270,6 +287,7 @@ impl Federation {
         });
         let renewed = renewed.await;
         assert!(renewed.key == aged.key);
+        api_server_trusts(&eu, &renewed.cert).await;
         gauge_is(
             &self.sandbox.manifest().ops["eu-agent-0"],
             "roadstead_agent_certificate_expiry_timestamp_seconds",
