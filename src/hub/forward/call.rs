@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tower::retry::budget::Budget;
+use tracing::Instrument;
 
 use super::demand::Demand;
 use super::dispatch::Dispatcher;
@@ -17,6 +18,7 @@ use crate::hub::decisions::Try;
 use crate::hub::directory::Place;
 use crate::hub::hints::Hint;
 use crate::hub::revocations::{MAX_ATTEMPT_LIFE, RevokeOnDrop};
+use crate::telemetry::spans;
 
 /// However short the deadline, an agent whose clock is a little ahead must accept the attempt.
 const MIN_ATTEMPT_LIFE: Duration = Duration::from_secs(2);
@@ -180,7 +182,8 @@ impl<'a> Call<'a> {
             dispatcher.hints.expect_commit(self.key, place);
         }
         let noted = Try::begin(member, question.name());
-        let outcome = self.attempt(place, question, patience).await;
+        let attempt = self.attempt(place, question, patience);
+        let outcome = attempt.instrument(spans::attempt(member)).await;
         noted.end(outcome.as_ref().err().map(Miss::reason));
         if spent && outcome.is_err() {
             estimate.write().spending.refund(&place.key);
