@@ -93,7 +93,7 @@ impl Federation {
         self.members.values().map(|site| &site.profile)
     }
 
-    /// The members that serve the key's namespace, each with its own name for the key.
+    /// The members that serve the key's namespace, by name, each with its own name for the key.
     pub fn places(&self, key: &Key) -> impl Iterator<Item = Place<'_>> {
         self.members.values().filter_map(move |site| {
             let key = site.profile.member_key(key)?;

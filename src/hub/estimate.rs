@@ -268,7 +268,12 @@ impl Estimate {
     }
 
     pub fn superseded_by(&self, key: &Key) -> impl Iterator<Item = &Superseded> {
-        self.claims(key).flat_map(|claim| &claim.supersedes)
+        // Every call asks this of every member, and an empty set answers without hashing.
+        let claims = self.superseding.contains(key).then(|| self.claims(key));
+        claims
+            .into_iter()
+            .flatten()
+            .flat_map(|claim| &claim.supersedes)
     }
 
     pub fn all_superseded(&self) -> impl Iterator<Item = (&Key, &Superseded)> {

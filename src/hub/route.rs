@@ -70,8 +70,10 @@ pub fn route<'a>(
 ) -> Route<'a> {
     let admission = admit(policy, &request.namespace, members.clone());
     let (mut candidates, mut excluded) = (Vec::new(), admission.excluded);
+    // Members are admitted in their own order, so one pass finds every profile.
+    let mut profiles = members;
     for (member, share) in admission.admitted {
-        let profile = members.clone().find(|profile| profile.name == member);
+        let profile = profiles.find(|profile| profile.name == member);
         let is_agones = profile.is_some_and(|profile| profile.spec.is_agones());
         if let Some(why) = agones::lacks(request).filter(|_| is_agones) {
             excluded.push((member, why));
@@ -117,9 +119,10 @@ fn fit(request: &Request, policy: &AllocationPolicySpec, region: &str) -> Option
 }
 
 fn order<'a>(key: &Key, mut candidates: Vec<Candidate<'a>>) -> Vec<Candidate<'a>> {
+    let seed = seed(key);
     candidates.sort_by_cached_key(|candidate| {
         // Floats that are not negative order as their bits do.
-        let draw = draw(key, candidate).to_bits();
+        let draw = draw(seed, candidate).to_bits();
         (
             tier(candidate),
             candidate.fit,
@@ -141,11 +144,27 @@ fn tier(candidate: &Candidate<'_>) -> Tier {
     }
 }
 
+/// The same in every process and release, which the standard library's hashes do not promise.
+fn seed(key: &Key) -> u64 {
+    word(&digest(&SHA256, key.to_string().as_bytes()).as_ref()[..8])
+}
+
+fn word(bytes: &[u8]) -> u64 {
+    (bytes.iter()).fold(0, |word, byte| word << 8 | u64::from(*byte))
+}
+
+/// SplitMix64's finalizer. A digest for each member would be most of a large federation's routing.
+fn mix(bits: u64) -> u64 {
+    let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}
+
 /// Weighted rendezvous hashing: an exponential draw whose rate is the weight. A member draws the
 /// lowest in proportion to its weight, and its draw does not depend on who else there is.
-fn draw(key: &Key, candidate: &Candidate<'_>) -> f64 {
-    let hash = digest(&SHA256, format!("{key}/{}", candidate.member).as_bytes());
-    let bits = (hash.as_ref().iter().take(6)).fold(0, |bits, byte| bits << 8 | u64::from(*byte));
+fn draw(seed: u64, candidate: &Candidate<'_>) -> f64 {
+    let words = candidate.member.as_bytes().chunks(8).map(word);
+    let bits = words.fold(seed, |hash, word| mix(hash ^ word)) >> 16;
     let uniform = (bits as f64 + 0.5) / (1u64 << 48) as f64;
     -uniform.ln() / f64::from(candidate.share.weight)
 }

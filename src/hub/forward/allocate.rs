@@ -23,7 +23,10 @@ pub async fn round(
     request: &Request,
 ) -> Result<Allocation, Verdict> {
     let places: Vec<_> = federation.places(call.key).collect();
-    let place_of = |member: &str| places.iter().find(|place| place.member() == member);
+    let place_of = |member: &str| {
+        let found = places.binary_search_by(|place| place.member().cmp(member));
+        found.ok().map(|position| &places[position])
+    };
     let policy = federation.policy(&request.namespace, &request.policy);
     let Route { order, excluded } = policy.map_or_else(Route::default, |policy| {
         route(request, &policy.spec, federation.profiles(), |member| {

@@ -57,6 +57,26 @@ fn overflow_splits_by_weight() {
     assert!(to_c.iter().all(|order| order == "cba"));
 }
 
+#[test]
+fn members_with_like_names_share_evenly() {
+    let names: Vec<_> = (0..20).map(|number| format!("eu-west-{number}")).collect();
+    let like = candidates(&[(1, 1, Ready, Up)])[0];
+    let members: Vec<_> = names
+        .iter()
+        .map(|member| Candidate { member, ..like })
+        .collect();
+    let firsts: Vec<_> = (0..4000)
+        .map(|id| order(&key(id), members.clone())[0].member)
+        .collect();
+    for name in &names {
+        let share = firsts
+            .iter()
+            .filter(|first| **first == name.as_str())
+            .count();
+        assert!((150..=250).contains(&share), "{name} got {share}");
+    }
+}
+
 /// `a` is in the region A, and so on; the policy prefers them in that order.
 fn placed(mut policy: Value, players: Value, preferred: &[&str], empty: &str) -> String {
     let profiles = ["a", "b", "c"].map(|name| {
