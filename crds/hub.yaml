@@ -15,6 +15,9 @@ spec:
   scope: Cluster
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .spec.provider
+      name: Provider
+      type: string
     - jsonPath: .spec.region
       name: Region
       type: string
@@ -43,6 +46,32 @@ spec:
           spec:
             description: How the hub reaches a member cluster, and what it may place there.
             properties:
+              agones:
+                description: Settings for the provider Agones.
+                nullable: true
+                properties:
+                  reclaim:
+                    description: |-
+                      If true, a server whose address no caller got is deleted, and not only labelled. Leave it
+                      off while anything but the hub sends players to servers that are already Allocated.
+                    type: boolean
+                  secretName:
+                    description: |-
+                      A Secret in the hub's namespace, with a client certificate of the allocator in tls.crt and
+                      tls.key, and the allocator's CA in ca.crt. The default is the member's name and -allocator.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  serverName:
+                    description: >-
+                      The name in the allocator's certificate. The default is the host of the
+                      endpoint.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?$
+                    type: string
+                type: object
               cordoned:
                 default: false
                 description: If true, the member gets no new matches. Running ones finish.
@@ -51,7 +80,8 @@ spec:
                 description: |-
                   Where the member's agent listens, each as HOST:PORT. If omitted, the hub uses the load
                   balancer of the member's Service roadstead-agent, or without one a tunnel through the
-                  member's API server.
+                  member's API server. For Agones: where its allocator takes gRPC, by default the load
+                  balancer of the Service agones-system/agones-allocator.
                 items:
                   maxLength: 259
                   type: string
@@ -116,6 +146,18 @@ spec:
                   rule: self.all(a, self.exists_one(b, self[a] == self[b]))
                 - message: each key must be the name of a namespace
                   rule: self.all(a, !format.dns1123Label().validate(a).hasValue())
+              provider:
+                default: Roadstead
+                description: |-
+                  What runs the member's game servers: Roadstead's agent, or an existing Agones. It cannot
+                  change. A cluster that runs both is registered twice, under two names.
+                enum:
+                - Roadstead
+                - Agones
+                type: string
+                x-kubernetes-validations:
+                - message: cannot change
+                  rule: self == oldSelf
               region:
                 description: Where the member is, such as eu-west. Replies carry it.
                 maxLength: 63
@@ -208,6 +250,8 @@ spec:
           rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,41}[a-z0-9])?$')
         - message: metadata.name must not be local, which agents use for themselves
           rule: self.metadata.name != 'local'
+        - message: "spec.agones needs spec.provider: Agones"
+          rule: "!has(self.spec.agones) || self.spec.provider == 'Agones'"
     served: true
     storage: true
     subresources:

@@ -245,6 +245,15 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              keepRoomSeconds:
+                description: |-
+                  Keeps a finished server's room on its node this long for the fleet's next server, from
+                  pods of the same or a lower priority.
+                format: int32
+                maximum: 600.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               maxReplicas:
                 description: The most servers that the fleet may have, allocated ones included.
                 format: int32
@@ -2060,3 +2069,184 @@ spec:
           rule: "!has(oldSelf.status) || has(self.status)"
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: capacityreservations.roadstead.dev
+spec:
+  group: roadstead.dev
+  names:
+    categories:
+    - roadstead
+    kind: CapacityReservation
+    plural: capacityreservations
+    shortNames:
+    - rcr
+    singular: capacityreservation
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.fleet
+      name: Fleet
+      type: string
+    - jsonPath: .spec.servers
+      name: Servers
+      type: integer
+    - jsonPath: .status.held
+      name: Held
+      type: integer
+    - jsonPath: .status.matched
+      name: Matched
+      type: integer
+    - jsonPath: .status.unschedulable
+      name: Unschedulable
+      type: integer
+    - jsonPath: .spec.from
+      name: From
+      priority: 1
+      type: string
+    - jsonPath: .spec.until
+      name: Until
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Node room that placeholder pods hold until a fleet's new servers take their
+          places.
+        properties:
+          spec:
+            description: How much room to hold, for whom, and when.
+            properties:
+              fleet:
+                description: The Fleet, in this namespace, whose new servers get the room.
+                maxLength: 52
+                pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: cannot be changed
+                  rule: self == oldSelf
+              from:
+                description: >-
+                  An RFC 3339 time before which nothing is held. Without it, the reservation has
+                  begun.
+                format: date-time
+                type: string
+              servers:
+                description: For how many servers to hold room, on top of those that have a node already.
+                format: int32
+                maximum: 10000.0
+                minimum: 0.0
+                type: integer
+              until:
+                description: An RFC 3339 time at which the room that no server has taken is released.
+                format: date-time
+                type: string
+            required:
+            - fleet
+            - servers
+            - until
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .until
+              message: must be after from
+              rule: "!has(self.from) || self.from < self.until"
+          status:
+            description: What has become of the room.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: >-
+                  Ready is True while all room is held or matched, and otherwise says why it is
+                  not.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              held:
+                default: 0
+                description: Placeholders that hold room on a node now.
+                format: int32
+                type: integer
+              matched:
+                default: 0
+                description: Placeholders whose room a server has taken. They are not made again.
+                format: int32
+                type: integer
+              matchedSlots:
+                default: ""
+                description: >-
+                  The numbers of the matched placeholders, such as 0-17,20, so that each counts
+                  once.
+                type: string
+              unschedulable:
+                default: 0
+                description: Placeholders for which no usable node has room.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: CapacityReservation
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must be at most 52 lower-case letters, digits and inner hyphens
+          rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,50}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}
