@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use tokio::time::Instant;
 
 use super::{CANCELLED, as_millis};
 use crate::allocation::Reason;
 use crate::hub::admission::Exclusion;
-use crate::hub::estimate::Outlook;
-use crate::hub::route::{Candidate, Health};
+use crate::hub::route::{Candidate, Route, explain};
 
 const MAX_MEMBERS: usize = 16;
 /// A request that waits may ask hundreds of times. The first and the last are kept, half each.
@@ -28,19 +27,18 @@ tokio::task_local! {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Trail {
-    /// Of the last round: the members in order, and then those that were left out.
-    route: Vec<Standing>,
+    /// Of the last round.
+    route: KeptRoute,
     omitted_members: usize,
     attempts: Vec<Asked>,
     omitted_attempts: usize,
 }
 
-#[derive(Serialize)]
-struct Standing {
-    member: String,
-    /// None if the member was left out.
-    priority: Option<u32>,
-    reason: &'static str,
+/// A [`Route`] that owns its members' names.
+#[derive(Default)]
+struct KeptRoute {
+    order: Vec<(String, Candidate<'static>)>,
+    excluded: Vec<(String, Exclusion)>,
 }
 
 #[derive(Serialize)]
@@ -63,28 +61,37 @@ impl Trail {
 
 pub fn note_route(order: &[Candidate<'_>], excluded: &[(&str, Exclusion)]) {
     let _ = CURRENT.try_with(|trail| {
-        let admitted = (order.iter()).map(|it| (it.member, Some(it.share.priority), standing(it)));
-        let left_out = (excluded.iter()).map(|(member, why)| (*member, None, why.as_str()));
-        let members = admitted.chain(left_out).take(MAX_MEMBERS);
-        let route = members.map(|(member, priority, reason)| Standing {
-            member: member.to_owned(),
-            priority,
-            reason,
-        });
+        let owned = |it: &Candidate<'_>| {
+            let unnamed = Candidate {
+                member: "",
+                share: it.share,
+                fit: it.fit,
+                outlook: it.outlook,
+                health: it.health,
+            };
+            (it.member.to_owned(), unnamed)
+        };
+        let left_out = (excluded.iter()).map(|(member, why)| ((*member).to_owned(), *why));
+        let room = MAX_MEMBERS.saturating_sub(order.len());
         let mut trail = trail.lock();
-        trail.route = route.collect();
-        trail.omitted_members = order.len() + excluded.len() - trail.route.len();
+        trail.route = KeptRoute {
+            order: order.iter().take(MAX_MEMBERS).map(owned).collect(),
+            excluded: left_out.take(room).collect(),
+        };
+        trail.omitted_members = (order.len() + excluded.len()).saturating_sub(MAX_MEMBERS);
     });
 }
 
-fn standing(candidate: &Candidate<'_>) -> &'static str {
-    match (candidate.health, candidate.outlook) {
-        (Health::Down, _) => "DOWN",
-        (Health::Stalled, _) => "STALLED",
-        (Health::Up, Outlook::Ready) => "READY",
-        (Health::Up, Outlook::Unknown) => "UNKNOWN",
-        (Health::Up, Outlook::Empty) => "LOOKS_EMPTY",
-        (Health::Up, Outlook::NoSuchFleet) => "LACKS_FLEET",
+/// In the words of `roadstead explain`.
+impl Serialize for KeptRoute {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let order = (self.order.iter()).map(|(member, it)| Candidate { member, ..*it });
+        let excluded = (self.excluded.iter()).map(|(member, why)| (member.as_str(), *why));
+        let route = Route {
+            order: order.collect(),
+            excluded: excluded.collect(),
+        };
+        explain(&route, |_| String::new()).serialize(serializer)
     }
 }
 

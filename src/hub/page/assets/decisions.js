@@ -6,15 +6,6 @@ import { clock, duration, sentence, words } from "./format.js";
 /** @import {Tone} from "./dom.js" */
 /** @import {Attempt, Decision, Digest, Standing} from "./hub.js" */
 
-/** What the router thought of a member. Other reasons explain themselves. */
-const STANDINGS = new Map([
-  ["READY", "has Ready servers"],
-  ["UNKNOWN", "may have a server"],
-  ["LOOKS_EMPTY", "looks empty, so goes later"],
-  ["LACKS_FLEET", "lacks the fleet, so goes later"],
-  ["STALLED", "is stalled, so goes later"],
-  ["DOWN", "is down, so goes last"],
-]);
 const MAX_TAGS = 4;
 
 const search = /** @type {HTMLInputElement} */ (byId("search"));
@@ -92,7 +83,7 @@ function detail({ requestId, policy, waits, message, cluster, gameServer, trail 
   const inside = cell("",
     element("p", "", summary, waits && " It asked to wait for capacity."),
     element("div", "columns",
-      column(`Order under the policy ${policy}`, trail.route.map(standing), trail.omittedMembers),
+      column(`Order under the policy ${policy}`, [...(trail.route.order ?? []), ...(trail.route.skipped ?? [])].map(standing), trail.omittedMembers),
       column("Attempts", attempts, trail.omittedAttempts)));
   inside.setAttribute("colspan", "7");
   return element("tr", "detail", inside);
@@ -105,9 +96,9 @@ function column(title, items, omitted) {
 }
 
 /** @param {Standing} standing */
-function standing({ member, priority, reason }) {
-  const why = priority === null ? `is left out: ${words(reason)}` : (STANDINGS.get(reason) ?? words(reason));
-  return element("li", "", element("span", "strong", member), element("span", "", why), priority !== null && element("small", "", `priority ${priority}`));
+function standing({ cluster, message, priority, latencyMs }) {
+  const facts = priority === undefined ? "left out" : `priority ${priority}${latencyMs === undefined ? "" : `, ${latencyMs} ms`}`;
+  return element("li", "", element("span", "strong", cluster), element("span", "", message), element("small", "", facts));
 }
 
 /** @param {Attempt} attempt */

@@ -22,7 +22,7 @@ export function colours({ members }) {
 export function showFederation(status, activity) {
   showFigures(status, activity);
   const problems = status.problems.slice(0, MAX_PROBLEMS).map(({ message, nextStep }) =>
-    element("div", "problem", element("strong", "", message), element("p", "", nextStep)));
+    element("div", "problem", element("strong", "", message), element("p", "", `Next: ${nextStep}`)));
   show(byId("problems"), ...problems, ...more(status.problems.length - MAX_PROBLEMS, "problems"));
   showMembers(status);
   showFleets(status);
@@ -39,22 +39,22 @@ function showFigures(status, { end, decisions }) {
   const { members } = status;
   const current = currentMembers(status);
   const fleets = status.fleets.filter((fleet) => current.has(fleet.cluster));
-  const partial = current.size < members.length ? `in ${current.size} of ${members.length} members` : "";
+  const partial = current.size < members.length ? `in ${current.size} of ${members.length} members` : "in all members";
   const total = (/** @type {typeof COUNTS[number]} */ field) => count(sum(fleets, (fleet) => fleet[field]));
   const up = members.filter((member) => member.health === "UP").length;
   const minute = decisions.points.filter((point) => point.time >= end - 60);
   const [served, refused] = [sum(minute, (it) => it.served), sum(minute, (it) => it.full + it.failed)];
   /** @type {[string, string, string, Tone?][]} */
   const figures = [
-    ["Members up", count(up), `of ${members.length}`, up < members.length ? "bad" : undefined],
+    ["Members up", count(up), `of ${members.length} registered`, up < members.length ? "bad" : undefined],
     ["Ready servers", total("ready"), partial],
     ["Allocated", total("allocated"), partial],
-    ["Room to grow", total("room"), partial],
-    ["Served in the last minute", count(served), "this replica"],
-    ["Refused in the last minute", count(refused), "this replica", refused > 0 ? "warn" : undefined],
+    ["Room for more matches", total("room"), partial],
+    ["Served in the last minute", count(served), "by this replica"],
+    ["Refused in the last minute", count(refused), "by this replica", refused > 0 ? "warn" : undefined],
   ];
   show(byId("figures"), ...figures.map(([name, value, note, tone]) =>
-    element("div", "", element("dt", "", name), element("dd", tone ?? "", value, note && element("small", "", note)))));
+    element("div", "", element("dt", "", name), element("dd", tone ?? "", value, element("small", "", note)))));
 }
 
 /** Counts that may be outdated are grey. @param {Fleet[]} fleets @param {boolean} current */

@@ -7,10 +7,10 @@
  *   room: number}} Fleet
  * @typedef {{reason: string, message: string, nextStep: string}} Problem
  * @typedef {{members: Member[], fleets: Fleet[], problems: Problem[]}} Status
- * @typedef {{member: string, priority: number | null, reason: string}} Standing
+ * @typedef {{cluster: string, message: string, priority?: number, latencyMs?: number}} Standing
  * @typedef {{member: string, call: string, outcome: string, tookMs: number}} Attempt
- * @typedef {{route: Standing[], omittedMembers: number, attempts: Attempt[],
- *   omittedAttempts: number}} Trail
+ * @typedef {{route: {order?: Standing[], skipped?: Standing[]}, omittedMembers: number,
+ *   attempts: Attempt[], omittedAttempts: number}} Trail
  * @typedef {{time: string, namespace: string, requestId: string, fleet: string | null,
  *   policy: string, waits: boolean, tookMs: number, outcome: string, message: string,
  *   cluster: string, gameServer: string, trail: Trail}} Decision
