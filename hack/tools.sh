@@ -35,3 +35,23 @@ need_debian() {
   fi
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$package" >/dev/null
 }
+
+# need_promtool: puts promtool on PATH. Debian's package is only unpacked, since installing it
+# would start a Prometheus server. conda-forge's has no promtool.
+need_promtool() {
+  command -v promtool >/dev/null && return
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/roadstead/tools/promtool
+  if [[ ! -x $prefix/usr/bin/promtool ]]; then
+    if ! command -v apt-get >/dev/null; then
+      echo "error: install promtool, which comes with Prometheus" >&2
+      return 1
+    fi
+    echo "Unpacking promtool into $prefix" >&2
+    ((EUID != 0)) || apt-get update -qq >&2
+    mkdir -p "$prefix"
+    # Later releases may give it a package of its own.
+    (cd "$prefix" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } &&
+      dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool && rm ./*.deb) >&2
+  fi
+  export PATH=$PATH:$prefix/usr/bin
+}

@@ -1,0 +1,93 @@
+# Prometheus rules for the hub and its estimators. docs/monitoring.md explains each.
+groups:
+  - name: roadstead-hub
+    rules:
+      - alert: RoadsteadHubAbsent
+        expr: absent(roadstead_hub_requests_in_flight)
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus finds no hub replica.
+          description: "Run: kubectl -n roadstead-system get pods. If they run, check the ServiceMonitor and networkPolicy.scrapers."
+      - alert: RoadsteadHubHasNoLeader
+        expr: max by (cluster) (roadstead_hub_leader) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No hub replica leads, so members and certificates are not kept up.
+          description: Allocations go on. Check the hub cluster's API server, and do not restart the hub while that is down.
+      - alert: RoadsteadNoMemberUp
+        expr: max by (cluster, instance) (roadstead_hub_member_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The hub replica {{ $labels.instance }} reaches no member.
+          description: "Every allocation there fails. Check its network, and run: roadstead status"
+      - alert: RoadsteadMemberDown
+        expr: min by (cluster, member) (roadstead_hub_member_up) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A hub replica cannot reach the agent of {{ $labels.member }}.
+          description: "Its matches play on, and new ones go elsewhere. Run: kubectl describe membercluster {{ $labels.member }}"
+      - alert: RoadsteadEstimateStale
+        expr: min by (cluster, member) (roadstead_hub_estimate_fresh) == 0 unless min by (cluster, member) (roadstead_hub_member_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The hub has no current estimate of {{ $labels.member }}.
+          description: "It is asked even when it is full. Run: kubectl -n roadstead-system logs deploy/roadstead-estimator-{{ $labels.member }}"
+      - alert: RoadsteadAllocationsFailing
+        expr: |-
+          sum by (cluster) (rate(roadstead_hub_requests_total{call="allocate", outcome=~"UNREACHABLE|OVERLOADED|DEADLINE"}[2m]))
+            / sum by (cluster) (rate(roadstead_hub_requests_total{call="allocate"}[2m])) > 0.01
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of allocations fail for want of an answer."
+          description: "Run: roadstead status. The hub's page shows the attempts of each failed request."
+      - alert: RoadsteadOutOfCapacity
+        expr: |-
+          sum by (cluster) (rate(roadstead_hub_requests_total{call="allocate", outcome="NO_CAPACITY"}[2m]))
+            / sum by (cluster) (rate(roadstead_hub_requests_total{call="allocate"}[2m])) > 0.01
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of allocations find every member full."
+          description: "Run: roadstead status. Raise the buffer of a fleet that has room, and maxReplicas or the nodes of one that has none."
+      # Time spent waiting for capacity is in the histogram, and is no fault.
+      - alert: RoadsteadAllocationsSlow
+        expr: |-
+          histogram_quantile(0.99, sum by (cluster, le) (rate(roadstead_hub_request_duration_seconds_bucket{call="allocate"}[5m]))) > 1
+            unless sum by (cluster) (max_over_time(roadstead_hub_requests_waiting[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One allocation in a hundred takes {{ $value | humanizeDuration }} or more.
+          description: The hub's page shows how long each attempt took. Check the API server and etcd of the slow member.
+      - alert: RoadsteadServersMayHaveLeaked
+        expr: sum by (cluster) (increase(roadstead_hub_revocations_dropped_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A member was removed before the hub could take back attempts there.
+          description: Servers there may be Allocated with no match. Have games shut down when nobody joins.
+      - alert: RoadsteadDuplicateMatches
+        expr: max by (cluster) (increase(roadstead_hub_duplicate_requests_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A request id holds servers in two members.
+          description: The hub's log names it. A matchmaker that uses holdFor and commits cannot get two.
+      # They are renewed with 30 days left. A replica reports 0 until it has loaded one.
+      - alert: RoadsteadCertificateExpiring
+        expr: |-
+          (
+            label_replace(roadstead_hub_certificate_expiry_timestamp_seconds, "certificate", "hub", "", "")
+            or label_replace(roadstead_hub_ca_expiry_timestamp_seconds, "certificate", "CA", "", "")
+            or label_replace(roadstead_hub_serving_certificate_expiry_timestamp_seconds, "certificate", "serving", "", "")
+            or label_replace(roadstead_estimator_certificate_expiry_timestamp_seconds, "certificate", "estimator", "", "")
+          ) > 0 < time() + 14 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.certificate }} certificate of {{ $labels.instance }} expires within 14 days.
+          description: Its renewal is overdue. Read the hub's log, or check the issuer of a certificate that you supply.
