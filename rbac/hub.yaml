@@ -5,6 +5,16 @@ metadata:
   name: roadstead-hub
   namespace: roadstead-system
 ---
+# For those who only look: the hub's page, `roadstead status` and `roadstead explain`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: roadstead-viewer
+rules:
+  - apiGroups: [roadstead.dev]
+    resources: [allocations]
+    verbs: [get]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

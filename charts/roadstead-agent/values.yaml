@@ -61,6 +61,17 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+# Alert rules, which need those CRDs too.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # The names of alerts to leave out.
+  disabled: []
+# A dashboard in a ConfigMap.
+grafanaDashboard:
+  enabled: false
+  # What Grafana's sidecar looks for.
+  labels: {grafana_dashboard: "1"}
 
 # Limits what comes in. Both lists hold NetworkPolicy peers.
 networkPolicy:

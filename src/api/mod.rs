@@ -9,6 +9,7 @@
 //! and `aggregated` those that come through the Kubernetes API.
 
 mod access;
+mod activity;
 mod admission;
 pub mod aggregated;
 mod agones;
@@ -92,6 +93,7 @@ pub fn router(
         ))
     };
     let ours = grpc::routes(service.clone()).merge(rest::routes(service.clone()));
+    let ours = ours.merge(activity::routes(service.clone()));
     let agones = admitted(agones::routes(service.clone()), agones::rest_error);
     let aggregated = admitted(aggregated::routes(service.clone()), aggregated::refusal);
     let thundernetes = admitted(thundernetes::routes(service), thundernetes::refusal)

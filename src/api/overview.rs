@@ -31,6 +31,9 @@ pub trait Overview: Send + Sync + 'static {
         counted: &Counted,
     ) -> Result<v1::EstimateResponse, Error>;
 
+    /// The last minutes, in the form that the hub's page reads.
+    fn activity(&self, scope: &Scope) -> serde_json::Value;
+
     fn explain(&self, request: &Request) -> Result<v1::Explanation, Error>;
 }
 

@@ -2,6 +2,7 @@
 
 pub mod game;
 mod matchmaker;
+mod page_link;
 mod progress;
 mod suggestions;
 mod tour;
@@ -68,7 +69,9 @@ async fn demonstrate(
             return Ok(None);
         }
         tour::heal(&sandbox, &first_match, progress).await?;
-        suggestions::text(&sandbox, &first_match).map(Some)
+        let link = page_link::create(&sandbox).await;
+        let link = link.context("cannot make a link to the hub's page")?;
+        suggestions::text(&sandbox, &first_match, &link).map(Some)
     };
     let outcome = stop
         .run_until_cancelled(touring)

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::sandbox::{Sandbox, shell_word};
 
-pub fn text(sandbox: &Sandbox, running: &Match) -> anyhow::Result<String> {
+pub fn text(sandbox: &Sandbox, running: &Match, page_link: &str) -> anyhow::Result<String> {
     let roadstead = invocation(&std::env::current_exe()?);
     let dir = shell_word(sandbox.dir());
     let hub = shell_word(&sandbox.kubeconfig("hub"));
@@ -19,9 +19,17 @@ pub fn text(sandbox: &Sandbox, running: &Match) -> anyhow::Result<String> {
         format!("kubectl --kubeconfig {hub} get memberclusters"),
         format!("kubectl --kubeconfig {member} get fleets,gameservers,pods"),
     ];
+    let look_at_hub = [
+        format!("{roadstead} status --kubeconfig {hub}"),
+        format!("{roadstead} explain --kubeconfig {hub} --fleet {FLEET}"),
+    ];
     let sections = [
         ("Allocate a server", vec![allocate.clone()]),
         ("Ping a game", ping(running.address).into_iter().collect()),
+        (
+            "See the capacity, and where a request would go",
+            look_at_hub.into(),
+        ),
         (
             "Look around",
             look.into_iter().filter(|_| installed("kubectl")).collect(),
@@ -47,7 +55,8 @@ pub fn text(sandbox: &Sandbox, running: &Match) -> anyhow::Result<String> {
         ),
     ];
     let mut lines = vec![format!(
-        "\nThe sandbox is still running, in {dir}. Things to try:"
+        "\nWatch it in a browser, which will warn that it does not know the sandbox's CA:\n\n  \
+         {page_link}\n\nThe sandbox is still running, in {dir}. Things to try:"
     )];
     for (title, commands) in sections.iter().filter(|(_, commands)| !commands.is_empty()) {
         lines.push(format!("\n  # {title}"));

@@ -130,6 +130,7 @@ impl Metrics {
 
     /// Also begins the member's counters.
     pub fn member_up(&self, member: &str) -> Gauge {
+        self.abandoned_servers(member);
         for failure in outcomes() {
             drop(self.attempts.get_or_create(&attempt(member, failure)));
         }

@@ -22,6 +22,7 @@ mod hints;
 mod link;
 mod metrics;
 mod overview;
+mod page;
 mod policy_status;
 mod redial;
 mod registration;
@@ -51,6 +52,7 @@ use self::estimate::Knowledge;
 use self::forward::Forwarder;
 use self::hints::Hints;
 use self::metrics::Metrics;
+use self::overview::HubOverview;
 use self::revocations::Revocations;
 use self::sweep::Sweep;
 use self::trust::{Certificates, Gauges};
@@ -137,17 +139,23 @@ impl Hub {
         let directory = discovery.directory();
         let revocations = Revocations::new(metrics.clone());
         let hints = Hints::new(revocations.clone());
-        let overview = overview::HubOverview::new(directory.clone(), hints.clone());
         let sweep = Sweep::new(hints.clone(), revocations.clone(), metrics.clone());
-        let forwarder = Forwarder::new(directory.clone(), hints, revocations.clone(), metrics);
+        let forwarder = Forwarder::new(
+            directory.clone(),
+            hints.clone(),
+            revocations.clone(),
+            metrics,
+        );
+        let activity = page::Activity::new(forwarder.decisions.clone(), self.args.listen);
+        let overview = Arc::new(HubOverview::new(directory.clone(), hints, activity.clone()));
         let catalog = Arc::new(catalog::HubCatalog(directory.clone()));
         let routes = api::router(
             Arc::new(forwarder),
             catalog,
-            Some(Arc::new(overview)),
+            Some(overview.clone()),
             api::Access::new(self.client.clone()),
         );
-        let routes = api::count_refusals(routes.merge(aggregated), &self.ops);
+        let routes = api::count_refusals(routes.merge(aggregated).merge(page::files()), &self.ops);
         let listed = CancellationToken::new();
 
         let serve = async {
@@ -179,9 +187,10 @@ impl Hub {
         // Links outlast the stop signal, since the calls that are draining need them.
         tokio::select! {
             done = futures::future::try_join(serve, lead) => done.map(drop),
-            _ = futures::future::join3(
+            _ = futures::future::join4(
                 discovery.run(self.client.clone(), &self.namespace, listed.clone()),
                 sweep.run(directory.clone()),
+                activity.sample(&*overview),
                 certificates.keep_current(&keeper.secrets, args),
             ) => Ok(()),
         }

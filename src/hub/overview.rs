@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::directory::{Directory, Federation, Site};
 use super::estimate::Outlook;
 use super::hints::{Hint, Hints};
+use super::page::Activity;
 use super::room;
 use super::route::{self, Health};
 use super::status::{self, Sighting};
@@ -17,11 +18,16 @@ use crate::proto::v1;
 pub struct HubOverview {
     directory: Directory,
     hints: Hints,
+    activity: Activity,
 }
 
 impl HubOverview {
-    pub fn new(directory: Directory, hints: Hints) -> Self {
-        Self { directory, hints }
+    pub fn new(directory: Directory, hints: Hints, activity: Activity) -> Self {
+        Self {
+            directory,
+            hints,
+            activity,
+        }
     }
 }
 
@@ -48,6 +54,10 @@ impl Overview for HubOverview {
     ) -> Result<v1::EstimateResponse, Error> {
         let federation = self.directory.borrow().clone();
         room::report(&federation, namespace, counted).await
+    }
+
+    fn activity(&self, scope: &Scope) -> serde_json::Value {
+        self.activity.report(scope)
     }
 
     fn explain(&self, request: &Request) -> Result<v1::Explanation, Error> {

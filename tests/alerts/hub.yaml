@@ -71,6 +71,7 @@ tests:
     input_series:
       - {series: roadstead_hub_requests_in_flight, values: 0x20}
       - {series: roadstead_hub_revocations_dropped_total, values: 0x10 1x9}
+      - {series: 'roadstead_hub_abandoned_servers_total{member="old"}', values: 0x10 1x9}
       - {series: roadstead_hub_duplicate_requests_total, values: 0x10 1x9}
       - {series: 'roadstead_hub_certificate_expiry_timestamp_seconds{instance="a"}', values: 2592000x20}
       - {series: 'roadstead_hub_ca_expiry_timestamp_seconds{instance="a"}', values: 0x20}
@@ -81,5 +82,6 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="RoadsteadServersMayHaveLeaked"}', value: 1}
+          - {labels: '{alertname="RoadsteadAgonesServersAbandoned", member="old"}', value: 1}
           - {labels: '{alertname="RoadsteadDuplicateMatches"}', value: 1}
           - {labels: '{alertname="RoadsteadCertificateExpiring", certificate="serving"}', value: 1}

@@ -1,6 +1,6 @@
 //! The Helm charts. `hack/e2e` installs them on real nodes.
 
-mod helm;
+pub mod helm;
 
 use std::collections::BTreeSet;
 

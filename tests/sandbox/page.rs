@@ -1,1 +1,78 @@
-//! Scenarios.
+//! Who may see what on the hub's page. `hack/page` opens it in a browser.
+
+mod monitoring;
+
+use anyhow::ensure;
+use reqwest::Method;
+
+use crate::harness::*;
+
+async fn get(api: &Api, path: &str) -> Reply {
+    Reply::of(api.request_at(Method::GET, path)).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_viewer_sees_the_decisions_of_its_namespace_and_no_other() {
+    let sandbox = Sandbox::shared().await;
+    let (ours, theirs) = (&sandbox.namespace, format!("{}-b", sandbox.namespace));
+    sandbox.create_namespace(&theirs).await;
+    let (hub, cluster) = (sandbox.hub(0), sandbox.cluster("hub"));
+    let token = cluster.token("viewer").await;
+    let viewer = hub.with_token(&token);
+    get(&viewer, "/ui/activity").await.refused(403, "FORBIDDEN");
+    let stranger = hub.anonymous();
+    (get(&stranger, "/ui/activity").await).refused(401, "UNAUTHENTICATED");
+    get(&stranger, "/ui/").await.ok();
+
+    let binding = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "RoleBinding",
+        "metadata": {"name": "viewer"},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "roadstead-viewer"},
+        "subjects": [{"kind": "ServiceAccount", "name": "viewer", "namespace": ours}],
+    });
+    cluster.apply(binding).await;
+    sandbox.fleet("us", "arena", simulated_fleet(1, 2)).await;
+    let request = |id: &str| json!({"requestId": id, "fleet": "arena"});
+    let server = hub.allocate(request("our-match")).await.ok();
+    let neighbour = hub.in_namespace(&theirs);
+    let refusal = neighbour.allocate(request("their-match"));
+    refusal.await.refused(404, "NOT_FOUND");
+
+    let seen = eventually("a step with the request and a Ready server", async || {
+        let Reply { status, body } = get(&viewer, "/ui/activity").await;
+        ensure!(status == 200, "{body}");
+        let mut ready = body["ready"]["us"].as_array().into_iter().flatten();
+        ensure!(ready.any(|count| count == 1), "{body}");
+        ensure!(body["decisions"]["points"][0]["served"] == 1, "{body}");
+        Ok(body)
+    })
+    .await;
+    assert_eq!(seen["decisions"]["namespaces"], json!([ours]));
+    assert_eq!(seen["ready"].as_object().unwrap().len(), 1, "{seen}");
+    assert!(!seen.to_string().contains("their-match"), "{seen}");
+    let decision = &seen["decisions"]["latest"][0];
+    assert_eq!(decision["gameServer"], server["gameServer"]);
+    let attempts = decision["trail"]["attempts"].as_array().unwrap();
+    let last = attempts.last().unwrap();
+    assert_eq!(
+        (text(&last["member"]), text(&last["outcome"])),
+        ("us", "OK")
+    );
+    assert_eq!(
+        decision["trail"]["route"]["order"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
+
+    let path = format!("/ui/namespaces/{theirs}/activity");
+    get(&viewer, &path).await.refused(403, "FORBIDDEN");
+    let seen = get(&hub, &path).await.ok();
+    assert_eq!(seen["decisions"]["troubled"][0]["requestId"], "their-match");
+
+    (viewer.allocate(request("another")).await).refused(403, "FORBIDDEN");
+    viewer.release("our-match").await.refused(403, "FORBIDDEN");
+    assert!(!sandbox.log("hub-0").contains(&token));
+}

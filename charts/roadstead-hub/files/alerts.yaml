@@ -71,6 +71,12 @@ groups:
         annotations:
           summary: A member was removed before the hub could take back attempts there.
           description: Servers there may be Allocated with no match. Have games shut down when nobody joins.
+      - alert: RoadsteadAgonesServersAbandoned
+        expr: sum by (cluster, member) (increase(roadstead_hub_abandoned_servers_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Agones in {{ $labels.member }} gave out a server that no caller got.
+          description: "The hub's log names it, and says whether it was deleted or only labelled. A labelled one stays Allocated until its game shuts down."
       - alert: RoadsteadDuplicateMatches
         expr: max by (cluster) (increase(roadstead_hub_duplicate_requests_total[15m])) > 0
         labels: {severity: warning}

@@ -1,0 +1,227 @@
+//! Holds the metrics reference, the dashboards and the alert rules to what the roles export.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::process::Stdio;
+
+use anyhow::Context;
+use tokio::process::Command;
+
+use crate::charts::helm::{ROLES, chart, in_repository, render, template};
+use crate::harness::*;
+
+/// Prometheus adds these.
+const TARGET_LABELS: [&str; 2] = ["job", "cluster"];
+
+fn promtool(args: &[&str]) -> Command {
+    let program = which::which("promtool").expect("promtool is on PATH; hack/test installs it");
+    let mut command = Command::new(program);
+    command.args(args).stdin(Stdio::null());
+    command
+}
+
+async fn check_rules(groups: &Value) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, json!({"groups": groups}).to_string()).unwrap();
+    run(promtool(&["check", "rules"]).arg(file.path()))
+        .await
+        .ok();
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().unwrap().iter()
+}
+
+/// A chart's alert groups and its dashboard, as they are installed.
+async fn shipped(role: &str, disabled: &[&str]) -> (Value, Value) {
+    let values = json!({
+        "prometheusRule": {"enabled": true, "disabled": disabled},
+        "grafanaDashboard": {"enabled": true},
+    });
+    let all = render(role, &values).await;
+    let rules = all.iter().find(|it| it["kind"] == "PrometheusRule");
+    let marked = |it: &&Value| it["metadata"]["labels"]["grafana_dashboard"] == "1";
+    let dashboard = &all.iter().find(marked).unwrap()["data"][format!("roadstead-{role}.json")];
+    let dashboard = serde_json::from_str(text(dashboard)).unwrap();
+    (rules.unwrap()["spec"]["groups"].clone(), dashboard)
+}
+
+fn panel_queries(dashboard: &Value) -> impl Iterator<Item = &str> {
+    let targets = items(&dashboard["panels"]).flat_map(|panel| items(&panel["targets"]));
+    targets.map(|target| text(&target["expr"]))
+}
+
+#[tokio::test]
+async fn the_alerts_fire_when_they_should_and_every_query_parses() {
+    let manual = fs::read_to_string(in_repository("docs/monitoring.md")).unwrap();
+    for role in ROLES {
+        let cases = in_repository(&format!("tests/alerts/{role}.yaml"));
+        run(promtool(&["test", "rules"]).arg(&cases)).await.ok();
+        let (groups, dashboard) = shipped(role, &[]).await;
+        check_rules(&groups).await;
+        let cases = fs::read_to_string(cases).unwrap();
+        let alerts: Vec<_> = (items(&groups[0]["rules"]).map(|it| text(&it["alert"]))).collect();
+        for alert in &alerts {
+            assert!(cases.contains(alert), "no case fires {alert}");
+            assert!(manual.contains(alert), "the manual lacks {alert}");
+        }
+
+        let as_rule = |(number, query): (usize, &str)| json!({"record": format!("panel:{number}"), "expr": query.replace("$__rate_interval", "1m")});
+        let rules: Vec<_> = panel_queries(&dashboard).enumerate().map(as_rule).collect();
+        check_rules(&json!([{"name": "dashboard", "rules": rules}])).await;
+
+        let (fewer, _) = shipped(role, &alerts[..1]).await;
+        assert_eq!(fewer[0]["rules"][0]["alert"], alerts[1]);
+        let typo = json!({"prometheusRule": {"enabled": true, "disabled": ["Typo"]}});
+        let complaint = template(&chart(role), &typo).await.failure();
+        assert!(complaint.contains("has no alert Typo"), "{complaint}");
+    }
+}
+
+#[derive(Default)]
+struct Exported {
+    /// By family.
+    types: BTreeMap<String, String>,
+    /// By series and then by label, the values.
+    labels: BTreeMap<String, BTreeMap<String, BTreeSet<String>>>,
+}
+
+/// Splits `name{a="b", c=~"d"} …` into the name, and each label with its value.
+fn selector(source: &str) -> (&str, Vec<(&str, &str)>) {
+    let end = source.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let (name, rest) = source.split_at(end.unwrap_or(source.len()));
+    let inside = rest.strip_prefix('{').and_then(|it| it.split_once('}'));
+    let pairs = inside.into_iter().flat_map(|(inside, _)| inside.split(','));
+    let pairs = pairs.filter_map(|pair| pair.split_once('='));
+    let pairs =
+        pairs.map(|(key, value)| (key.trim_matches([' ', '!']), value.trim_matches(['~', '"'])));
+    (name, pairs.collect())
+}
+
+impl Exported {
+    async fn scrape(&mut self, url: &str) {
+        let Metrics(output) = eventually(url, async || Metrics::scrape(url).await).await;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, &output).unwrap();
+        let mut lint = promtool(&["check", "metrics"]);
+        run(lint.stdin(File::open(&file).unwrap())).await.ok();
+
+        for line in output.lines() {
+            if let Some((name, kind)) = line
+                .strip_prefix("# TYPE ")
+                .and_then(|it| it.split_once(' '))
+            {
+                self.types.insert(name.into(), kind.into());
+            } else if !line.starts_with('#') {
+                let (name, pairs) = selector(line);
+                let labels = self.labels.entry(name.into()).or_default();
+                for (key, value) in pairs {
+                    labels.entry(key.into()).or_default().insert(value.into());
+                }
+            }
+        }
+    }
+
+    /// The first three columns of the reference.
+    fn rows(&self) -> BTreeSet<String> {
+        let row = |(name, kind): (&String, &String)| {
+            let labels = (self.labels.get(name)).or(self.labels.get(&format!("{name}_count")));
+            let labels = labels.into_iter().flat_map(BTreeMap::keys);
+            let labels: Vec<_> = labels.map(|label| format!("`{label}`")).collect();
+            format!("`{name}` | {kind} | {}", labels.join(", "))
+        };
+        self.types.iter().map(row).collect()
+    }
+
+    #[track_caller]
+    fn assert_answers(&self, query: &str) {
+        let starts: Vec<_> = query.match_indices("roadstead_").collect();
+        assert!(!starts.is_empty(), "{query}");
+        for (start, _) in starts {
+            let (name, pairs) = selector(&query[start..]);
+            let labels = self.labels.get(name);
+            let labels = labels.unwrap_or_else(|| panic!("nothing exports {name}: {query}"));
+            for (key, value) in pairs
+                .into_iter()
+                .filter(|it| !TARGET_LABELS.contains(&it.0))
+            {
+                let values = labels.get(key);
+                let values = values.unwrap_or_else(|| panic!("{name} has no {key}: {query}"));
+                for value in value.split('|').filter(|it| !it.starts_with('$')) {
+                    assert!(values.contains(value), "no {key} is {value}: {query}");
+                }
+            }
+        }
+    }
+}
+
+async fn pod_url(cluster: &Cluster, selector: &str, port: u16) -> String {
+    eventually("a pod's address", async || {
+        let pods = cluster.list("Pod", selector).await;
+        let address = pods.iter().find_map(|pod| pod["status"]["podIP"].as_str());
+        Ok(format!(
+            "http://{}:{port}",
+            address.context("none has one")?
+        ))
+    })
+    .await
+}
+
+/// One series needs a flag. This hub waits for Secrets that never come, and so touches nothing.
+async fn scrape_hub_with_serving_secret(sandbox: &Sandbox, exported: &mut Exported) {
+    let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr();
+    let ops = free.unwrap().to_string();
+    let mut hub = roadstead(["hub", "-n", &sandbox.namespace, "--ops-listen", &ops]);
+    hub.args(["--listen=127.0.0.1:0", "--estimator-image=any"])
+        .args(["--ca-secret=absent", "--serving-secret=absent"])
+        .env("KUBECONFIG", sandbox.kubeconfig("hub"))
+        .stderr(Stdio::null());
+    let _running = hub.spawn().unwrap();
+    exported.scrape(&format!("http://{ops}")).await;
+}
+
+#[tokio::test]
+async fn the_reference_the_dashboards_and_the_alerts_match_the_real_output() {
+    let sandbox = Sandbox::shared().await;
+    sandbox.fleet("eu", "arena", process_fleet(1, 1)).await;
+    let (hub, eu) = (sandbox.cluster("hub").system(), sandbox.cluster("eu"));
+    let mut urls: Vec<_> = sandbox.manifest().ops.values().cloned().collect();
+    urls.push(pod_url(&hub, "roadstead.dev/estimator=eu", 8080).await);
+    urls.push(pod_url(eu, "", 9359).await);
+    let mut exported = Exported::default();
+    for url in urls {
+        exported.scrape(&url).await;
+    }
+    scrape_hub_with_serving_secret(&sandbox, &mut exported).await;
+
+    for role in ROLES {
+        let (groups, dashboard) = shipped(role, &[]).await;
+        let alerts = items(&groups[0]["rules"]).map(|rule| text(&rule["expr"]));
+        let variables = items(&dashboard["templating"]["list"]).filter(|it| it["type"] == "query");
+        let variables = variables.map(|variable| text(&variable["query"]));
+        for query in alerts.chain(variables).chain(panel_queries(&dashboard)) {
+            exported.assert_answers(query);
+        }
+    }
+
+    let reference = fs::read_to_string(in_repository("docs/metrics.md")).unwrap();
+    let rows = reference
+        .lines()
+        .filter(|it| it.starts_with("| `roadstead_"));
+    let columns = |row: &str| {
+        row.split('|')
+            .skip(1)
+            .take(3)
+            .map(str::trim)
+            .collect::<Vec<_>>()
+            .join(" | ")
+    };
+    let (documented, real): (BTreeSet<_>, _) = (rows.map(columns).collect(), exported.rows());
+    let missing: Vec<_> = real.difference(&documented).collect();
+    let stale: Vec<_> = documented.difference(&real).collect();
+    assert!(
+        missing.is_empty() && stale.is_empty(),
+        "docs/metrics.md lacks {missing:#?}\nand nothing exports {stale:#?}"
+    );
+}
