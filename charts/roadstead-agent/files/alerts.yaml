@@ -43,9 +43,9 @@ groups:
           description: An allocation is one write, so check this cluster's API server and etcd.
       # They are renewed with 30 days left.
       - alert: RoadsteadAgentCertificateExpiring
-        expr: roadstead_agent_certificate_expiry_timestamp_seconds > 0 < time() + 14 * 86400
+        expr: roadstead_agent_certificate_expiry_timestamp_seconds > 0 < time() + 20 * 86400
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The {{ $labels.certificate }} certificate of {{ $labels.instance }} expires within 14 days.
+          summary: The {{ $labels.certificate }} certificate of {{ $labels.instance }} expires within 20 days.
           description: "The hub renews the federation certificate through the member's kubeconfig. In the hub, run: roadstead status"

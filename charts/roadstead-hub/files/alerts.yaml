@@ -91,9 +91,9 @@ groups:
             or label_replace(roadstead_hub_ca_expiry_timestamp_seconds, "certificate", "CA", "", "")
             or label_replace(roadstead_hub_serving_certificate_expiry_timestamp_seconds, "certificate", "serving", "", "")
             or label_replace(roadstead_estimator_certificate_expiry_timestamp_seconds, "certificate", "estimator", "", "")
-          ) > 0 < time() + 14 * 86400
+          ) > 0 < time() + 20 * 86400
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The {{ $labels.certificate }} certificate of {{ $labels.instance }} expires within 14 days.
+          summary: The {{ $labels.certificate }} certificate of {{ $labels.instance }} expires within 20 days.
           description: Its renewal is overdue. Read the hub's log, or check the issuer of a certificate that you supply.
