@@ -35,6 +35,7 @@ async fn an_agones_cluster_is_a_member() {
     studio.moves_traffic_and_moves_it_back().await;
     studio.reports_or_reclaims_what_a_lost_reply_took().await;
     studio.is_skipped_while_dead().await;
+    studio.is_used_without_its_api_server().await;
     studio.leaves().await;
 }
 
@@ -206,6 +207,33 @@ impl Studio {
             self.sandbox.hub(0).allocate(request("f")).await.ok()["cluster"],
             "old"
         );
+    }
+
+    /// The estimator is shut out too, so nothing can say whether an id is new.
+    async fn is_used_without_its_api_server(&self) {
+        let hub = self.sandbox.cluster("hub").system();
+        let stored = hub.get("Secret", "old-kubeconfig").await;
+        let kubeconfig = STANDARD
+            .decode(text(&stored["data"]["kubeconfig"]))
+            .unwrap();
+        let mut kubeconfig: Value =
+            serde_saphyr::from_str(str::from_utf8(&kubeconfig).unwrap()).unwrap();
+        kubeconfig["users"][0]["user"]["token"] = json!("expired");
+        let patch = json!({"stringData": {"kubeconfig": kubeconfig.to_string()}});
+        hub.patch("Secret", "old-kubeconfig", patch).await;
+        self.has_gauge("roadstead_hub_estimate_fresh", 0.0).await;
+
+        self.agones.add_server().await;
+        let hub = self.sandbox.hub(0);
+        assert_eq!(hub.allocate(request("g")).await.ok()["cluster"], "old");
+        let mut retry = request("g");
+        retry["timeout"] = json!("2s");
+        let reply = hub.allocate(retry).await;
+        assert!(
+            matches!(reply.reason(), "UNREACHABLE" | "DEADLINE"),
+            "{reply:?}"
+        );
+        assert_eq!(self.agones.servers("match=g").await.len(), 1);
     }
 
     async fn leaves(&self) {

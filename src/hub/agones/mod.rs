@@ -10,6 +10,7 @@
 mod allocator;
 mod claims;
 mod servers;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -19,26 +20,22 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
-use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
 
-use self::allocator::Whereabouts;
 pub use self::allocator::{Access, check, pulse};
 use self::claims::Edit;
-use self::servers::{Kubeconfig, Servers};
+use self::servers::Servers;
+pub use self::settings::Settings;
 use super::admission::Exclusion;
 use super::contact::Contact;
-use super::directory::Profile;
 use super::estimate::Knowledge;
 use super::link::Link;
-use super::way::Way;
 use crate::allocation::{self, Allocation, Attempt, Key, Reason, Request, Scheduling, State};
 use crate::api::member::{Error, Member};
 use crate::proto::agones_allocation::AllocationResponse;
@@ -56,8 +53,9 @@ const MAX_TRIES: usize = 8;
 /// The stream shows an answer within moments, so these bounds matter only in an outage.
 const MAX_REMEMBERED: u64 = 50_000;
 const MEMORY: Duration = Duration::from_secs(600);
-/// For a lookup that only a stale estimate calls for. After a failure there is a pause.
-const BLIND_LOOKUP: Duration = Duration::from_millis(500);
+/// For a lookup that only a stale estimate calls for. Every request may bring one, so after a
+/// failure there is a pause.
+const BLIND_LOOKUP: Duration = Duration::from_secs(1);
 const BLIND_PAUSE: Duration = Duration::from_secs(10);
 /// Finding out again whether the allocator knows `matchExpressions` can cost a server.
 const EXPRESSIONS_PAUSE: Duration = Duration::from_secs(600);
@@ -74,42 +72,6 @@ pub fn lacks(request: &Request) -> Option<Exclusion> {
         Some(Exclusion::AgonesLacksNewestNode)
     } else {
         None
-    }
-}
-
-/// What discovery tells a member of itself. Dropping it ends the watch of the allocator's Secret.
-pub struct Settings {
-    pub kubeconfig: watch::Sender<Kubeconfig>,
-    whereabouts: watch::Sender<Whereabouts>,
-    reclaim: Arc<AtomicBool>,
-    _task: AbortOnDropHandle<()>,
-}
-
-impl Settings {
-    pub fn new(profile: &Profile, secrets: Api<Secret>, ways: watch::Sender<Vec<Way>>) -> Self {
-        let (whereabouts, declared) = watch::channel(Self::whereabouts(profile));
-        let task = tokio::spawn(allocator::follow(secrets, declared, ways));
-        Self {
-            kubeconfig: watch::Sender::default(),
-            whereabouts,
-            reclaim: Arc::default(),
-            _task: AbortOnDropHandle::new(task),
-        }
-    }
-
-    pub fn update(&self, profile: &Profile) {
-        let reclaim = profile.spec.agones.as_ref().is_some_and(|it| it.reclaim);
-        self.reclaim.store(reclaim, Ordering::Relaxed);
-        let new = Self::whereabouts(profile);
-        (self.whereabouts).send_if_modified(|old| std::mem::replace(old, new) != *old);
-    }
-
-    fn whereabouts(profile: &Profile) -> Whereabouts {
-        Whereabouts {
-            endpoints: profile.endpoints.clone(),
-            secret_name: profile.spec.allocator_secret(&profile.name),
-            server_name: (profile.spec.agones.as_ref()).and_then(|it| it.server_name.clone()),
-        }
     }
 }
 
@@ -130,6 +92,17 @@ pub struct Cluster {
     expressions: Pause,
 }
 
+/// What is known of a request id before its server is read.
+#[derive(PartialEq)]
+enum Trace {
+    Seen,
+    /// The stream is current, though it lags a little.
+    NotInStream,
+    Absent,
+    /// Neither the estimator nor the API server can say.
+    Unknown,
+}
+
 #[derive(Default)]
 struct Pause(Mutex<Option<Instant>>);
 
@@ -147,7 +120,8 @@ impl Pause {
 impl Member for Cluster {
     async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
         let key = request.key();
-        if self.may_hold(&key).await
+        // A new id costs no lookup, and a silent API server does not shut out the allocator.
+        if self.trace(&key).await == Trace::Seen
             && let Some(allocation) = self.disclose(&key, Some(&request), &attempt).await?
         {
             return Ok(allocation);
@@ -160,7 +134,11 @@ impl Member for Cluster {
     }
 
     async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
-        let found = self.disclose(&key, None, &attempt).await?;
+        let found = match self.trace(&key).await {
+            Trace::Seen | Trace::NotInStream => self.disclose(&key, None, &attempt).await?,
+            Trace::Absent => None,
+            Trace::Unknown => return Err(refuse(Reason::Unreachable, "the API server is away")),
+        };
         found.ok_or_else(not_found)
     }
 
@@ -246,30 +224,33 @@ impl Cluster {
         })
     }
 
-    /// A new id costs no lookup while the estimate is fresh. Without one, a lookup that fails must
-    /// not keep a working allocator from being used.
-    async fn may_hold(&self, key: &Key) -> bool {
+    async fn trace(&self, key: &Key) -> Trace {
         let (shown, fresh) = self.contact.upgrade().map_or((false, false), |contact| {
             let estimate = contact.estimate.read();
             let shown = estimate.claims(key).next().is_some();
             (shown, estimate.knowledge() == Knowledge::Fresh)
         });
         if shown || self.asked.contains_key(key) {
-            return true;
+            return Trace::Seen;
         }
-        if fresh || self.blind_lookups.is_on() {
-            return false;
+        if fresh {
+            return Trace::NotInStream;
+        }
+        if self.blind_lookups.is_on() {
+            return Trace::Unknown;
         }
         let lookup = async {
             let _turn = self.lookups.acquire().await;
             self.servers.labelled(key).await
         };
-        let Ok(Ok(servers)) = timeout(BLIND_LOOKUP, lookup).await else {
-            self.blind_lookups.begin(BLIND_PAUSE);
-            self.servers.reconnect();
-            return false;
-        };
-        !servers.is_empty()
+        match timeout(BLIND_LOOKUP, lookup).await {
+            Ok(Ok(servers)) if servers.is_empty() => Trace::Absent,
+            Ok(Ok(_)) => Trace::Seen,
+            _ => {
+                self.blind_lookups.begin(BLIND_PAUSE);
+                Trace::Unknown
+            }
+        }
     }
 
     /// The server that the id has. The attempt is recorded first, so that revoking an earlier one
@@ -294,6 +275,7 @@ impl Cluster {
                 let edit = Edit::Store(claims::with_attempt(claim, attempt));
                 self.servers.edit(server, &edit).await?
             } {
+                self.asked.insert(key.clone(), ());
                 return Ok(Some(wire::read_server(&key.request_id, server)));
             }
         }

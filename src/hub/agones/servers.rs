@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use super::claims::{self, Edit};
-use crate::allocation::Key;
+use crate::allocation::{Key, Reason};
 use crate::api::member::Error;
 use crate::cluster::{describe, kubeconfig, status_code};
 use crate::resources::agones::{ABANDONED, CLAIM_ANNOTATION, REQUEST_LABEL, Server};
@@ -40,9 +40,14 @@ impl Servers {
     pub async fn labelled(&self, key: &Key) -> Result<Vec<Server>, Error> {
         let selector = format!("{REQUEST_LABEL}={}", claims::label(&key.request_id));
         let params = ListParams::default().labels(&selector);
-        let api = self.api(&key.namespace).await?;
-        let listed = self.in_time(api.list(&params)).await?;
-        Ok(listed.map_err(|error| failed("list", &error))?.items)
+        let list = async {
+            let api = self.api(&key.namespace).await?;
+            let listed = self.in_time(api.list(&params)).await?;
+            listed.map_err(|error| failed("list", &error))
+        };
+        // A read that fails has changed nothing, so it leaves no attempt to revoke.
+        let refusal = |error: Error| super::refuse(Reason::Unreachable, &error.to_string());
+        Ok(list.await.map_err(refusal)?.items)
     }
 
     /// False if the server is no longer as it was seen.
@@ -90,18 +95,14 @@ impl Servers {
 
     async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T, Error> {
         let Ok(outcome) = timeout(DEADLINE, call).await else {
-            self.reconnect();
+            // While the lock is held, a new client is being made anyway.
+            if let Ok(mut kept) = self.client.try_lock() {
+                *kept = None;
+            }
             let cause = format!("the member's API server gave no answer in {DEADLINE:?}");
             return Err(Error::Unknown(cause));
         };
         Ok(outcome)
-    }
-
-    /// The next call gets new connections. While the lock is held, that is happening anyway.
-    pub fn reconnect(&self) {
-        if let Ok(mut kept) = self.client.try_lock() {
-            *kept = None;
-        }
     }
 }
 
