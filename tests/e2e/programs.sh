@@ -27,3 +27,6 @@ need kubectl kubernetes-client=1.34.3
 need etcd etcd=3.4.16
 need helm kubernetes-helm
 need coredns coredns
+need traefik traefik=3.7
+need openssl openssl
+need_debian python3 python3

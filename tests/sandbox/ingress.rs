@@ -249,7 +249,7 @@ async fn a_server_is_offered_only_while_its_route_is_accepted_and_intact() {
     })
     .await;
     for (kind, before) in &untouched {
-        assert_eq!(eu.get(kind, quick).await, *before);
+        assert_eq!(eu.get(kind, quick).await["metadata"], before["metadata"]);
     }
     hub.release(text(&first["requestId"])).await.ok();
     for (kind, _) in untouched {

@@ -1,0 +1,1 @@
+"""Routes through a real proxy. hack/ingress runs this."""

@@ -1,0 +1,84 @@
+"""What the member needs beside the sandbox: endpoints, a gateway and fleets."""
+
+import asyncio
+import os
+
+from chaos.sandbox import NAMESPACE, Cluster, Stuck
+from chaos.wire import Json
+
+GATEWAY_API = "gateway.networking.k8s.io/v1"
+PORT = 8080
+
+
+def fleet(name: str, ingress: Json, buffer: int, most: int, is_real: bool) -> Json:
+    # A game listens on the twin of its pod's loopback address.
+    game = f'exec "$ROADSTEAD" demo-game --address "10.${{POD_IP#127.}}" --websocket-port {PORT}'
+    server = {
+        "sdk": "Agones" if is_real else "None",
+        # A hundred games start at once on a small machine.
+        "health": {"disabled": True},
+        "ports": [{"name": "web", "portPolicy": "None", "containerPort": PORT, "protocol": "TCP"}],
+        "ingress": {"hosts": ["play.example.com"], **ingress},
+        "template": {"spec": {
+            "nodeSelector": {"roadstead.dev/node": "process" if is_real else "simulated"},
+            "containers": [{
+                "name": "game",
+                "image": "roadstead:sandbox",
+                "command": ["sh", "-c", game],
+                "env": [{"name": "ROADSTEAD", "value": os.environ["ROADSTEAD"]}],
+            }],
+        }},
+    }
+    spec = {"buffer": buffer, "maxReplicas": most, "template": {"spec": server}}
+    return {"apiVersion": "roadstead.dev/v1", "kind": "Fleet", "metadata": {"name": name}, "spec": spec}
+
+
+async def add_gateway(member: Cluster) -> None:
+    def manifest(kind: str, spec: Json) -> Json:
+        return {"apiVersion": GATEWAY_API, "kind": kind, "metadata": {"name": "traefik"}, "spec": spec}
+
+    controller = {"controllerName": "traefik.io/gateway-controller"}
+    await member.call("POST", f"/apis/{GATEWAY_API}/gatewayclasses", manifest("GatewayClass", controller))
+    tls = {"certificateRefs": [{"name": "play-tls"}]}
+    listener = {"name": "https", "protocol": "HTTPS", "port": 443, "tls": tls}
+    gateway = manifest("Gateway", {"gatewayClassName": "traefik", "listeners": [listener]})
+    await member.call("POST", f"/apis/{GATEWAY_API}/namespaces/{NAMESPACE}/gateways", gateway)
+
+
+class Endpoints:
+    """Stands in for the EndpointSlice controller, which would list the pods' loopback addresses."""
+
+    def __init__(self, member: Cluster) -> None:
+        self._member = member
+        self._services: dict[str, Json] = {}
+        self._addresses: dict[str, str] = {}
+
+    async def run(self) -> None:
+        await asyncio.gather(self._follow("services"), self._follow("pods"))
+
+    async def _follow(self, plural: str) -> None:
+        connection = await self._member.endpoint.connect()
+        await connection.ask("GET", f"/api/v1/namespaces/{NAMESPACE}/{plural}?watch=1&resourceVersion=0")
+        async for event in connection.lines():
+            seen = event["object"]
+            if event["type"] == "ERROR":
+                raise Stuck(f"the watch of {plural}: {seen['message']}")
+            name, status = seen["metadata"]["name"], seen["status"]
+            if plural == "services" and event["type"] == "ADDED":
+                self._services[name] = seen
+            elif any((it["type"], it["status"]) == ("Ready", "True") for it in status.get("conditions", [])):
+                self._addresses[name] = "10." + status["podIP"].removeprefix("127.")
+            if name in self._services and name in self._addresses:
+                await self._publish(self._services.pop(name), self._addresses[name])
+        raise Stuck(f"the watch of {plural} ended")
+
+    async def _publish(self, service: Json, address: str) -> None:
+        name, uid = service["metadata"]["name"], service["metadata"]["uid"]
+        owner = {"apiVersion": "v1", "kind": "Service", "name": name, "uid": uid, "controller": True}
+        labels = {**service["metadata"]["labels"], "kubernetes.io/service-name": name}
+        await self._member.call("POST", f"/apis/discovery.k8s.io/v1/namespaces/{NAMESPACE}/endpointslices", {
+            "metadata": {"name": name, "labels": labels, "ownerReferences": [owner]},
+            "addressType": "IPv4",
+            "ports": [{"name": it["name"], "port": it["targetPort"]} for it in service["spec"]["ports"]],
+            "endpoints": [{"addresses": [address], "conditions": {"ready": True}}],
+        })
