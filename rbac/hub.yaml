@@ -25,10 +25,10 @@ rules:
     verbs: [list, watch]
   # The patch adds and removes the finalizer.
   - apiGroups: [roadstead.dev]
-    resources: [memberclusters]
+    resources: [memberclusters, federatedfleets]
     verbs: [list, watch, patch]
   - apiGroups: [roadstead.dev]
-    resources: [allocationpolicies/status, memberclusters/status]
+    resources: [allocationpolicies/status, memberclusters/status, federatedfleets/status]
     verbs: [patch]
   # Who a caller is, and which namespaces it may use.
   - apiGroups: [authentication.k8s.io]

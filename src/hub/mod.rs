@@ -17,6 +17,7 @@ mod directory;
 mod discovery;
 mod estimate;
 mod estimate_stream;
+mod federated;
 mod forward;
 mod hints;
 mod link;
@@ -213,6 +214,7 @@ impl Hub {
             stop.clone(),
         );
         let mut leadership = election.subscribe();
+        let allow_unsafe = self.args.registration.allow_unsafe_kubeconfig;
         let duties = async {
             let leads = |state: &Leadership| matches!(state, Leadership::Leading { .. });
             while leadership.wait_for(leads).await.is_ok() {
@@ -220,6 +222,7 @@ impl Hub {
                     _ = leadership.changed() => {}
                     () = policy_status::keep_current(client, directory.clone()) => {}
                     () = keeper.lead(certificates.dialer(), directory) => {}
+                    () = federated::lead(client, namespace, directory, allow_unsafe) => {}
                 }
             }
         };

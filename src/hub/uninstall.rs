@@ -2,30 +2,32 @@
 
 use anyhow::anyhow;
 use backon::{ConstantBuilder, Retryable};
-use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::registration::estimator::{self, Kind};
 use crate::cluster::{describe, status_code, unless_gone};
-use crate::resources::member_cluster::{FINALIZER, MemberCluster};
+use crate::resources::federated_fleet::{self, FederatedFleet};
+use crate::resources::member_cluster::{self, MemberCluster};
 
-/// Removes the estimators and their finalizers. Members stay registered, for a hub to come.
+/// Removes the estimators and the hub's finalizers. Members stay registered, and keep their
+/// Fleets, for a hub to come.
 pub async fn run(client: &Client, namespace: &str) -> anyhow::Result<()> {
-    (|| release_members(client, namespace))
+    let release = || async {
+        release_members(client, namespace).await?;
+        release_fleets(client).await
+    };
+    release
         .retry(ConstantBuilder::new().with_max_times(10))
         .when(|error| status_code(error) == Some(409))
         .await
-        .map_err(|error| anyhow!("cannot remove the estimators: {}", describe(&error)))
+        .map_err(|error| anyhow!("cannot clean up after the hub: {}", describe(&error)))
 }
 
 async fn release_members(client: &Client, namespace: &str) -> kube::Result<()> {
-    let members = Api::<MemberCluster>::all(client.clone());
-    let all = match members.list_metadata(&ListParams::default()).await {
-        Err(error) if status_code(&error) == Some(404) => return Ok(()),
-        listed => listed?,
-    };
-    for mut member in all {
+    let resource = ApiResource::erase::<MemberCluster>(&());
+    for member in list(client, &resource).await? {
         let name = member.name_any();
         for kind in Kind::ALL.into_iter().rev() {
             let api =
@@ -33,13 +35,44 @@ async fn release_members(client: &Client, namespace: &str) -> kube::Result<()> {
             let object = estimator::name(&name);
             unless_gone(api.delete(&object, &DeleteParams::background()).await)?;
         }
-        member.finalizers_mut().retain(|it| it != FINALIZER);
-        let patch = Patch::Merge(json!({"metadata": {
-            "resourceVersion": member.resource_version(),
-            "finalizers": member.finalizers(),
-        }}));
-        unless_gone(members.patch(&name, &PatchParams::default(), &patch).await)?;
+        let members = Api::all_with(client.clone(), &resource);
+        remove_finalizer(&members, member, member_cluster::FINALIZER).await?;
         tracing::info!(member = name, "removed the estimator and its finalizer");
     }
     Ok(())
+}
+
+async fn release_fleets(client: &Client) -> kube::Result<()> {
+    let resource = ApiResource::erase::<FederatedFleet>(&());
+    for fleet in list(client, &resource).await? {
+        let namespace = fleet.namespace().unwrap_or_default();
+        let fleets = Api::namespaced_with(client.clone(), &namespace, &resource);
+        remove_finalizer(&fleets, fleet, federated_fleet::FINALIZER).await?;
+    }
+    Ok(())
+}
+
+/// A kind that is not installed has no objects.
+async fn list(client: &Client, resource: &ApiResource) -> kube::Result<Vec<DynamicObject>> {
+    let api = Api::<DynamicObject>::all_with(client.clone(), resource);
+    match api.list(&ListParams::default()).await {
+        Err(error) if status_code(&error) == Some(404) => Ok(Vec::new()),
+        listed => Ok(listed?.items),
+    }
+}
+
+async fn remove_finalizer(
+    api: &Api<DynamicObject>,
+    mut object: DynamicObject,
+    finalizer: &str,
+) -> kube::Result<()> {
+    object.finalizers_mut().retain(|it| it != finalizer);
+    let patch = Patch::Merge(json!({"metadata": {
+        "resourceVersion": object.resource_version(),
+        "finalizers": object.finalizers(),
+    }}));
+    unless_gone(
+        api.patch(&object.name_any(), &PatchParams::default(), &patch)
+            .await,
+    )
 }

@@ -5,16 +5,36 @@ use kube::CustomResourceExt;
 
 use super::allocation_policy::AllocationPolicy;
 use super::capacity_reservation::CapacityReservation;
+use super::federated_fleet::FederatedFleet;
 use super::fleet::Fleet;
 use super::game_server::GameServer;
 use super::member_cluster::MemberCluster;
 
 pub fn hub() -> Vec<CustomResourceDefinition> {
-    vec![MemberCluster::crd(), AllocationPolicy::crd()]
+    vec![
+        MemberCluster::crd(),
+        AllocationPolicy::crd(),
+        federated_fleet(),
+    ]
 }
 
 pub fn member() -> Vec<CustomResourceDefinition> {
     vec![Fleet::crd(), game_server(), CapacityReservation::crd()]
+}
+
+/// Its buffer is for all members together, so it may exceed each one's `maxReplicas`.
+fn federated_fleet() -> CustomResourceDefinition {
+    let mut definition = FederatedFleet::crd();
+    let rules = definition.spec.versions.iter_mut().filter_map(|version| {
+        let root = version.schema.as_mut()?.open_api_v3_schema.as_mut()?;
+        let spec = root.properties.as_mut()?.get_mut("spec")?;
+        let fleet = spec.properties.as_mut()?.get_mut("fleet")?;
+        fleet.x_kubernetes_validations.as_mut()
+    });
+    for rules in rules {
+        rules.retain(|rule| rule.field_path.as_deref() != Some(".buffer"));
+    }
+    definition
 }
 
 fn game_server() -> CustomResourceDefinition {

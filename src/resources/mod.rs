@@ -6,6 +6,7 @@ pub mod allocation_policy;
 pub mod capacity_reservation;
 pub mod counters;
 pub mod crds;
+pub mod federated_fleet;
 pub mod fleet;
 pub mod game_server;
 pub mod member_cluster;

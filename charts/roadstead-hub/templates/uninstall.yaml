@@ -1,5 +1,5 @@
 {{- /*
-With the hub gone, nothing would remove its finalizer from the MemberClusters, or its estimators.
+With the hub gone, nothing would remove its finalizers or its estimators.
 The hub's own account is gone by then too, so this job brings one.
 */}}
 {{- define "roadstead.uninstallMetadata" -}}
@@ -23,7 +23,7 @@ kind: ClusterRole
 metadata:
   {{- include "roadstead.uninstallMetadata" 0 | nindent 2 }}
 rules:
-  - {apiGroups: [roadstead.dev], resources: [memberclusters], verbs: [list, patch]}
+  - {apiGroups: [roadstead.dev], resources: [memberclusters, federatedfleets], verbs: [list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::marks::{self, Slot};
 use crate::agent::index::FleetKey;
-use crate::agent::pods::{self, SERVER_LABEL, Sidecar};
+use crate::agent::pods::{self, AGONES_SERVER_LABEL, SERVER_LABEL, Sidecar};
 use crate::resources::capacity_reservation::PLACEHOLDER_LABEL;
 use crate::resources::game_server::{FLEET_LABEL, GameServer, Port};
 use crate::resources::server_spec::{Sdk, ServerSpec};
@@ -88,7 +88,7 @@ impl Mould {
         if counts_its_like {
             labels = model["metadata"]["labels"].clone();
             if let Some(labels) = labels.as_object_mut() {
-                labels.retain(|key, _| key != SERVER_LABEL && key != "agones.dev/gameserver");
+                labels.retain(|key, _| key != SERVER_LABEL && key != AGONES_SERVER_LABEL);
             }
             // Nothing sets it, so a Service that selects those labels sends no player here.
             pod["readinessGates"] = json!([{"conditionType": "roadstead.dev/server"}]);

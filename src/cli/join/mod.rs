@@ -51,6 +51,9 @@ pub struct Args {
     /// A label for policies to select; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
     label: Vec<(String, String)>,
+    /// Do not let the hub write Fleets, which a FederatedFleet needs and which can run any pod
+    #[arg(long)]
+    no_fleet_writes: bool,
     /// Take the cluster from the hub that has it now, which loses its access
     #[arg(long, conflicts_with = "dry_run")]
     take_over: bool,
@@ -107,7 +110,7 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
     proxy(args, &config)?;
     let planned = register(&members, name, &wanted, true).await?;
     let provider = planned.spec.provider;
-    let objects = member_objects(provider, name, planned.spec.endpoints.is_empty());
+    let objects = member_objects(provider, args, planned.spec.endpoints.is_empty());
     if provider == Provider::Agones {
         // Nothing there says which hub has the token, so a new one is all that taking over means.
         if args.take_over {
@@ -163,15 +166,15 @@ fn account(provider: Provider) -> &'static str {
     }
 }
 
-fn member_objects(provider: Provider, name: &str, lacks_endpoints: bool) -> Vec<Value> {
+fn member_objects(provider: Provider, args: &Args, lacks_endpoints: bool) -> Vec<Value> {
     match provider {
-        Provider::Roadstead => manifest::member_objects(lacks_endpoints),
-        Provider::Agones => agones::member_objects(name, lacks_endpoints),
+        Provider::Roadstead => manifest::member_objects(lacks_endpoints, !args.no_fleet_writes),
+        Provider::Agones => agones::member_objects(&args.member.name, lacks_endpoints),
     }
 }
 
 pub(super) async fn remove_member_objects(member: &Client) -> anyhow::Result<()> {
-    remove(member, manifest::member_objects(false)).await
+    remove(member, manifest::member_objects(false, false)).await
 }
 
 pub(super) async fn remove(member: &Client, objects: Vec<Value>) -> anyhow::Result<()> {
@@ -292,7 +295,7 @@ async fn preview(args: &Args, globals: &Globals) -> anyhow::Result<String> {
     if args.only != Some(Side::Hub) {
         let mut objects = vec![manifest::member_namespace()];
         let provider = args.provider.unwrap_or_default();
-        objects.extend(member_objects(provider, name, args.endpoint.is_empty()));
+        objects.extend(member_objects(provider, args, args.endpoint.is_empty()));
         parts.push((format!("the member {name}"), objects));
     }
     if args.only != Some(Side::Member) {

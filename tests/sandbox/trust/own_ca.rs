@@ -145,6 +145,17 @@ async fn a_hub_beside_an_agent_follows_cert_manager_and_uninstalls_cleanly() {
     under_load(&round, renewals).await;
     assert_eq!(cluster.find("Secret", "roadstead-ca").await, None);
 
+    let federated = json!({"policy": "none", "fleet": simulated_fleet(0, 0)});
+    let tenant = sandbox.cluster("eu");
+    tenant
+        .apply(resource("FederatedFleet", "left", federated))
+        .await;
+    eventually("the hub's finalizer", async || {
+        ensure!(tenant.get("FederatedFleet", "left").await["metadata"]["finalizers"].is_array());
+        Ok(())
+    })
+    .await;
+
     hub.kill().await.unwrap();
     sandbox
         .cli(&["hub", "--uninstall", "--kubeconfig", &kubeconfig])
@@ -155,4 +166,6 @@ async fn a_hub_beside_an_agent_follows_cert_manager_and_uninstalls_cleanly() {
     }
     cluster.delete("MemberCluster", "here").await;
     assert_eq!(cluster.find("MemberCluster", "here").await, None);
+    tenant.delete("FederatedFleet", "left").await;
+    assert_eq!(tenant.find("FederatedFleet", "left").await, None);
 }

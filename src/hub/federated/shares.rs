@@ -1,0 +1,281 @@
+//! Each member's share over time. Shares leave a member at once, or after the grace period if it
+//! is only silent, and come back only when it has been well for a whole grace period.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::divide::{Bidder, divide};
+use crate::hub::admission::Share;
+use crate::resources::federated_fleet::MemberStatus;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub buffer: u32,
+    pub grace: Duration,
+    /// How long servers may wait for nodes before declared room is doubted, and for how long it is.
+    pub patience: Duration,
+}
+
+/// One member at one moment. All counts are of idle servers.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub name: String,
+    /// `None` if it is to have nothing.
+    pub terms: Option<Share>,
+    pub floor: u32,
+    pub ready: u32,
+    /// Its Fleet is replacing one template with another.
+    pub is_rolling: bool,
+    pub room: Room,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Room {
+    Unreachable,
+    /// There is no estimate. `maxReplicas` allows this many.
+    Unknown {
+        most: u32,
+    },
+    Known {
+        present: u32,
+        /// With the nodes that it has said it can add.
+        declared: u32,
+        /// Some of the fleet's servers find no node.
+        is_stuck: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Portion {
+    pub share: u32,
+    /// What its Fleet is to have now.
+    pub buffer: u32,
+    /// Its share has moved away, and it has not been back for long enough.
+    pub is_returning: bool,
+    /// It has no room for more than its share.
+    pub is_full: bool,
+}
+
+#[derive(Default)]
+pub struct Shares(BTreeMap<String, Past>);
+
+#[derive(Default)]
+struct Past {
+    /// `None` before its first.
+    portion: Option<Portion>,
+    lost_since: Option<Instant>,
+    has_moved: bool,
+    back_since: Option<Instant>,
+    /// Readings of room within the grace period that no later one undercuts, so the least is first.
+    lows: VecDeque<(Instant, u32)>,
+    stuck_since: Option<Instant>,
+    doubted_until: Option<Instant>,
+    lowering_since: Option<Instant>,
+    /// For the rest of an update that found the member full.
+    ceiling: Option<u32>,
+}
+
+/// What a member may get in each round of the division.
+#[derive(Clone, Copy, Default)]
+struct Bounds {
+    least: u32,
+    /// It keeps its last share, which `steady` is.
+    is_pinned: bool,
+    steady: u32,
+    /// If the buffer fits nowhere else: room that it has only lately had.
+    recent: u32,
+    /// If not even there: room that nobody can vouch for.
+    unknown: u32,
+}
+
+impl Shares {
+    /// A new leader begins where the last one stopped.
+    pub fn recorded(members: &[MemberStatus]) -> Self {
+        let past = |it: &MemberStatus| Past {
+            portion: Some(Portion {
+                share: it.share,
+                buffer: it.buffer,
+                ..Portion::default()
+            }),
+            ..Past::default()
+        };
+        Self(
+            members
+                .iter()
+                .map(|it| (it.name.clone(), past(it)))
+                .collect(),
+        )
+    }
+
+    /// Whoever edits a fleet expects to see the effect, and may have changed what fits.
+    pub fn forget_room(&mut self) {
+        for past in self.0.values_mut() {
+            (past.lows, past.doubted_until) = (VecDeque::new(), None);
+        }
+    }
+
+    pub fn decide(&mut self, rules: Rules, readings: &[Reading], now: Instant) -> Vec<Portion> {
+        self.0
+            .retain(|name, _| readings.iter().any(|it| it.name == *name));
+        let bounds = readings
+            .iter()
+            .map(|it| self.past(it).bounds(it, rules, now));
+        let bounds = Vec::from_iter(bounds);
+        let shares = share_out(rules.buffer, readings, &bounds);
+        let is_filling =
+            |(it, share): (&Reading, &u32)| it.room != Room::Unreachable && it.ready < *share;
+        let mut portions = Vec::new();
+        for (index, reading) in readings.iter().enumerate() {
+            let mut all = readings.iter().zip(&shares).enumerate();
+            let others_fill = all.any(|(other, it)| other != index && is_filling(it));
+            let (past, share) = (self.past(reading), shares[index]);
+            let is_known = matches!(reading.room, Room::Known { .. }) && reading.terms.is_some();
+            let room = is_known.then_some(bounds[index].recent);
+            let is_frozen = reading.room == Room::Unreachable || past.has_moved;
+            let last = past.portion.map_or(0, |it| it.buffer);
+            let is_lowering = share < last && !is_frozen;
+            let waited = elapsed(&mut past.lowering_since, is_lowering, now);
+            let buffer = if is_frozen {
+                share.max(last)
+            } else if is_lowering && others_fill && waited < rules.grace {
+                share.max(last.min(room.unwrap_or(last)))
+            } else {
+                share
+            };
+            let portion = Portion {
+                share,
+                buffer,
+                is_returning: past.has_moved,
+                is_full: room.is_some_and(|room| room <= share),
+            };
+            past.portion = Some(portion);
+            portions.push(portion);
+        }
+        portions
+    }
+
+    fn past(&mut self, reading: &Reading) -> &mut Past {
+        self.0.entry(reading.name.clone()).or_default()
+    }
+}
+
+fn share_out(buffer: u32, readings: &[Reading], bounds: &[Bounds]) -> Vec<u32> {
+    let round = |limits: &dyn Fn(usize, &Bounds) -> (u32, u32)| {
+        let bidders = readings
+            .iter()
+            .zip(bounds)
+            .enumerate()
+            .map(|(index, (reading, bounds))| {
+                let ((least, most), terms) = (limits(index, bounds), reading.terms);
+                let (priority, weight) = terms.map_or((0, 0), |it| (it.priority, it.weight));
+                Bidder {
+                    priority,
+                    weight,
+                    least,
+                    most,
+                }
+            });
+        divide(buffer, &Vec::from_iter(bidders))
+    };
+    // Only a buffer that is smaller than they are together lowers pinned shares.
+    let pins = round(&|_, it| {
+        if it.is_pinned {
+            (it.least, it.steady)
+        } else {
+            (0, 0)
+        }
+    });
+    let shares = round(&|index, it| {
+        if it.is_pinned {
+            (pins[index], 0)
+        } else {
+            (it.least, it.steady)
+        }
+    });
+    let shares = round(&|index, it| (shares[index], it.recent));
+    round(&|index, it| (shares[index], it.unknown))
+}
+
+impl Past {
+    fn bounds(&mut self, reading: &Reading, rules: Rules, now: Instant) -> Bounds {
+        let is_lost = reading.room == Room::Unreachable;
+        let lost_for = elapsed(&mut self.lost_since, is_lost, now);
+        let back_for = elapsed(&mut self.back_since, !is_lost, now);
+        if is_lost && lost_for >= rules.grace {
+            self.has_moved = true;
+        } else if !is_lost && back_for >= rules.grace {
+            self.has_moved = false;
+        }
+        let pinned = |share: u32, unknown| Bounds {
+            least: reading.floor.min(share),
+            is_pinned: true,
+            steady: share,
+            recent: 0,
+            unknown,
+        };
+        let last = self.portion.map(|it| it.share);
+        match reading.room {
+            _ if reading.terms.is_none() => Bounds::default(),
+            Room::Unreachable if self.has_moved => Bounds::default(),
+            Room::Unreachable => pinned(last.unwrap_or(0), 0),
+            Room::Unknown { most } => pinned(last.unwrap_or(reading.floor.min(most)), most),
+            Room::Known {
+                present,
+                declared,
+                is_stuck,
+            } => {
+                let present = self.leave_a_gap(present, reading.is_rolling, is_stuck);
+                let trusted =
+                    self.trusts_declared(is_stuck && declared > present, rules.patience, now);
+                let recent = if trusted {
+                    present.max(declared)
+                } else {
+                    present
+                };
+                let steady = self.lowest(recent, rules.grace, now);
+                let steady = if self.has_moved { 0 } else { steady };
+                Bounds {
+                    least: reading.floor.min(steady),
+                    steady,
+                    recent,
+                    ..Bounds::default()
+                }
+            }
+        }
+    }
+
+    /// A rolling update needs one free place in which to start a new server. It is given once, or
+    /// a template that fits nowhere would empty the member.
+    fn leave_a_gap(&mut self, room: u32, is_rolling: bool, is_stuck: bool) -> u32 {
+        let needed = (is_stuck && room > 1).then(|| room - 1);
+        self.ceiling = self.ceiling.or(needed).filter(|_| is_rolling);
+        self.ceiling.map_or(room, |ceiling| ceiling.min(room))
+    }
+
+    fn trusts_declared(&mut self, is_waiting: bool, patience: Duration, now: Instant) -> bool {
+        self.doubted_until.take_if(|until| *until <= now);
+        let is_waiting = is_waiting && self.doubted_until.is_none();
+        if elapsed(&mut self.stuck_since, is_waiting, now) >= patience && is_waiting {
+            self.doubted_until = Some(now + patience);
+        }
+        self.doubted_until.is_none()
+    }
+
+    fn lowest(&mut self, room: u32, window: Duration, now: Instant) -> u32 {
+        self.lows
+            .retain(|(at, low)| now - *at < window && *low < room);
+        self.lows.push_back((now, room));
+        self.lows.front().map_or(room, |(_, low)| *low)
+    }
+}
+
+/// For how long something has been true without a break.
+fn elapsed(since: &mut Option<Instant>, holds: bool, now: Instant) -> Duration {
+    *since = holds.then(|| since.unwrap_or(now));
+    since.map_or(Duration::ZERO, |since| now - since)
+}
+
+#[cfg(test)]
+mod tests;

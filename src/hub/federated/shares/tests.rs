@@ -1,0 +1,200 @@
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+
+const LOST: Room = Room::Unreachable;
+const UNKNOWN: Room = Room::Unknown { most: 100 };
+const AMPLE: Room = fits(100);
+
+const fn fits(present: u32) -> Room {
+    Room::Known {
+        present,
+        declared: 0,
+        is_stuck: false,
+    }
+}
+
+/// Members in order of priority, with a grace of 30 s. Servers turn Ready between two looks.
+struct World {
+    shares: Shares,
+    rules: Rules,
+    floor: u32,
+    is_rolling: bool,
+    start: Instant,
+    ready: Vec<u32>,
+}
+
+impl World {
+    fn new(buffer: u32) -> Self {
+        let (grace, patience) = (Duration::from_secs(30), Duration::from_secs(600));
+        Self {
+            shares: Shares::default(),
+            rules: Rules {
+                buffer,
+                grace,
+                patience,
+            },
+            floor: 0,
+            is_rolling: false,
+            start: Instant::now(),
+            ready: vec![0; 4],
+        }
+    }
+
+    fn portions(&mut self, second: u64, rooms: &[Room]) -> Vec<Portion> {
+        let reading = |(index, room): (usize, &Room)| Reading {
+            name: index.to_string(),
+            terms: Some(Share {
+                priority: index as u32,
+                weight: 100,
+            }),
+            floor: self.floor,
+            ready: self.ready[index],
+            is_rolling: self.is_rolling,
+            room: *room,
+        };
+        let readings = Vec::from_iter(rooms.iter().enumerate().map(reading));
+        let now = self.start + Duration::from_secs(second);
+        let portions = self.shares.decide(self.rules, &readings, now);
+        self.ready = portions.iter().map(|it| it.buffer).collect();
+        portions
+    }
+
+    #[track_caller]
+    fn expect(&mut self, story: &[(u64, [Room; 2], [u32; 2])]) {
+        for (second, rooms, expected) in story {
+            let buffers = Vec::from_iter(self.portions(*second, rooms).iter().map(|it| it.buffer));
+            assert_eq!(buffers, expected, "at {second} s");
+        }
+    }
+}
+
+#[test]
+fn a_silent_members_share_moves_after_the_grace_and_returns_after_another() {
+    World::new(10).expect(&[
+        (0, [AMPLE, AMPLE], [10, 0]),
+        (1, [LOST, AMPLE], [10, 0]),
+        (30, [LOST, AMPLE], [10, 0]),
+        (31, [LOST, AMPLE], [10, 10]),
+        (40, [AMPLE, AMPLE], [10, 10]),
+        (60, [LOST, AMPLE], [10, 10]),
+        (61, [AMPLE, AMPLE], [10, 10]),
+        (90, [AMPLE, AMPLE], [10, 10]),
+        (91, [AMPLE, AMPLE], [10, 0]),
+    ]);
+}
+
+#[test]
+fn a_full_member_spills_at_once_and_takes_back_only_steady_room() {
+    World::new(10).expect(&[
+        (0, [fits(10), AMPLE], [10, 0]),
+        (1, [fits(6), AMPLE], [6, 4]),
+        (2, [fits(10), AMPLE], [6, 4]),
+        (20, [fits(6), AMPLE], [6, 4]),
+        (49, [fits(10), AMPLE], [6, 4]),
+        // The cloud keeps its servers until the others are Ready.
+        (50, [fits(10), AMPLE], [10, 4]),
+        (51, [fits(10), AMPLE], [10, 0]),
+    ]);
+}
+
+#[test]
+fn what_fits_nowhere_else_goes_to_new_or_unknown_room_at_once() {
+    World::new(10).expect(&[
+        (0, [fits(2), fits(3)], [2, 3]),
+        (1, [fits(4), fits(3)], [4, 3]),
+        (2, [fits(4), UNKNOWN], [4, 6]),
+    ]);
+    let mut blind = World::new(10);
+    blind.floor = 2;
+    blind.expect(&[(0, [UNKNOWN, UNKNOWN], [8, 2])]);
+    blind.rules.buffer = 5;
+    blind.expect(&[(1, [UNKNOWN, UNKNOWN], [3, 2])]);
+}
+
+#[test]
+fn declared_room_counts_until_no_node_has_come_for_it() {
+    let growing = |is_stuck| Room::Known {
+        present: 2,
+        declared: 50,
+        is_stuck,
+    };
+    World::new(10).expect(&[
+        (0, [growing(false), AMPLE], [10, 0]),
+        (1, [growing(true), AMPLE], [10, 0]),
+        (600, [growing(true), AMPLE], [10, 0]),
+        (601, [growing(true), AMPLE], [2, 8]),
+        (1200, [growing(false), AMPLE], [2, 8]),
+        (1230, [growing(false), AMPLE], [10, 8]),
+    ]);
+}
+
+#[test]
+fn an_update_on_a_full_member_gets_one_free_place() {
+    let stuck = |present| Room::Known {
+        present,
+        declared: 0,
+        is_stuck: true,
+    };
+    let mut world = World::new(10);
+    world.is_rolling = true;
+    world.expect(&[
+        (0, [fits(6), AMPLE], [6, 4]),
+        (1, [stuck(6), AMPLE], [5, 5]),
+        (2, [stuck(5), AMPLE], [5, 5]),
+        (60, [fits(6), AMPLE], [5, 5]),
+    ]);
+    world.is_rolling = false;
+    world.expect(&[(90, [fits(6), AMPLE], [6, 5])]);
+}
+
+#[test]
+fn a_new_leader_that_knows_nothing_yet_changes_nothing() {
+    let member = |name: &str, share| MemberStatus {
+        name: name.into(),
+        share,
+        buffer: share,
+        ..MemberStatus::default()
+    };
+    let mut world = World::new(10);
+    world.shares = Shares::recorded(&[member("0", 6), member("1", 4)]);
+    world.expect(&[(0, [LOST, LOST], [6, 4]), (1, [UNKNOWN, AMPLE], [6, 4])]);
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn unknown_room_scales_nothing_down(
+        buffer in 0..40u32,
+        floor in 0..4u32,
+        members in proptest::collection::vec((0..20u32, 0..3usize), 4),
+        seconds in 1..100u64,
+    ) {
+        let mut world = World::new(buffer);
+        world.floor = floor;
+        let known = Vec::from_iter(members.iter().map(|(room, _)| fits(*room)));
+        let before = world.portions(0, &known);
+        let later = Vec::from_iter(members.iter().map(|(room, fate)| [fits(*room), UNKNOWN, LOST][*fate]));
+        for second in [1, 1 + seconds, 2 + seconds] {
+            let after = world.portions(second, &later);
+            prop_assert!(before.iter().zip(&after).all(|(was, is)| was.buffer <= is.buffer), "{before:?} {after:?}");
+        }
+    }
+
+    #[test]
+    fn room_that_flickers_within_the_grace_moves_a_share_once(
+        flickers in proptest::collection::vec((0..3usize, 1..10u64), 1..20),
+    ) {
+        let (mut world, mut second) = (World::new(10), 0);
+        world.portions(0, &[fits(4), AMPLE]);
+        for (kind, span) in flickers {
+            for room in [[AMPLE, UNKNOWN, LOST][kind], fits(4)] {
+                second += span;
+                let buffers = Vec::from_iter(world.portions(second, &[room, AMPLE]).iter().map(|it| it.buffer));
+                prop_assert_eq!(buffers, [4, 6]);
+            }
+        }
+    }
+}
