@@ -18,7 +18,7 @@ before(async () => {
 });
 after(() => browser.close());
 
-const roadstead = (...args) => execFileSync(ROADSTEAD, args, { env: { KUBECONFIG: `${SANDBOX}/hub.kubeconfig` } });
+const roadstead = (...args) => execFileSync(ROADSTEAD, args, { stdio: "pipe", env: { KUBECONFIG: `${SANDBOX}/hub.kubeconfig` } });
 
 /** Every test fails on an exception, a breach of the policy, or a request that goes astray. */
 function scenario(name, body, options = {}) {
@@ -58,9 +58,6 @@ scenario("the link opens the federation and explains the failover", async (page)
   }
 
   assert.deepEqual(await texts(page, ".decision td:nth-child(2)"), ["match-3", "match-2", "match-1"]);
-  await page.getByText("Failed or rerouted").click();
-  assert.deepEqual(await texts(page, ".decision .tag"), ["eu: unreachable", "us"]);
-  await page.getByText("Latest", { exact: true }).click();
   await page.fill("#search", "match-3");
   await page.click(".decision");
   await sees(page, ".detail li", /eu(is down|answers pings).*after us/);
@@ -70,9 +67,13 @@ scenario("it follows allocations and an outage as they happen", async (page) => 
   await page.goto(LINK);
   await sees(page, "#connection", "Live");
   roadstead("allocate", "--server", new URL(PAGE).origin, "--fleet", "demo", "--request-id", "live");
+  assert.throws(() => roadstead("allocate", "--server", new URL(PAGE).origin, "--fleet", "absent", "--request-id", "lost"), /NOT_FOUND/);
   roadstead("sandbox", "cut", "us", "--dir", SANDBOX);
   try {
     await sees(page, ".decision", /live.*Allocated/);
+    await page.getByText("Failed or rerouted").click();
+    await sees(page, ".decision", /lost.*Not found.*eu: not found.*us: not found/);
+    assert.ok(!(await texts(page, ".decision td:nth-child(2)")).includes("live"));
     await sees(page, "#members tr", /us-east\s*Down/);
     await sees(page, ".problem", "us is down");
   } finally {
@@ -112,7 +113,7 @@ scenario("without a good token it shows nothing", async (page) => {
 }, { viewport: { width: 390, height: 800 } });
 
 scenario("names that contain markup stay text", async (page) => {
-  // The hub refuses such names, and quotes them as it does.
+  // The hub refuses such names.
   await page.goto(`${LINK}&namespace=${encodeURIComponent(MARKUP)}`);
   await sees(page, "#notice", /^Namespace: /);
 
@@ -129,6 +130,8 @@ scenario("names that contain markup stay text", async (page) => {
   for (const place of ["#namespace", ".problem", "#capacity .legend", "#members", "#fleets", ".decision", ".detail", "#replica"]) {
     assert.ok((await texts(page, place))[0].includes(MARKUP), place);
   }
+  // No estimate is "FRESH" now, and unknown is not zero.
+  assert.match((await texts(page, "#figures dd"))[1], /^\?/);
   assert.equal(await page.locator("body :is(img, script)").count(), 1, "only the logo");
 });
 

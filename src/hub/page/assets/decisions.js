@@ -16,11 +16,14 @@ let digest;
 
 for (const control of [search, troubled, byId("latest")]) control.addEventListener("input", draw);
 
+/** A decision is open, or has the keyboard's focus. */
+const inUse = () => list.querySelector(".detail, :focus-visible");
+
 /** @param {Digest} latest @param {boolean} sameScope Whether it covers what the last one did. */
 export function showDecisions(latest, sameScope) {
   digest = latest;
-  const inUse = list.querySelector(".detail, :focus-visible");
-  if (!sameScope || !inUse) draw();
+  if (!sameScope || !inUse()) draw();
+  noteState();
 }
 
 function draw() {
@@ -37,7 +40,7 @@ function draw() {
 }
 
 function noteState() {
-  byId("decisions-note").textContent = list.querySelector(".detail") ? "paused while one is open" : "at this replica";
+  byId("decisions-note").textContent = inUse() ? "at this replica; paused while you read one" : "at this replica";
 }
 
 /** @param {string} outcome @returns {Tone} */

@@ -40,7 +40,8 @@ function showFigures(status, { end, decisions }) {
   const current = currentMembers(status);
   const fleets = status.fleets.filter((fleet) => current.has(fleet.cluster));
   const partial = current.size < members.length ? `in ${current.size} of ${members.length} members` : "in all members";
-  const total = (/** @type {typeof COUNTS[number]} */ field) => count(sum(fleets, (fleet) => fleet[field]));
+  const total = (/** @type {typeof COUNTS[number]} */ field) =>
+    current.size === 0 && members.length > 0 ? "?" : count(sum(fleets, (fleet) => fleet[field]));
   const up = members.filter((member) => member.health === "UP").length;
   const minute = decisions.points.filter((point) => point.time >= end - 60);
   const [served, refused] = [sum(minute, (it) => it.served), sum(minute, (it) => it.full + it.failed)];
@@ -61,6 +62,8 @@ function showFigures(status, { end, decisions }) {
 const totals = (fleets, current) =>
   COUNTS.map((field) => cell(current ? "number" : "number quiet", count(sum(fleets, (fleet) => fleet[field]))));
 
+const unknown = () => COUNTS.map(() => cell("number quiet", "?"));
+
 /** @param {Member} member */
 function estimate({ estimate, estimateAge }) {
   if (estimate === "FRESH") return "Current";
@@ -79,7 +82,7 @@ function showMembers(status) {
       cell("quiet", member.region),
       cell("", state(tone, sentence(words(member.health))), ...marks),
       cell("", estimate(member)),
-      ...(member.estimate === "MISSING" ? COUNTS.map(() => cell("number quiet", "?")) : totals(fleets, member.estimate === "FRESH")));
+      ...(member.estimate === "MISSING" ? unknown() : totals(fleets, member.estimate === "FRESH")));
   });
   const headings = ["Name", "Region", "Health", "Estimate", "#Ready", "#Allocated", "#Room"];
   show(byId("members"), table(headings, rows, "No members. Add one with roadstead join."));
@@ -103,10 +106,11 @@ function showFleets(status) {
     const where = cell("", ...spread);
     where.title = spread.map((part) => part.textContent).join(", ");
     const [{ namespace, name }] = parts;
+    const counted = parts.filter((part) => current.has(part.cluster));
     return element("tr", "",
-      cell("", qualify && element("span", "quiet", `${namespace} / `), element("span", "strong", name || "(standalone)")),
+      cell("", qualify && element("span", "quiet", `${namespace} / `), element("span", "strong", name)),
       where,
-      ...totals(parts.filter((part) => current.has(part.cluster)), parts.some((part) => current.has(part.cluster))));
+      ...(counted.length > 0 ? totals(counted, true) : unknown()));
   });
   const headings = ["Name", "Ready by member", "#Ready", "#Allocated", "#Room"];
   show(byId("fleets"), table(headings, rows, "No fleets."), ...more(byName.size - MAX_ROWS, "fleets"));
