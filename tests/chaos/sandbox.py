@@ -65,7 +65,7 @@ class Cluster:
 
 
 class Sandbox:
-    def __init__(self, binary: str, directory: Path) -> None:
+    def __init__(self, binary: str, directory: Path, members: tuple[str, ...] = MEMBERS) -> None:
         self._binary, self._directory = binary, directory
         manifest = json.loads((directory / "sandbox.json").read_text())
         tls = trusting(Path(manifest["ca"]).read_text())
@@ -73,7 +73,7 @@ class Sandbox:
         self.urls: dict[str, str] = manifest["replicas"]
         self.hubs = {name: Endpoint(self.urls[name], tls) for name in HUBS}
         self.clusters = {
-            name: Cluster(directory / f"{name}.kubeconfig") for name in ("hub", *MEMBERS)
+            name: Cluster(directory / f"{name}.kubeconfig") for name in ("hub", *members)
         }
         self._session = os.getsid(self.pid("hub-etcd"))
 
@@ -109,9 +109,11 @@ class Sandbox:
 
 
 @asynccontextmanager
-async def running(binary: str, directory: Path, nodes: int = 4) -> AsyncIterator[Sandbox]:
+async def running(
+    binary: str, directory: Path, nodes: int = 4, members: tuple[str, ...] = MEMBERS
+) -> AsyncIterator[Sandbox]:
     """The sandbox ends with this process, however that ends."""
-    flags = [f"--dir={directory}", f"--members={','.join(MEMBERS)}", f"--simulated-nodes={nodes}"]
+    flags = [f"--dir={directory}", f"--members={','.join(members)}", f"--simulated-nodes={nodes}"]
     up = await asyncio.create_subprocess_exec(
         binary, "sandbox", "up", "--stop-on-eof", *flags, stdin=PIPE, stdout=PIPE
     )
@@ -119,7 +121,7 @@ async def running(binary: str, directory: Path, nodes: int = 4) -> AsyncIterator
     try:
         if not await up.stdout.readline():
             raise Stuck("the sandbox did not start")
-        yield Sandbox(binary, directory)
+        yield Sandbox(binary, directory, members)
     finally:
         up.stdin.close()
         await up.wait()

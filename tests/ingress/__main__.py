@@ -19,8 +19,9 @@ from .player import Player
 PROXY = "127.0.0.1"
 MODES = ("Domain", "Path")
 ALLOCATIONS = f"/v1/namespaces/{NAMESPACE}/allocations"
-# The most servers that come and go at one time.
-OTHERS_AT_ONCE = 50
+# The servers that a fleet starts at once. Traefik needs longer for the statuses of two such bursts
+# than a route is given to settle.
+BURST = 25
 
 
 class Trial:
@@ -31,14 +32,14 @@ class Trial:
         self.failures: list[str] = []
 
     async def play(self, mode: str, count: int) -> None:
-        """The fleet's servers start in one burst, which is when a proxy's status runs ahead."""
-        name = await self._add_fleet(mode.lower(), mode, count, count, is_real=True)
+        """The fleet's servers start in bursts, which is when a proxy's status runs ahead."""
+        name = await self._add_fleet(mode.lower(), mode, count, is_real=True)
         async with asyncio.TaskGroup() as joining:
             for number in range(count):
                 joining.create_task(self._join(await self._allocate(name, number)))
 
     async def churn(self, count: int) -> None:
-        name = await self._add_fleet("others", "Domain", min(count, OTHERS_AT_ONCE), count, is_real=False)
+        name = await self._add_fleet("others", "Domain", count, is_real=False)
         for number in range(count):
             match = await self._allocate(name, number)
             await self._call("DELETE", f"{ALLOCATIONS}/{match['requestId']}")
@@ -48,8 +49,8 @@ class Trial:
     async def check_players(self) -> None:
         await asyncio.gather(*map(self._check, list(self.players)))
 
-    async def _add_fleet(self, name: str, mode: str, buffer: int, most: int, is_real: bool) -> str:
-        manifest = fleet(name, {"mode": mode, **self._ingress}, buffer, most, is_real)
+    async def _add_fleet(self, name: str, mode: str, most: int, is_real: bool) -> str:
+        manifest = fleet(name, {"mode": mode, **self._ingress}, min(most, BURST), most, is_real)
         await self._member.call("POST", f"{RESOURCES}/fleets", manifest)
         return name
 
@@ -123,7 +124,7 @@ async def measure(trial: Trial, args: argparse.Namespace) -> None:
 
 
 async def main(args: argparse.Namespace, folder: Path) -> list[str]:
-    async with running(os.environ["ROADSTEAD"], folder / "sandbox") as sandbox:
+    async with running(os.environ["ROADSTEAD"], folder / "sandbox", members=("eu",)) as sandbox:
         os.environ["KUBECONFIG"] = str(folder / "sandbox" / "eu.kubeconfig")
         ingress = await prepare(sandbox, args)
         flags = ["--providers.kubernetesGateway"] if args.gateway_crds else []

@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+from contextlib import suppress
 
-from chaos.sandbox import NAMESPACE, Cluster, Stuck
-from chaos.wire import Json
+from chaos.sandbox import NAMESPACE, Cluster
+from chaos.wire import BROKEN, Json
 
 GATEWAY_API = "gateway.networking.k8s.io/v1"
 PORT = 8080
@@ -15,7 +16,7 @@ def fleet(name: str, ingress: Json, buffer: int, most: int, is_real: bool) -> Js
     game = f'exec "$ROADSTEAD" demo-game --address "10.${{POD_IP#127.}}" --websocket-port {PORT}'
     server = {
         "sdk": "Agones" if is_real else "None",
-        # A hundred games start at once on a small machine.
+        # Dozens of games start at once on a small machine.
         "health": {"disabled": True},
         "ports": [{"name": "web", "portPolicy": "None", "containerPort": PORT, "protocol": "TCP"}],
         "ingress": {"hosts": ["play.example.com"], **ingress},
@@ -52,25 +53,31 @@ class Endpoints:
         self._member = member
         self._services: dict[str, Json] = {}
         self._addresses: dict[str, str] = {}
+        self._published: set[str] = set()
 
     async def run(self) -> None:
         await asyncio.gather(self._follow("services"), self._follow("pods"))
 
     async def _follow(self, plural: str) -> None:
-        connection = await self._member.endpoint.connect()
-        await connection.ask("GET", f"/api/v1/namespaces/{NAMESPACE}/{plural}?watch=1&resourceVersion=0")
-        async for event in connection.lines():
-            seen = event["object"]
-            if event["type"] == "ERROR":
-                raise Stuck(f"the watch of {plural}: {seen['message']}")
-            name, status = seen["metadata"]["name"], seen["status"]
-            if plural == "services" and event["type"] == "ADDED":
-                self._services[name] = seen
-            elif any((it["type"], it["status"]) == ("Ready", "True") for it in status.get("conditions", [])):
-                self._addresses[name] = "10." + status["podIP"].removeprefix("127.")
-            if name in self._services and name in self._addresses:
-                await self._publish(self._services.pop(name), self._addresses[name])
-        raise Stuck(f"the watch of {plural} ended")
+        path = f"/api/v1/namespaces/{NAMESPACE}/{plural}?watch=1&resourceVersion=0"
+        # The API server ends a watch that falls behind. The next begins with all that exists.
+        while True:
+            with suppress(*BROKEN), self._member.endpoint.using(await self._member.endpoint.connect()) as watch:
+                if await watch.ask("GET", path) == 200:
+                    async for event in watch.lines():
+                        if event["type"] in ("ADDED", "MODIFIED"):
+                            await self._note(event["object"])
+            await asyncio.sleep(0.2)
+
+    async def _note(self, seen: Json) -> None:
+        name, status = seen["metadata"]["name"], seen["status"]
+        if seen["kind"] == "Service":
+            self._services[name] = seen
+        elif any((it["type"], it["status"]) == ("Ready", "True") for it in status.get("conditions", [])):
+            self._addresses[name] = "10." + status["podIP"].removeprefix("127.")
+        if name in self._services and name in self._addresses and name not in self._published:
+            self._published.add(name)
+            await self._publish(self._services[name], self._addresses[name])
 
     async def _publish(self, service: Json, address: str) -> None:
         name, uid = service["metadata"]["name"], service["metadata"]["uid"]
