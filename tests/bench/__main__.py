@@ -21,9 +21,10 @@ from .rig import Rig
 from .speed import dark, drain, rates, seats, turnover
 
 Measure = Callable[[Rig], Awaitable[None]]
-# In the order in which they run. The large fleet comes late, since its pods slow the others.
+# In the default order. The large fleet comes late, since its pods slow the others.
 MEASURES: dict[str, Measure] = {
-    it.__name__: it for it in (games, dark, turnover, drain, rates, seats, hub, estimator, scale, churn)
+    it.__name__: it
+    for it in (games, dark, turnover, drain, rates, seats, hub, estimator, scale, churn)
 }
 PODS_PER_NODE = 250
 # For the small fleets.
@@ -44,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="hack/bench",
         description=__doc__,
-        epilog="measures:\n" + "\n".join(f"  {name:<11}{it.__doc__}" for name, it in MEASURES.items()),
+        epilog="measures:" + "".join(f"\n  {name:<11}{it.__doc__}" for name, it in MEASURES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help="default: all but churn")
@@ -59,7 +60,8 @@ def parse_arguments() -> argparse.Namespace:
         ("--sizes", positives, "2000,10000,20000", "scale: servers"),
         ("--minutes", positive, "30", "churn: its length"),
     ):
-        parser.add_argument(flag, type=kind, default=default, metavar="N", help=f"{meaning} ({default})")
+        meaning += f" ({default})"
+        parser.add_argument(flag, type=kind, default=default, metavar="N", help=meaning)
     parser.add_argument("--sandbox", type=Path, metavar="DIR", help="use this running sandbox")
     parser.add_argument("--agones", type=Path, metavar="FILE", help="drain: an allocator of Agones")
     options = parser.parse_args()
@@ -81,7 +83,7 @@ async def measure(options: argparse.Namespace, folder: Path) -> list[str]:
             nodes = most // PODS_PER_NODE + SPARE_NODES
             await stack.enter_async_context(running(binary, directory, nodes))
         rig = Rig(binary, directory, options, results)
-        for name in (name for name in MEASURES if name in options.measures):
+        for name in options.measures:
             began, outcome = time.monotonic(), "done"
             try:
                 await MEASURES[name](rig)

@@ -17,6 +17,7 @@ from .rig import MEMBER, NAMESPACE, Rig
 RESOURCES = f"/apis/roadstead.dev/v1/namespaces/{NAMESPACE}"
 # An agent undoes an attempt from an earlier term than its own.
 LATE_EPOCH = 1_000_000
+ENDED = {"status": {"state": "Shutdown"}}
 
 
 def resource(kind: str, name: str, spec: Json) -> Json:
@@ -61,7 +62,8 @@ class Fleet:
 
     async def remove(self) -> None:
         await self._cluster.call("DELETE", self._path)
-        await self._patch(await self.servers(), {"status": {"state": "Shutdown"}})
+        names = {server["metadata"]["name"] for server in await self.servers()}
+        await self._patch(names, ENDED)
         await self.reaches({})
 
     async def states(self) -> Counter[str]:
@@ -94,18 +96,14 @@ class Fleet:
             names = {it["metadata"]["name"] for it in servers if it["status"].get("claims")}
         counters = {name: {"count": 0} for name in self.spec.get("counters", {})}
         status = {"state": "Ready", "claims": None, "shared": None, "counters": counters or None}
-        await self._patch_named(names, {"metadata": {"annotations": None}, "status": status})
+        await self._patch(names, {"metadata": {"annotations": None}, "status": status})
         await self.reaches({"Ready": self.size})
         await self.rig.rest()
 
     async def end_matches(self, used: Load) -> None:
-        names = {call.server for call in used.calls}
-        await self._patch_named(names, {"status": {"state": "Shutdown"}})
+        await self._patch({call.server for call in used.calls}, ENDED)
 
-    async def _patch(self, servers: list[Json], patch: Json) -> None:
-        await self._patch_named({it["metadata"]["name"] for it in servers}, patch)
-
-    async def _patch_named(self, names: set[str], patch: Json) -> None:
+    async def _patch(self, names: set[str], patch: Json) -> None:
         """A server that has gone meanwhile is no failure. The wait that follows finds any other."""
         if names:
             target = load.api_server(self.rig.directory / f"{self.member}.kubeconfig")

@@ -218,7 +218,8 @@ async def dark(rig: Rig) -> None:
         rig.results.add("A member goes dark", figures)
         await rig.members_are_usable([MEMBER])
         # Attempts that were held up arrive now. The servers that they take are reclaimed.
-        await fleets[0].reaches({"Ready": count - len(healthy.calls), "Allocated": len(healthy.calls)})
+        kept = len(healthy.calls)
+        await fleets[0].reaches({"Ready": count - kept, "Allocated": kept})
         for fleet in fleets:
             await fleet.restore()
     for fleet in fleets:
