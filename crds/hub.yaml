@@ -513,3 +513,1186 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: federatedfleets.roadstead.dev
+spec:
+  group: roadstead.dev
+  names:
+    categories:
+    - roadstead
+    kind: FederatedFleet
+    plural: federatedfleets
+    shortNames:
+    - rff
+    singular: federatedfleet
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.fleet.buffer
+      name: Buffer
+      type: integer
+    - jsonPath: .status.ready
+      name: Ready
+      type: integer
+    - jsonPath: .status.allocated
+      name: Allocated
+      type: integer
+    - jsonPath: .status.summary
+      name: Shares
+      type: string
+    - jsonPath: .spec.policy
+      name: Policy
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A Fleet in each member of a policy, with one buffer divided among them.
+          Deleting it lets running matches finish.
+        properties:
+          spec:
+            description: The fleet, and how it is spread.
+            properties:
+              fleet:
+                description: >-
+                  A Fleet's spec. Its buffer is divided among the members. All else holds for
+                  each of them.
+                properties:
+                  autoscaling:
+                    description: Rules that raise the buffer. The one that asks for most decides.
+                    nullable: true
+                    properties:
+                      counter:
+                        description: Keeps seats free in a counter.
+                        nullable: true
+                        properties:
+                          bufferSize:
+                            description: |-
+                              How many seats to keep free on allocated and idle servers together: a number, or a
+                              percentage of the taken and free seats.
+                            maxLength: 4
+                            maximum: 1000000.0
+                            minimum: 0.0
+                            pattern: ^(100|[1-9]?[0-9])%$
+                            x-kubernetes-int-or-string: true
+                          key:
+                            description: Its name in the template.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - bufferSize
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .bufferSize
+                          message: must be less than 100%
+                          rule: string(self.bufferSize) != '100%'
+                      demand:
+                        description: >-
+                          Keeps as many idle servers as are being taken in the time that one needs to
+                          start.
+                        nullable: true
+                        properties:
+                          headroomPercent:
+                            description: How much to add for bursts. The default is 50.
+                            format: int32
+                            maximum: 1000.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          windowSeconds:
+                            description: The time over which the rate of allocations is measured. The default is 60.
+                            format: int32
+                            maximum: 3600.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      list:
+                        description: Keeps seats free in a list.
+                        nullable: true
+                        properties:
+                          bufferSize:
+                            description: |-
+                              How many seats to keep free on allocated and idle servers together: a number, or a
+                              percentage of the taken and free seats.
+                            maxLength: 4
+                            maximum: 1000000.0
+                            minimum: 0.0
+                            pattern: ^(100|[1-9]?[0-9])%$
+                            x-kubernetes-int-or-string: true
+                          key:
+                            description: Its name in the template.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - bufferSize
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .bufferSize
+                          message: must be less than 100%
+                          rule: string(self.bufferSize) != '100%'
+                      percentOfAllocated:
+                        description: Keeps this many idle servers for every 100 that are allocated, held or reserved.
+                        format: int32
+                        maximum: 1000.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      scaleDownDelaySeconds:
+                        description: >-
+                          How long an idle server stays after the rules have stopped asking for it. The
+                          default is 30.
+                        format: int32
+                        maximum: 86400.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      schedules:
+                        description: Keeps a larger buffer at set times.
+                        items:
+                          properties:
+                            activePeriod:
+                              description: The schedule is active only in this repeating window.
+                              nullable: true
+                              properties:
+                                duration:
+                                  description: How long it stays open, such as 4h or 1h30m.
+                                  maxLength: 20
+                                  minLength: 2
+                                  pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                                  type: string
+                                startCron:
+                                  description: "When the window opens: minute, hour, day of the month, month and day of the week."
+                                  maxLength: 256
+                                  pattern: ^[-*/,0-9A-Za-z]+( +[-*/,0-9A-Za-z]+){4}$
+                                  type: string
+                                timezone:
+                                  description: An IANA name, such as Europe/Berlin. The default is UTC.
+                                  maxLength: 64
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must name a time zone
+                                    rule: timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+                              required:
+                              - duration
+                              - startCron
+                              type: object
+                            between:
+                              description: The schedule is active only between these times.
+                              nullable: true
+                              properties:
+                                end:
+                                  description: An RFC 3339 time. Without it, the schedule never ends.
+                                  format: date-time
+                                  type: string
+                                start:
+                                  description: An RFC 3339 time. Without it, the schedule has begun.
+                                  format: date-time
+                                  type: string
+                              type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .end
+                                message: must be after start
+                                rule: "!has(self.start) || !has(self.end) || self.start < self.end"
+                            buffer:
+                              description: The idle servers to keep while the schedule is active.
+                              format: int32
+                              maximum: 1000000.0
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - buffer
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give between, activePeriod or both
+                            rule: has(self.between) || has(self.activePeriod)
+                        maxItems: 32
+                        type: array
+                    type: object
+                  buffer:
+                    description: How many idle servers to keep warm, at least. `kubectl scale` sets it.
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: integer
+                  buildID:
+                    description: |-
+                      A UUID that names the build, as PlayFab's does. Each server has it as the label
+                      roadstead.dev/build-id. A change replaces the idle servers.
+                    nullable: true
+                    pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
+                    type: string
+                  crashesToMarkUnhealthy:
+                    description: >-
+                      When status.crashes reaches this, the template starts no more servers until the
+                      spec changes.
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  keepRoomSeconds:
+                    description: |-
+                      Keeps a finished server's room on its node this long for the fleet's next server, from
+                      pods of the same or a lower priority.
+                    format: int32
+                    maximum: 600.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxReplicas:
+                    description: The most servers that the fleet may have, allocated ones included.
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: integer
+                  progressDeadlineSeconds:
+                    description: |-
+                      The status says Stalled when servers are starting and none has turned Ready for this long.
+                      The default is 600.
+                    format: int32
+                    maximum: 86400.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  strategy:
+                    description: How a new template replaces the idle servers.
+                    nullable: true
+                    properties:
+                      rollingUpdate:
+                        description: The pace of a RollingUpdate.
+                        nullable: true
+                        properties:
+                          maxSurge:
+                            description: |-
+                              How many idle servers there may be above the buffer: a number, or a percentage of the
+                              buffer, rounded up. The default is 25%. maxReplicas still holds.
+                            maxLength: 4
+                            maximum: 1000000.0
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^(100|[1-9]?[0-9])%$
+                            x-kubernetes-int-or-string: true
+                          maxUnavailable:
+                            description: |-
+                              How far below the buffer the update may take the Ready servers: a number, or a percentage
+                              of the buffer, rounded down. The default is 0, or 1 where no server can surge.
+                            maxLength: 4
+                            maximum: 1000000.0
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^(100|[1-9]?[0-9])%$
+                            x-kubernetes-int-or-string: true
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .maxUnavailable
+                          message: must not be 0 when maxSurge is
+                          rule: "!has(self.maxSurge) || !has(self.maxUnavailable) || !(string(self.maxSurge) in ['0', '0%'] && string(self.maxUnavailable) in ['0', '0%'])"
+                      type:
+                        description: |-
+                          RollingUpdate, the default, retires old idle servers as new ones turn Ready. Recreate
+                          retires them all at once.
+                        enum:
+                        - RollingUpdate
+                        - Recreate
+                        - null
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .rollingUpdate
+                      message: needs the type RollingUpdate
+                      rule: "!has(self.rollingUpdate) || !has(self.type) || self.type == 'RollingUpdate'"
+                  template:
+                    description: >-
+                      What each server is made from. A change replaces the idle servers; matches
+                      finish.
+                    properties:
+                      metadata:
+                        description: Labels and annotations for each GameServer. Selectors match these labels.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations to set.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                              type: string
+                            description: Labels to set.
+                            maxProperties: 64
+                            type: object
+                        type: object
+                      spec:
+                        description: A GameServer's spec.
+                        properties:
+                          container:
+                            description: The name of the container that runs the game. The default is the first.
+                            maxLength: 63
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          counters:
+                            additionalProperties:
+                              description: A number between 0 and a capacity.
+                              properties:
+                                capacity:
+                                  default: 1000
+                                  description: The most that can be taken. The default is 1000.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                                count:
+                                  default: 0
+                                  description: How many are taken. The default is 0.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                              type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .count
+                                message: must not be above the capacity
+                                rule: self.count <= self.capacity
+                            description: The counters that a new server has, by name.
+                            maxProperties: 64
+                            type: object
+                          eviction:
+                            description: Who may evict the pod.
+                            nullable: true
+                            properties:
+                              safe:
+                                description: |-
+                                  Never, the default. OnUpgrade lets a drain evict the pod, but not the node autoscaler.
+                                  Always lets both.
+                                enum:
+                                - Never
+                                - OnUpgrade
+                                - Always
+                                - null
+                                nullable: true
+                                type: string
+                            type: object
+                          health:
+                            description: How often the game must ping its sidecar.
+                            nullable: true
+                            properties:
+                              disabled:
+                                description: True if the game sends no pings.
+                                nullable: true
+                                type: boolean
+                              failureThreshold:
+                                description: >-
+                                  How many periods in a row without a ping make the server Unhealthy. The default
+                                  is 3.
+                                format: int32
+                                maximum: 10000.0
+                                minimum: 1.0
+                                nullable: true
+                                type: integer
+                              initialDelaySeconds:
+                                description: How long the game may run before its first ping is due. The default is 5.
+                                format: int32
+                                maximum: 86400.0
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              periodSeconds:
+                                description: The longest time between two pings. The default is 5.
+                                format: int32
+                                maximum: 86400.0
+                                minimum: 1.0
+                                nullable: true
+                                type: integer
+                            type: object
+                          ingress:
+                            description: Gives the server a URL, through a Service and a route of its own.
+                            nullable: true
+                            properties:
+                              className:
+                                description: The Ingress's class. The default is the cluster's.
+                                maxLength: 253
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              gateway:
+                                description: Makes the route an HTTPRoute with this parent, instead of an Ingress.
+                                nullable: true
+                                properties:
+                                  name:
+                                    description: The Gateway's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  namespace:
+                                    description: Its namespace. The default is the server's.
+                                    maxLength: 63
+                                    minLength: 1
+                                    nullable: true
+                                    type: string
+                                  sectionName:
+                                    description: One of its listeners. The default is all that fit.
+                                    maxLength: 253
+                                    minLength: 1
+                                    nullable: true
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              hosts:
+                                description: The host names that lead to the proxy. The server's URL has the first.
+                                items:
+                                  maxLength: 180
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a host name in lower case, with no scheme, port, path or wildcard
+                                    rule: >-
+                                      self.matches('^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?[.])*[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+                                maxItems: 16
+                                minItems: 1
+                                type: array
+                                x-kubernetes-list-type: set
+                              mode:
+                                description: "Domain: a server is at SERVER.HOST. Path: it is at HOST/SERVER, and the game sees that path."
+                                enum:
+                                - Domain
+                                - Path
+                                type: string
+                              port:
+                                description: >-
+                                  The name of the port that the proxy connects to. The default is the first with
+                                  TCP.
+                                maxLength: 63
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              route:
+                                description: Labels and annotations for the Ingress or HTTPRoute.
+                                properties:
+                                  annotations:
+                                    additionalProperties:
+                                      maxLength: 4096
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: may have only .Name and .Port in double braces
+                                        rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                                    description: >-
+                                      Annotations to set. In a value, .Name and .Port in double braces stand for the
+                                      server's.
+                                    maxProperties: 64
+                                    type: object
+                                  labels:
+                                    additionalProperties:
+                                      maxLength: 4096
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: may have only .Name and .Port in double braces
+                                        rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                                    description: >-
+                                      Labels to set. In a value, .Name and .Port in double braces stand for the
+                                      server's.
+                                    maxProperties: 64
+                                    type: object
+                                type: object
+                              service:
+                                description: Labels and annotations for the Service.
+                                properties:
+                                  annotations:
+                                    additionalProperties:
+                                      maxLength: 4096
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: may have only .Name and .Port in double braces
+                                        rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                                    description: >-
+                                      Annotations to set. In a value, .Name and .Port in double braces stand for the
+                                      server's.
+                                    maxProperties: 64
+                                    type: object
+                                  labels:
+                                    additionalProperties:
+                                      maxLength: 4096
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: may have only .Name and .Port in double braces
+                                        rule: self.matches('^([^{]|[{][^{]|[{]{2} *[.](Name|Port) *[}]{2})*[{]?$')
+                                    description: >-
+                                      Labels to set. In a value, .Name and .Port in double braces stand for the
+                                      server's.
+                                    maxProperties: 64
+                                    type: object
+                                type: object
+                              settleSeconds:
+                                description: >-
+                                  How long the proxy may take to serve a route that it has accepted. The default
+                                  is 5.
+                                format: int32
+                                maximum: 600.0
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              tls:
+                                description: Serves the route with TLS. If empty, the certificate is the proxy's own.
+                                nullable: true
+                                properties:
+                                  clusterIssuer:
+                                    description: The cert-manager ClusterIssuer that gives each server a certificate.
+                                    maxLength: 253
+                                    minLength: 1
+                                    nullable: true
+                                    type: string
+                                  issuer:
+                                    description: The cert-manager Issuer that gives each server a certificate.
+                                    maxLength: 253
+                                    minLength: 1
+                                    nullable: true
+                                    type: string
+                                  secretName:
+                                    description: A Secret in the server's namespace, with one certificate for all servers.
+                                    maxLength: 253
+                                    minLength: 1
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - fieldPath: .issuer
+                                  message: must be left out with a clusterIssuer
+                                  rule: "!has(self.issuer) || !has(self.clusterIssuer)"
+                              url:
+                                description: The parts of the server's URL that the route does not settle.
+                                nullable: true
+                                properties:
+                                  port:
+                                    description: The port at which players reach the proxy, if it is not the scheme's own.
+                                    format: int32
+                                    maximum: 65535.0
+                                    minimum: 1.0
+                                    type: integer
+                                  scheme:
+                                    description: wss, ws, https or http. The default is wss with `tls`, and ws without.
+                                    enum:
+                                    - wss
+                                    - ws
+                                    - https
+                                    - http
+                                    type: string
+                                type: object
+                              waitForStatus:
+                                description: False for a proxy that reports no status on its routes. The default is true.
+                                nullable: true
+                                type: boolean
+                            required:
+                            - hosts
+                            - mode
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .className
+                              message: is for an Ingress, and must be left out with a gateway
+                              rule: "!has(self.className) || !has(self.gateway)"
+                            - fieldPath: .tls
+                              message: must be empty with a gateway, whose listener has the certificate
+                              rule: "!has(self.gateway) || !has(self.tls) || !(has(self.tls.secretName) || has(self.tls.issuer) || has(self.tls.clusterIssuer))"
+                            - fieldPath: .tls
+                              message: "in Domain mode, give a wildcard Secret or an issuer: one server's certificate fits no other"
+                              rule: >-
+                                self.mode == 'Path' || !has(self.tls) || !has(self.tls.secretName) ||
+                                !(has(self.tls.issuer) || has(self.tls.clusterIssuer))
+                          lists:
+                            additionalProperties:
+                              description: Distinct values, up to a capacity.
+                              properties:
+                                capacity:
+                                  default: 1000
+                                  description: The most values that it can hold, up to 1000. That is also the default.
+                                  format: int64
+                                  maximum: 1000.0
+                                  minimum: 0.0
+                                  type: integer
+                                values:
+                                  default: []
+                                  description: The values, in the order in which they were added.
+                                  items:
+                                    type: string
+                                  maxItems: 1000
+                                  type: array
+                              type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .values
+                                message: must not be more than the capacity
+                                rule: size(self.values) <= self.capacity
+                            description: The lists that a new server has, by name.
+                            maxProperties: 64
+                            type: object
+                          playFab:
+                            description: What a PlayFab game reads from its configuration.
+                            nullable: true
+                            properties:
+                              buildMetadata:
+                                additionalProperties:
+                                  type: string
+                                description: Settings that the game reads from the GSDK.
+                                maxProperties: 256
+                                type: object
+                              titleID:
+                                description: The title's id.
+                                maxLength: 128
+                                minLength: 1
+                                type: string
+                            type: object
+                          ports:
+                            description: The ports that players connect to.
+                            items:
+                              properties:
+                                block:
+                                  description: >-
+                                    Ports that name the same block get consecutive numbers, in the order of this
+                                    list.
+                                  maxLength: 63
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                                container:
+                                  description: The container that listens. The default is the game's.
+                                  maxLength: 63
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                                containerPort:
+                                  description: The port that the game listens on.
+                                  format: int32
+                                  maximum: 65535.0
+                                  minimum: 1.0
+                                  type: integer
+                                hostPort:
+                                  description: The node's port, for the policy Static.
+                                  format: int32
+                                  maximum: 65535.0
+                                  minimum: 1.0
+                                  type: integer
+                                name:
+                                  description: The port's name in replies.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                                portPolicy:
+                                  description: |-
+                                    Dynamic, the default: a free port of the node leads to containerPort. Static: hostPort does.
+                                    Passthrough: the game listens on the free port's own number. None: the port is open at the
+                                    pod's address only.
+                                  enum:
+                                  - Dynamic
+                                  - Static
+                                  - Passthrough
+                                  - None
+                                  - null
+                                  nullable: true
+                                  type: string
+                                protocol:
+                                  description: UDP, the default; TCP; or TCPUDP, for both on one number.
+                                  enum:
+                                  - UDP
+                                  - TCP
+                                  - TCPUDP
+                                  - null
+                                  nullable: true
+                                  type: string
+                                range:
+                                  description: >-
+                                    Which of the agent's port ranges the free port comes from. The default is
+                                    `default`.
+                                  maxLength: 63
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .containerPort
+                                message: is required unless portPolicy is Passthrough
+                                rule: >-
+                                  has(self.containerPort) || (has(self.portPolicy) && self.portPolicy ==
+                                  'Passthrough')
+                              - fieldPath: .containerPort
+                                message: "must be left out: with Passthrough the game listens on the port that it is given"
+                                rule: "!has(self.containerPort) || !has(self.portPolicy) || self.portPolicy != 'Passthrough'"
+                              - fieldPath: .hostPort
+                                message: is required when portPolicy is Static, and must be left out otherwise
+                                rule: has(self.hostPort) == (has(self.portPolicy) && self.portPolicy == 'Static')
+                              - fieldPath: .range
+                                message: needs portPolicy Dynamic or Passthrough
+                                rule: "!has(self.range) || self.range == 'default' || !has(self.portPolicy) || self.portPolicy in ['Dynamic', 'Passthrough']"
+                              - fieldPath: .block
+                                message: needs portPolicy Dynamic or Passthrough
+                                rule: "!has(self.block) || !has(self.portPolicy) || self.portPolicy in ['Dynamic', 'Passthrough']"
+                            maxItems: 32
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                            x-kubernetes-validations:
+                            - message: the ports of one block must have the same range
+                              rule: "self.all(a, !has(a.block) || self.all(b, !has(b.block) || a.block != b.block || (has(a.range) ? a.range : 'default') == (has(b.range) ? b.range : 'default')))"
+                            - message: two ports have the same hostPort and protocol
+                              rule: "self.all(a, !has(a.hostPort) || self.all(b, a.name == b.name || !has(b.hostPort) || a.hostPort != b.hostPort || (has(a.protocol) ? a.protocol : 'UDP') + (has(b.protocol) ? b.protocol : 'UDP') in ['TCPUDP', 'UDPTCP']))"
+                            - message: >-
+                                a TCPUDP port takes the names NAME-tcp and NAME-udp, so no other port may have
+                                them
+                              rule: >-
+                                self.all(a, !has(a.protocol) || a.protocol != 'TCPUDP' || self.all(b, b.name !=
+                                a.name + '-tcp' && b.name != a.name + '-udp'))
+                          scheduling:
+                            description: |-
+                              Packed, the default, puts pods and matches on the fullest nodes, so that others can be
+                              removed. Distributed spreads them. NewestNode gives out servers of the youngest node first.
+                            enum:
+                            - Packed
+                            - Distributed
+                            - NewestNode
+                            - null
+                            nullable: true
+                            type: string
+                          sdk:
+                            description: |-
+                              The SDK that the game speaks. Agones, the default, and PlayFab add a sidecar. With None
+                              there is no sidecar, and the server is Ready when its pod is.
+                            enum:
+                            - Agones
+                            - PlayFab
+                            - None
+                            - null
+                            nullable: true
+                            type: string
+                          template:
+                            description: The game's pod.
+                            nullable: true
+                            properties:
+                              metadata:
+                                description: Labels and annotations for the pod.
+                                properties:
+                                  annotations:
+                                    additionalProperties:
+                                      type: string
+                                    description: Annotations to set.
+                                    type: object
+                                  labels:
+                                    additionalProperties:
+                                      maxLength: 63
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                      type: string
+                                    description: Labels to set.
+                                    maxProperties: 64
+                                    type: object
+                                type: object
+                              spec:
+                                description: "A pod's spec: see `kubectl explain pod.spec`."
+                                properties:
+                                  containers:
+                                    description: The pod's containers.
+                                    items:
+                                      properties:
+                                        image:
+                                          description: Its image.
+                                          minLength: 1
+                                          type: string
+                                        name:
+                                          description: The container's name.
+                                          maxLength: 63
+                                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                          type: string
+                                      required:
+                                      - image
+                                      - name
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    maxItems: 32
+                                    minItems: 1
+                                    type: array
+                                  hostNetwork:
+                                    description: Whether the pod uses its node's network.
+                                    type: boolean
+                                  initContainers:
+                                    description: The containers that start before those.
+                                    items:
+                                      properties:
+                                        image:
+                                          description: Its image.
+                                          minLength: 1
+                                          type: string
+                                        name:
+                                          description: The container's name.
+                                          maxLength: 63
+                                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                          type: string
+                                      required:
+                                      - image
+                                      - name
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    maxItems: 32
+                                    type: array
+                                required:
+                                - containers
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                            required:
+                            - spec
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .container
+                          message: must name one of the template's containers
+                          rule: "!has(self.container) || !has(self.template) || self.template.spec.containers.exists(c, c.name == self.container)"
+                        - fieldPath: .ports
+                          message: a port's container must be one of the template's
+                          rule: "!has(self.ports) || !has(self.template) || self.ports.all(p, !has(p.container) || self.template.spec.containers.exists(c, c.name == p.container) || (has(self.template.spec.initContainers) && self.template.spec.initContainers.exists(c, c.name == p.container)))"
+                        - fieldPath: .ports
+                          message: >-
+                            with hostNetwork, portPolicy cannot be None, and a hostPort must equal its
+                            containerPort
+                          rule: "!has(self.ports) || !has(self.template) || !has(self.template.spec.hostNetwork) || !self.template.spec.hostNetwork || self.ports.all(p, !has(p.portPolicy) || (p.portPolicy != 'None' && (!has(p.hostPort) || !has(p.containerPort) || p.hostPort == p.containerPort)))"
+                        - fieldPath: .playFab
+                          message: "needs sdk: PlayFab"
+                          rule: "!has(self.playFab) || (has(self.sdk) && self.sdk == 'PlayFab')"
+                        - fieldPath: .ingress.port
+                          message: must name one of the ports, or be left out if one has TCP
+                          rule: "!has(self.ingress) || (has(self.ports) && self.ports.exists(p, has(self.ingress.port) ? p.name == self.ingress.port : (has(p.protocol) && p.protocol != 'UDP')))"
+                        - fieldPath: .template
+                          message: the pod's template is required
+                          rule: has(self.template)
+                    required:
+                    - spec
+                    type: object
+                required:
+                - buffer
+                - maxReplicas
+                - template
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .autoscaling.counter.key
+                  message: must name one of the template's counters
+                  rule: "!has(self.autoscaling) || !has(self.autoscaling.counter) || (has(self.template.spec.counters) && self.autoscaling.counter.key in self.template.spec.counters)"
+                - fieldPath: .autoscaling.list.key
+                  message: must name one of the template's lists
+                  rule: "!has(self.autoscaling) || !has(self.autoscaling.list) || (has(self.template.spec.lists) && self.autoscaling.list.key in self.template.spec.lists)"
+              floor:
+                description: |-
+                  The least that each member gets of the buffer, as far as it fits, so that failover finds
+                  warm servers. The default is 0.
+                format: int32
+                maximum: 1000000.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              graceSeconds:
+                description: |-
+                  How long a member may be unreachable before its share moves, and how long it must have been
+                  back, or have had room again, before the share returns. The default is 30.
+                format: int32
+                maximum: 86400.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              members:
+                description: Settings for single members. The policy alone decides which members there are.
+                items:
+                  properties:
+                    cluster:
+                      description: The name of a MemberCluster.
+                      maxLength: 43
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    declaredRoom:
+                      description: |-
+                        For a member whose nodes autoscale: how many of this fleet's servers it can hold in all,
+                        once it has added nodes.
+                      format: int32
+                      maximum: 1000000.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    floor:
+                      description: Its floor, in place of spec.floor.
+                      format: int32
+                      maximum: 1000000.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                  required:
+                  - cluster
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-list-map-keys:
+                - cluster
+                x-kubernetes-list-type: map
+              policy:
+                default: default
+                description: >-
+                  The AllocationPolicy, in this namespace, whose members, priorities and weights
+                  apply.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+            required:
+            - fleet
+            type: object
+          status:
+            description: The Fleets of the members that the hub can read, summed.
+            nullable: true
+            properties:
+              allocated:
+                default: 0
+                description: Servers that have a match.
+                format: int32
+                type: integer
+              conditions:
+                default: []
+                description: |-
+                  Ready is True while the whole buffer is placed and Ready, and Updated while every member
+                  has the present template. Each says why it is not.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              counters:
+                additionalProperties:
+                  properties:
+                    allocatedCapacity:
+                      default: 0
+                      description: Seats in all on allocated servers.
+                      format: int64
+                      type: integer
+                    allocatedCount:
+                      default: 0
+                      description: Seats taken on allocated servers.
+                      format: int64
+                      type: integer
+                    capacity:
+                      default: 0
+                      description: Seats in all, on all servers.
+                      format: int64
+                      type: integer
+                    count:
+                      default: 0
+                      description: Seats taken, on all servers.
+                      format: int64
+                      type: integer
+                  type: object
+                default: {}
+                description: Each counter's totals.
+                type: object
+              desired:
+                default: 0
+                description: The idle servers that the members' Fleets ask for.
+                format: int32
+                type: integer
+              held:
+                default: 0
+                description: Servers that are held for a caller.
+                format: int32
+                type: integer
+              lists:
+                additionalProperties:
+                  properties:
+                    allocatedCapacity:
+                      default: 0
+                      description: Seats in all on allocated servers.
+                      format: int64
+                      type: integer
+                    allocatedCount:
+                      default: 0
+                      description: Seats taken on allocated servers.
+                      format: int64
+                      type: integer
+                    capacity:
+                      default: 0
+                      description: Seats in all, on all servers.
+                      format: int64
+                      type: integer
+                    count:
+                      default: 0
+                      description: Seats taken, on all servers.
+                      format: int64
+                      type: integer
+                  type: object
+                default: {}
+                description: Each list's totals.
+                type: object
+              members:
+                default: []
+                description: The policy's members, and any other that still has a Fleet to delete.
+                items:
+                  properties:
+                    allocated:
+                      default: 0
+                      description: Its servers that have a match.
+                      format: int32
+                      type: integer
+                    buffer:
+                      default: 0
+                      description: >-
+                        Its Fleet's buffer, which stays above the share until other members have taken
+                        over.
+                      format: int32
+                      type: integer
+                    message:
+                      default: ""
+                      description: The details of the reason.
+                      type: string
+                    name:
+                      default: ""
+                      description: The MemberCluster's name.
+                      type: string
+                    namespace:
+                      default: ""
+                      description: Where its Fleet is. Empty if the hub has made none.
+                      type: string
+                    ready:
+                      default: 0
+                      description: Its Ready servers.
+                      format: int32
+                      type: integer
+                    reason:
+                      default: ""
+                      description: One word for its state.
+                      type: string
+                    rollout:
+                      description: Outdated, Updating or Updated.
+                      enum:
+                      - Outdated
+                      - Updating
+                      - Updated
+                      - null
+                      nullable: true
+                      type: string
+                    share:
+                      default: 0
+                      description: Its part of the buffer.
+                      format: int32
+                      type: integer
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              ready:
+                default: 0
+                description: Servers that are Ready.
+                format: int32
+                type: integer
+              replicas:
+                default: 0
+                description: Servers that have not ended.
+                format: int32
+                type: integer
+              reserved:
+                default: 0
+                description: Servers that their game has reserved.
+                format: int32
+                type: integer
+              revision:
+                default: ""
+                description: A digest of the template that is being rolled out.
+                type: string
+              starting:
+                default: 0
+                description: Idle servers that a request cannot have yet.
+                format: int32
+                type: integer
+              summary:
+                default: ""
+                description: Each member's share in one line.
+                type: string
+              unplaced:
+                default: 0
+                description: The part of the buffer for which no member has room.
+                format: int32
+                type: integer
+              updated:
+                default: 0
+                description: Servers of the present template, in any state.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: FederatedFleet
+        type: object
+        x-kubernetes-validations:
+        - message: >-
+            metadata.name must start with a letter and have at most 52 letters, digits and
+            dashes
+          rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,50}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.fleet.buffer
+        statusReplicasPath: .status.ready
+      status: {}
