@@ -68,6 +68,9 @@ pub async fn run(
         replicas.chain([cluster.process(NODE)])
     });
     try_join_all(names.map(|name| start(federation, name))).await?;
+    for cluster in layout.clusters() {
+        kubernetes_api::register(&federation.plane(cluster).client, cluster).await?;
+    }
 
     step("Joining the members to the hub");
     apply(
@@ -93,6 +96,9 @@ pub async fn run(
             .map(|member| await_member(federation, &member.cluster)),
     )
     .await?;
+    for cluster in layout.clusters() {
+        kubernetes_api::discovered(&federation.plane(cluster).client).await?;
+    }
     Ok(manifest)
 }
 

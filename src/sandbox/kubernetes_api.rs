@@ -64,7 +64,7 @@ pub async fn discovered(client: &Client) -> anyhow::Result<()> {
         for group in Group::ALL.map(Group::name) {
             let mut items = all["items"].as_array().into_iter().flatten();
             let found = items.find(|item| item["metadata"]["name"] == group);
-            let is_current = found.is_some_and(|it| it["versions"][0]["freshness"] == "Current");
+            let is_current = found.is_some_and(|it| it["versions"][0]["freshness"] != "Stale");
             ensure!(is_current, "{group} is not discovered");
             (client.list_api_group_resources(&format!("{group}/v1"))).await?;
         }

@@ -65,7 +65,7 @@ async fn a_package_holds_the_crds_and_rbac_of_the_repository() {
         let archive = (folder.path()).join(format!("roadstead-{role}-{version}.tgz"));
         let values = match role {
             "hub" => json!({}),
-            _ => json!({"directCallers": true}),
+            _ => json!({"directCallers": true, "kubernetesApi": {"enabled": true}}),
         };
         let rendered = objects(&template(&archive, &values).await.ok());
         let image = &pod_of(&rendered, role)["spec"]["containers"][0]["image"];
@@ -75,8 +75,13 @@ async fn a_package_holds_the_crds_and_rbac_of_the_repository() {
             format!("crds/{crds}.yaml"),
             format!("rbac/{role}.yaml"),
             "rbac/allocator.yaml".into(),
+            "rbac/kubernetes-api.yaml".into(),
         ];
-        let read = |file: &String| std::fs::read_to_string(in_repository(file)).unwrap();
+        let account = |role| format!("ServiceAccount, name: roadstead-{role}");
+        let read = |file: &String| {
+            let text = std::fs::read_to_string(in_repository(file)).unwrap();
+            text.replace(&account("hub"), &account(role))
+        };
         let sources: Vec<_> = files.iter().flat_map(|it| objects(&read(it))).collect();
         for source in &sources {
             let mut ours = find(&rendered, &id(source)).clone();
@@ -183,9 +188,35 @@ async fn rbac_has_no_wildcard_and_grants_only_our_own_accounts() {
 }
 
 #[tokio::test]
+async fn agones_api_group_is_claimed_only_on_request() {
+    for role in ROLES {
+        for (enabled, agones, count) in [(false, false, 0), (true, false, 1), (true, true, 2)] {
+            let values = json!({"kubernetesApi": {"enabled": enabled, "agones": agones}});
+            let all = render(role, &values).await;
+            let flags = &pod_of(&all, role)["spec"]["containers"][0]["args"];
+            let groups = items(flags).filter_map(|it| text(it).strip_prefix("--kubernetes-api="));
+            let served: Vec<_> = groups.map(|group| json!(format!("v1.{group}"))).collect();
+            let registered = all.iter().filter(|it| it["kind"] == "APIService");
+            let registered: Vec<_> = registered
+                .map(|it| it["metadata"]["name"].clone())
+                .collect();
+            let rules = all.iter().flat_map(|it| items(&it["rules"]));
+            let rules = rules.filter(|rule| rule["resources"][0] == "apiservices");
+            let writable: Vec<_> = rules
+                .flat_map(|it| items(&it["resourceNames"]))
+                .cloned()
+                .collect();
+            assert_eq!(served.len(), count);
+            assert_eq!([&registered, &writable], [&served; 2]);
+        }
+    }
+}
+
+#[tokio::test]
 async fn both_fit_in_one_cluster() {
     let mut agent_values = every_option("agent");
     agent_values["directCallers"] = json!(false);
+    agent_values["kubernetesApi"] = json!({});
     let mut all = render("hub", &every_option("hub")).await;
     all.extend(render("agent", &agent_values).await);
     let mut seen = BTreeSet::new();

@@ -21,7 +21,7 @@ struct Federation {
 async fn a_kubeconfig_is_enough_and_every_credential_rotates_under_load() {
     let sandbox = Sandbox::private(Options::default()).await;
     for member in ["eu", "us"] {
-        sandbox.fleet(member, member, simulated_fleet(1, 2)).await;
+        sandbox.fleet(member, member, simulated_fleet(2, 2)).await;
         sandbox.fleet(member, "both", simulated_fleet(2, 4)).await;
     }
     let federation = Federation {
