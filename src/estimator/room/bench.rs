@@ -142,7 +142,9 @@ impl Bench {
             times.push(started.elapsed());
         }
         let p50 = percentile(&mut times, 50) * 1e6;
-        Ok(json!({"replacedPods": changed, "copiedNodes": copied, "p50Micros": p50}))
+        Ok(
+            json!({"changedNodes": changed.min(self.args.nodes), "copiedNodes": copied, "p50Micros": p50}),
+        )
     }
 }
 

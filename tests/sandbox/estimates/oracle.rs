@@ -8,17 +8,22 @@ const SCHEDULER: &str = "us-scheduler";
 /// Copies beyond the estimate, which must be refused or stay unbound.
 const EXTRA: usize = 2;
 
+/// `ORACLE_SEEDS` is a range, such as `0..50`.
+fn seeds() -> std::ops::Range<u64> {
+    let range = std::env::var("ORACLE_SEEDS").unwrap_or_else(|_| "0..6".into());
+    let (first, end) = range.split_once("..").expect("ORACLE_SEEDS is a range");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 #[tokio::test]
 async fn the_estimate_is_what_the_scheduler_then_binds() {
-    let seeds =
-        std::env::var("ORACLE_SEEDS").map_or(6, |it| it.parse().expect("ORACLE_SEEDS is a number"));
     let sandbox = Sandbox::exclusive().await;
     let member = sandbox.cluster(MEMBER);
     let probes = format!("{}-probes", sandbox.namespace);
     member.create_namespace(&probes).await;
     with_own_nodes(member, async {
         let (mut wrong, mut total) = (Vec::new(), 0);
-        for seed in 0..seeds {
+        for seed in seeds() {
             let (estimate, bound) = Trial::new(&sandbox, &probes, seed).run().await;
             println!("seed {seed}: {bound} bound, {estimate}");
             wrong.extend((estimate["fits"] != bound).then_some((seed, bound, estimate)));

@@ -95,27 +95,34 @@ async fn every_route_says(
     let refused = Some(expected).filter(|it| *it != ADMITTED);
     let agones = json!({"namespace": namespace});
     let under = |rest: &str| format!("/v1/namespaces/{namespace}/{rest}");
-    for (method, path, body, rpc, fleet) in [
+    for (method, path, body, rpc, [second, third]) in [
         (
             Method::POST,
             "/gameserverallocation".into(),
             Some(&agones),
             "allocation.AllocationService/Allocate",
-            "",
+            ["", ""],
         ),
         (
             Method::POST,
             under("allocations:explain"),
             Some(&allocate),
             "roadstead.v1.AllocationService/Explain",
-            "none",
+            ["", "none"],
         ),
         (
             Method::GET,
             under("status"),
             None,
             "roadstead.v1.StatusService/GetStatus",
-            "",
+            ["", ""],
+        ),
+        (
+            Method::POST,
+            under("estimates"),
+            Some(&allocate),
+            "roadstead.v1.CapacityService/Estimate",
+            ["none", ""],
         ),
     ] {
         let mut request = as_admin(api.request_at(method, &path));
@@ -125,7 +132,8 @@ async fn every_route_says(
         let reply = Reply::of(request).await.unwrap();
         let call = Call {
             namespace: namespace.into(),
-            fleet_or_cluster: fleet.into(),
+            request_id: second.into(),
+            fleet_or_cluster: third.into(),
             ..Call::default()
         };
         let code = grpc(&api, token, &format!("/{rpc}"), call).await;
