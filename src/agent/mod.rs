@@ -67,7 +67,6 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
-    telemetry::init_logs();
     let advertise = args.advertise.unwrap_or(args.listen);
     anyhow::ensure!(
         !advertise.ip().is_unspecified(),

@@ -25,6 +25,9 @@ pub trait Overview: Send + Sync + 'static {
 
     fn status(&self, scope: &Scope) -> v1::FederationStatus;
 
+    /// Asks the estimators for what `status` leaves unset. It takes a second at most.
+    async fn add_fits(&self, fleets: &mut [v1::FleetStatus]);
+
     async fn estimate(
         &self,
         namespace: &str,
@@ -74,7 +77,10 @@ impl Service {
         namespace: &str,
     ) -> Result<v1::FederationStatus, Error> {
         let scope = self.scope(call, namespace).await?;
-        Ok(self.hub()?.status(&scope))
+        let hub = self.hub()?;
+        let mut status = hub.status(&scope);
+        hub.add_fits(&mut status.fleets).await;
+        Ok(status)
     }
 
     /// That namespace, or if it is empty, all in which the caller may get allocations.

@@ -89,7 +89,6 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
-    telemetry::init_logs();
     if args.uninstall {
         return uninstall::run(&globals.client().await?, globals.system_namespace()).await;
     }

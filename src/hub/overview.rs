@@ -1,8 +1,11 @@
 //! Answers the calls that only look, from what this replica has seen.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use tokio::time::timeout;
 
 use super::directory::{Directory, Federation, Site};
 use super::estimate::Outlook;
@@ -14,6 +17,11 @@ use super::status::{self, Sighting};
 use crate::allocation::{Error, Reason, Request};
 use crate::api::{Counted, Overview, Scope};
 use crate::proto::v1;
+
+/// These keep a status that is polled from crowding out the estimators' other work.
+const MAX_COUNTS: usize = 256;
+const CONCURRENT_COUNTS: usize = 8;
+const COUNTING: Duration = Duration::from_secs(1);
 
 pub struct HubOverview {
     directory: Directory,
@@ -45,6 +53,17 @@ impl Overview for HubOverview {
         let policies = (federation.policies.iter())
             .map(|((namespace, name), policy)| (&**namespace, &**name, &policy.spec));
         status::report(sightings(&federation), policies, scope, Timestamp::now())
+    }
+
+    async fn add_fits(&self, fleets: &mut [v1::FleetStatus]) {
+        let federation = self.directory.borrow().clone();
+        let mut counts = Vec::new();
+        for fleet in fleets.iter_mut().take(MAX_COUNTS) {
+            counts.push(count_fits(&federation, fleet));
+        }
+        let mut counts = stream::iter(counts).buffer_unordered(CONCURRENT_COUNTS);
+        // What is not counted in time stays unknown.
+        let _ = timeout(COUNTING, async { while counts.next().await.is_some() {} }).await;
     }
 
     async fn estimate(
@@ -99,6 +118,14 @@ impl Overview for HubOverview {
     }
 }
 
+async fn count_fits(federation: &Federation, fleet: &mut v1::FleetStatus) {
+    if let Some(site) = federation.members.get(&fleet.cluster) {
+        let subject = room::Subject::Fleet(&fleet.name);
+        let room = site.room(&fleet.namespace, subject).await;
+        fleet.fits = room.ok().map(|it| it.fits);
+    }
+}
+
 fn sightings(federation: &Federation) -> Vec<Sighting<'_>> {
     federation.members.values().map(|it| sight(it)).collect()
 }
@@ -115,6 +142,7 @@ fn sight(Site { profile, contact }: &Site) -> Sighting<'_> {
             ready: Some(counts.ready),
             allocated: Some(counts.allocated),
             room: Some(counts.room),
+            fits: None,
         })
     });
     let fleets = fleets.collect();

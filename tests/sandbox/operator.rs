@@ -80,6 +80,12 @@ async fn status_shows_each_caller_its_own_fleets_and_their_problems() {
     );
     assert_eq!(members, "eu eu-west UP FRESH, us us-east UP FRESH");
     assert!(text(&status["members"][0]["estimateAge"]).ends_with('s'));
+    eventually("the estimators to count what fits", async || {
+        let status = Reply::of(hub.request(Method::GET, "/status")).await?.body;
+        ensure!(status["fleets"][1]["fits"].as_u64() > Some(3), "{status}");
+        Ok(())
+    })
+    .await;
     let table = exits(&sandbox, "status --check", 0).await;
     let row = [namespace, "arena", "us", "2", "0", "3"];
     assert!(

@@ -114,6 +114,7 @@ async fn health_and_reflection_need_no_credentials() {
         .into_iter()
         .map(|service| service.name)
         .collect();
-    let status = "roadstead.v1.StatusService";
-    assert_eq!(names, [name, status, agones, "grpc.health.v1.Health"]);
+    let (capacity, status) = ("roadstead.v1.CapacityService", "roadstead.v1.StatusService");
+    let health = "grpc.health.v1.Health";
+    assert_eq!(names, [name, capacity, status, agones, health]);
 }

@@ -10,7 +10,15 @@ pub fn describe(status: &FederationStatus, palette: Palette) -> String {
         let rows = status.members.iter().map(member_row).collect();
         parts.push(palette.table(&["MEMBER", "REGION", "HEALTH", "ESTIMATE", "AGE"], rows));
     }
-    let heading = ["NAMESPACE", "FLEET", "MEMBER", "READY", "ALLOCATED", "ROOM"];
+    let heading = [
+        "NAMESPACE",
+        "FLEET",
+        "MEMBER",
+        "READY",
+        "ALLOCATED",
+        "ROOM",
+        "FITS",
+    ];
     let rows = status.fleets.iter().map(|fleet| fleet_row(fleet, status));
     parts.push(match status.fleets.is_empty() {
         true => "No fleets.\n".into(),
@@ -58,7 +66,11 @@ fn fleet_row(fleet: &FleetStatus, status: &FederationStatus) -> (Tone, Vec<Strin
     };
     let names = [&fleet.namespace, &fleet.name, &fleet.cluster].map(String::clone);
     let counts = [fleet.ready(), fleet.allocated(), fleet.room()].map(count);
-    (tone, [names, counts].concat())
+    let fits = fleet.fits.map_or("-".into(), |it| it.to_string());
+    (
+        tone,
+        names.into_iter().chain(counts).chain([fits]).collect(),
+    )
 }
 
 fn age(seconds: i64) -> String {
@@ -92,9 +104,9 @@ MEMBER   REGION    HEALTH        ESTIMATE   AGE
 eu       eu-west   DOWN          STALE      3m
 us       -         UP,CORDONED   FRESH      0s
 
-NAMESPACE   FLEET   MEMBER   READY   ALLOCATED   ROOM
-games       arena   eu       2?      0?          9?
-games       arena   us       2       0           9
+NAMESPACE   FLEET   MEMBER   READY   ALLOCATED   ROOM   FITS
+games       arena   eu       2?      0?          9?     -
+games       arena   us       2       0           9      -
 
 MEMBER_DOWN: eu is down
   next: look

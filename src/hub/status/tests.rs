@@ -18,6 +18,7 @@ fn healthy<'a>(profile: &'a Profile, fleets: &[(&str, u32, u32)]) -> Sighting<'a
         ready: Some(ready),
         allocated: Some(0),
         room: Some(room),
+        fits: None,
     };
     Sighting {
         profile,

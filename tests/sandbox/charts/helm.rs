@@ -95,6 +95,7 @@ pub fn every_option(role: &str) -> Value {
         "priorityClassName": "system-cluster-critical",
         "podLabels": {"team": "games", "app.kubernetes.io/component": "mine"},
         "podAnnotations": {"note": "a: \"b\""},
+        "tracing": {"endpoint": "http://collector.monitoring:4317", "sampleRatio": 0.1},
         "extraEnv": [{"name": "TZ", "value": "UTC"}],
         "serviceMonitor": {"enabled": true, "labels": {"release": "prometheus"}},
         "networkPolicy": {"enabled": true, "callers": [{"ipBlock": {"cidr": "203.0.113.0/24"}}]},

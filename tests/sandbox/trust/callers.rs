@@ -48,6 +48,7 @@ async fn every_route_says(
 ) {
     let api = token.map_or_else(|| api.clone(), |token| api.with_token(token));
     let api = api.in_namespace(namespace);
+    looking_says(expected, to, &api, token, namespace).await;
     let (allocate, commit) = (
         json!({"fleet": "none"}),
         json!({"cluster": "eu", "gameServer": "none"}),
@@ -167,6 +168,38 @@ async fn every_route_says(
 /// With the headers by which an API server would name its administrator.
 fn as_admin(request: reqwest::RequestBuilder) -> reqwest::RequestBuilder {
     (request.header("x-remote-user", "admin")).header("x-remote-group", "system:masters")
+}
+
+/// Once a caller is admitted, these two have an answer at a hub and none at an agent.
+async fn looking_says(expected: Answer, to: &str, api: &Api, token: Option<&str>, namespace: &str) {
+    let explain = api.request(Method::POST, "/allocations:explain");
+    for (request, rpc) in [
+        (
+            explain.json(&json!({"fleet": "none"})),
+            "AllocationService/Explain",
+        ),
+        (
+            api.request(Method::GET, "/status"),
+            "StatusService/GetStatus",
+        ),
+    ] {
+        let reply = Reply::of(request).await.unwrap();
+        let call = Call {
+            namespace: namespace.into(),
+            fleet_or_cluster: "none".into(),
+            ..Call::default()
+        };
+        let code = grpc(api, token, &format!("/roadstead.v1.{rpc}"), call).await;
+        let answer = match (reply.status, code) {
+            (200, Code::Ok) | (400, Code::FailedPrecondition) => ADMITTED,
+            refusal => refusal,
+        };
+        assert_eq!(
+            answer, expected,
+            "{rpc} at {} to {to}: {}",
+            api.url, reply.body
+        );
+    }
 }
 
 /// The hub and an agent, each with the cluster whose RBAC it asks.
