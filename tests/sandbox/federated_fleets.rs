@@ -291,6 +291,17 @@ async fn shares_leave_a_cordoned_or_lost_member_and_come_back() {
     assert_eq!(moved.unwrap().map(|it| it.is_some()), [false, true]);
     await_buffers(&sandbox, [2, 1]).await;
 
+    let agones = json!({"provider": "Agones", "kubeconfigSecretRef": {"name": "none"}});
+    hub.apply(resource("MemberCluster", "agones", agones)).await;
+    let everybody = json!({"targets": [{"cluster": "us"}, {"clusterSelector": {}}]});
+    sandbox.policy("default", everybody).await;
+    let passed_over = await_member(&sandbox, "agones", "AgonesMember");
+    let passed_over = tokio::time::timeout(Duration::from_secs(60), passed_over).await;
+    hub.delete("MemberCluster", "agones").await;
+    hub.gone("MemberCluster", "agones").await;
+    passed_over.expect("the status names the Agones member");
+    await_buffers(&sandbox, [2, 1]).await;
+
     // A member that has left keeps its Fleet, and holds up no deletion.
     hub.delete("MemberCluster", "us").await;
     await_member(&sandbox, "us", "NotRegistered").await;

@@ -90,6 +90,10 @@ pub async fn step(term: &Term, key: ObjectKey) -> anyhow::Result<()> {
         }
         (matched, places, plan)
     };
+    // A claim lapses without an event, and its placeholder must not outlive the reservation.
+    if !places.is_empty() {
+        term.rooms.reservation_queue.add_after(key.clone(), PACE);
+    }
     if places.values().any(|it| *it == Standing::Held) {
         wake_pending_servers(term, &fleet);
     }
