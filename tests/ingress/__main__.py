@@ -22,26 +22,30 @@ ALLOCATIONS = f"/v1/namespaces/{NAMESPACE}/allocations"
 # The servers that a fleet starts at once. Traefik needs longer for the statuses of two such bursts
 # than a route is given to settle.
 BURST = 25
+# In each mode, this many of the matches have a game of their own.
+REAL_GAMES = 2
 
 
 class Trial:
     def __init__(self, sandbox: Sandbox, tls: ssl.SSLContext, ingress: Json) -> None:
         self._hub, self._member = sandbox.hubs["hub-0"], sandbox.clusters["eu"]
         self._tls, self._ingress = tls, ingress
+        self.endpoints = Endpoints(self._member)
         self.players: dict[str, Player] = {}
         self.failures: list[str] = []
 
-    async def play(self, mode: str, count: int) -> None:
+    async def play(self, mode: str, count: int, is_real: bool) -> None:
         """The fleet's servers start in bursts, which is when a proxy's status runs ahead."""
-        name = await self._add_fleet(mode.lower(), mode, count, is_real=True)
+        name = f"{mode.lower()}-{'real' if is_real else 'simulated'}"
+        await self._add_fleet(name, mode, count, is_real)
         async with asyncio.TaskGroup() as joining:
             for number in range(count):
                 joining.create_task(self._join(await self._allocate(name, number)))
 
     async def churn(self, count: int) -> None:
-        name = await self._add_fleet("others", "Domain", count, is_real=False)
+        await self._add_fleet("others", "Domain", count, is_real=False)
         for number in range(count):
-            match = await self._allocate(name, number)
+            match = await self._allocate("others", number)
             await self._call("DELETE", f"{ALLOCATIONS}/{match['requestId']}")
             if number % 25 == 0:
                 await self.check_players()
@@ -49,10 +53,9 @@ class Trial:
     async def check_players(self) -> None:
         await asyncio.gather(*map(self._check, list(self.players)))
 
-    async def _add_fleet(self, name: str, mode: str, most: int, is_real: bool) -> str:
+    async def _add_fleet(self, name: str, mode: str, most: int, is_real: bool) -> None:
         manifest = fleet(name, {"mode": mode, **self._ingress}, min(most, BURST), most, is_real)
         await self._member.call("POST", f"{RESOURCES}/fleets", manifest)
-        return name
 
     async def _allocate(self, name: str, number: int) -> Json:
         request = {"fleet": name, "requestId": f"{name}-{number}", "waitForCapacity": True}
@@ -77,7 +80,7 @@ class Trial:
             answer = await self.players[server].ping()
         except BROKEN as error:
             answer = repr(error)
-        if answer != f"PONG {server}":
+        if answer != f"PONG {self.endpoints.games[server]}":
             self.failures.append(f"the player of {server} got {answer}")
             del self.players[server]
 
@@ -112,10 +115,10 @@ async def is_listening() -> bool | None:
 
 async def measure(trial: Trial, args: argparse.Namespace) -> None:
     began = time.monotonic()
-    shares = zip(MODES, (args.matches - args.matches // 2, args.matches // 2))
-    await asyncio.gather(*(trial.play(mode, count) for mode, count in shares))
+    for count, is_real in ((REAL_GAMES, True), (args.matches - REAL_GAMES, False)):
+        await asyncio.gather(*(trial.play(mode, count, is_real) for mode in MODES))
     opened = len(trial.players)
-    print(f"{opened} of {args.matches} URLs opened at once, in {time.monotonic() - began:.0f} s", flush=True)
+    print(f"{opened} of {args.matches * len(MODES)} URLs opened at once, in {time.monotonic() - began:.0f} s", flush=True)
     began = time.monotonic()
     await trial.churn(args.others)
     await trial.check_players()
@@ -135,7 +138,7 @@ async def main(args: argparse.Namespace, folder: Path) -> list[str]:
             await until("Traefik", is_listening)
             trial = Trial(sandbox, ssl.create_default_context(cafile=folder / "proxy.crt"), ingress)
             async with asyncio.TaskGroup() as tasks:
-                endpoints = tasks.create_task(Endpoints(sandbox.clusters["eu"]).run())
+                endpoints = tasks.create_task(trial.endpoints.run())
                 await measure(trial, args)
                 endpoints.cancel()
             return trial.failures
@@ -146,11 +149,14 @@ async def main(args: argparse.Namespace, folder: Path) -> list[str]:
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="hack/ingress", description=__doc__)
-    parser.add_argument("--matches", type=int, default=100, help="half in each mode; at most 250")
+    parser.add_argument("--matches", type=int, default=50, help="in each mode, from 3 to 400")
     parser.add_argument("--others", type=int, default=50, help="servers that come and go afterwards")
     parser.add_argument("--settle", type=int, metavar="SECONDS", help="the fleets' settleSeconds")
     parser.add_argument("--gateway-crds", metavar="PATH", help="install these, and use HTTPRoutes")
-    return parser.parse_args()
+    args = parser.parse_args()
+    if not REAL_GAMES < args.matches <= 400:
+        parser.error("--matches must be from 3 to 400")
+    return args
 
 
 options, home = arguments(), Path(os.environ["INGRESS_DIR"]).resolve()

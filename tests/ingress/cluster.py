@@ -8,6 +8,7 @@ from chaos.sandbox import NAMESPACE, Cluster
 from chaos.wire import BROKEN, Json
 
 GATEWAY_API = "gateway.networking.k8s.io/v1"
+NODE_KIND = "roadstead.dev/node"
 PORT = 8080
 
 
@@ -16,12 +17,12 @@ def fleet(name: str, ingress: Json, buffer: int, most: int, is_real: bool) -> Js
     game = f'exec "$ROADSTEAD" demo-game --address "10.${{POD_IP#127.}}" --websocket-port {PORT}'
     server = {
         "sdk": "Agones" if is_real else "None",
-        # Dozens of games start at once on a small machine.
+        # A pause of a busy machine must not end a game that others' routes lead to.
         "health": {"disabled": True},
         "ports": [{"name": "web", "portPolicy": "None", "containerPort": PORT, "protocol": "TCP"}],
         "ingress": {"hosts": ["play.example.com"], **ingress},
         "template": {"spec": {
-            "nodeSelector": {"roadstead.dev/node": "process" if is_real else "simulated"},
+            "nodeSelector": {NODE_KIND: "process" if is_real else "simulated"},
             "containers": [{
                 "name": "game",
                 "image": "roadstead:sandbox",
@@ -47,12 +48,18 @@ async def add_gateway(member: Cluster) -> None:
 
 
 class Endpoints:
-    """Stands in for the EndpointSlice controller, which would list the pods' loopback addresses."""
+    """Stands in for the EndpointSlice controller, which would list the pods' loopback addresses.
+
+    A hundred games would starve a small machine's API server. So a simulated server's endpoint is
+    the first real game.
+    """
 
     def __init__(self, member: Cluster) -> None:
         self._member = member
         self._services: dict[str, Json] = {}
         self._addresses: dict[str, str] = {}
+        # For each server with a ready pod, the server whose game answers.
+        self.games: dict[str, str] = {}
         self._published: set[str] = set()
 
     async def run(self) -> None:
@@ -74,10 +81,12 @@ class Endpoints:
         if seen["kind"] == "Service":
             self._services[name] = seen
         elif any((it["type"], it["status"]) == ("Ready", "True") for it in status.get("conditions", [])):
-            self._addresses[name] = "10." + status["podIP"].removeprefix("127.")
-        if name in self._services and name in self._addresses and name not in self._published:
+            if seen["spec"]["nodeSelector"][NODE_KIND] == "process":
+                self._addresses[name] = "10." + status["podIP"].removeprefix("127.")
+            self.games[name] = name if name in self._addresses else next(iter(self._addresses))
+        if name in self._services and name in self.games and name not in self._published:
             self._published.add(name)
-            await self._publish(self._services[name], self._addresses[name])
+            await self._publish(self._services[name], self._addresses[self.games[name]])
 
     async def _publish(self, service: Json, address: str) -> None:
         name, uid = service["metadata"]["name"], service["metadata"]["uid"]
