@@ -79,6 +79,15 @@ fn openapi(group: Group) -> Value {
                 "x-kubernetes-action": "post",
                 "x-kubernetes-group-version-kind": kind,
             },
+            // kubectl looks only here to learn that the server validates fields. Failing that it
+            // lists the cluster's CRDs, which a matchmaker may not.
+            "patch": {
+                "description": "Always refused. A GameServerAllocation can only be created.",
+                "parameters": [parameter("fieldValidation", "query")],
+                "responses": {"405": {"description": "Method Not Allowed"}},
+                "x-kubernetes-action": "patch",
+                "x-kubernetes-group-version-kind": kind,
+            },
         }},
         "components": {"schemas": {name: schema}},
     })

@@ -86,7 +86,8 @@ impl Federation {
         let sandbox = &self.sandbox;
         let (hub, eu) = (sandbox.cluster("hub"), sandbox.cluster("eu").system());
         let rules = eu.get("Role", ACCOUNT).await["rules"].clone();
-        let without_port_forward = &rules.as_array().unwrap()[..3];
+        let mut without_port_forward = rules.as_array().unwrap().clone();
+        without_port_forward.retain(|rule| rule["resources"][0] != "pods/portforward");
         eu.patch("Role", ACCOUNT, json!({"rules": without_port_forward}))
             .await;
         eu.patch(
