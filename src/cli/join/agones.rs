@@ -21,7 +21,7 @@ pub fn member_objects(member: &str, may_find_allocator: bool) -> Vec<Value> {
         json!({
             "apiGroups": [GROUP],
             "resources": ["gameservers"],
-            "verbs": ["list", "watch", "patch", "delete"],
+            "verbs": ["get", "list", "watch", "patch", "delete"],
         }),
     ];
     if may_find_allocator {

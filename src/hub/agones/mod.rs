@@ -45,7 +45,7 @@ use crate::resources::agones::{Claim, Server};
 /// Below the streams that servers and proxies allow a connection, or the pulse would queue behind
 /// a burst and the member seem dead.
 const CONCURRENT_ALLOCATIONS: usize = 96;
-/// Each makes the API server look through a namespace's servers.
+/// Each makes the API server look through its cache of a namespace's servers.
 const CONCURRENT_LOOKUPS: usize = 16;
 const CONCURRENT_REVOCATIONS: usize = 4;
 /// Of one call, when the server changes between our read and our write.
@@ -83,8 +83,8 @@ pub struct Cluster {
     contact: Weak<Contact>,
     reclaim: Arc<AtomicBool>,
     abandoned: Counter,
-    /// Ids for which this replica may have been given a server.
-    asked: Cache<Key, ()>,
+    /// Ids for which this replica may have been given a server, and its name once known.
+    asked: Cache<Key, Option<String>>,
     allocations: Semaphore,
     lookups: Semaphore,
     revocations: Semaphore,
@@ -150,7 +150,7 @@ impl Member for Cluster {
         let _turn = self.lookups.acquire().await;
         let mut released = None;
         for _ in 0..MAX_TRIES {
-            let servers = self.servers.labelled(&key).await?;
+            let servers = self.find(&key).await?;
             let Some((server, claim)) = claims::holder(&servers, &key.request_id) else {
                 return released.ok_or_else(not_found);
             };
@@ -173,7 +173,7 @@ impl Member for Cluster {
         let reclaim = self.reclaim.load(Ordering::Relaxed);
         for _ in 0..MAX_TRIES {
             let mut settled = true;
-            for server in self.servers.labelled(&key).await? {
+            for server in self.find(&key).await? {
                 let Some(edit) = claims::revoke(&server, &attempt_id, reclaim) else {
                     continue;
                 };
@@ -224,6 +224,11 @@ impl Cluster {
         })
     }
 
+    async fn find(&self, key: &Key) -> Result<Vec<Server>, Error> {
+        let known = self.asked.get(key).flatten();
+        self.servers.find(key, known).await
+    }
+
     async fn trace(&self, key: &Key) -> Trace {
         let (shown, fresh) = self.contact.upgrade().map_or((false, false), |contact| {
             let estimate = contact.estimate.read();
@@ -241,7 +246,7 @@ impl Cluster {
         }
         let lookup = async {
             let _turn = self.lookups.acquire().await;
-            self.servers.labelled(key).await
+            self.find(key).await
         };
         match timeout(BLIND_LOOKUP, lookup).await {
             Ok(Ok(servers)) if servers.is_empty() => Trace::Absent,
@@ -263,7 +268,7 @@ impl Cluster {
     ) -> Result<Option<Allocation>, Error> {
         let _turn = self.lookups.acquire().await;
         for _ in 0..MAX_TRIES {
-            let servers = self.servers.labelled(key).await?;
+            let servers = self.find(key).await?;
             let Some((server, claim)) = claims::holder(&servers, &key.request_id) else {
                 return Ok(None);
             };
@@ -275,7 +280,7 @@ impl Cluster {
                 let edit = Edit::Store(claims::with_attempt(claim, attempt));
                 self.servers.edit(server, &edit).await?
             } {
-                self.asked.insert(key.clone(), ());
+                self.asked.insert(key.clone(), Some(server.name_any()));
                 return Ok(Some(wire::read_server(&key.request_id, server)));
             }
         }
@@ -296,7 +301,7 @@ impl Cluster {
         let mut call = tonic::Request::new(message);
         call.set_timeout(life);
         let mut client = AllocationServiceClient::new(self.link.channel()?);
-        self.asked.insert(request.key(), ());
+        self.asked.insert(request.key(), None);
         match client.allocate(call).await {
             Ok(reply) => self.accept(request, &claim, reply.into_inner()),
             Err(status) => Err(self.read_failure(request, status)),
@@ -327,6 +332,7 @@ impl Cluster {
                 "a retry will not find this server; is the member's clock ahead?"
             );
         }
+        (self.asked).insert(request.key(), Some(allocation.game_server.clone()));
         Ok(allocation)
     }
 

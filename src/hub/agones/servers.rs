@@ -1,5 +1,6 @@
 //! An Agones cluster's servers, through its API server.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,18 +37,28 @@ impl Servers {
         }
     }
 
-    /// Those that are labelled with the request id, whether or not their claim is live.
-    pub async fn labelled(&self, key: &Key) -> Result<Vec<Server>, Error> {
+    /// Those that are labelled with the request id, whether or not their claim is live, and the
+    /// `known` one. A consistent list can read every server of the namespace from etcd, so the
+    /// API server's cache gives the names, and only those servers are read afresh.
+    pub async fn find(&self, key: &Key, known: Option<String>) -> Result<Vec<Server>, Error> {
         let selector = format!("{REQUEST_LABEL}={}", claims::label(&key.request_id));
-        let params = ListParams::default().labels(&selector);
-        let list = async {
+        let params = ListParams::default().labels(&selector).match_any();
+        let read = async {
             let api = self.api(&key.namespace).await?;
             let listed = self.in_time(api.list(&params)).await?;
-            listed.map_err(|error| failed("list", &error))
+            let listed = listed.map_err(|error| failed("list", &error))?.items;
+            let mut names = BTreeSet::from_iter(known);
+            names.extend(listed.iter().map(ResourceExt::name_any));
+            let mut servers = Vec::new();
+            for name in names {
+                let server = self.in_time(api.get_opt(&name)).await?;
+                servers.extend(server.map_err(|error| failed("read", &error))?);
+            }
+            Ok::<_, Error>(servers)
         };
         // A read that fails has changed nothing, so it leaves no attempt to revoke.
         let refusal = |error: Error| super::refuse(Reason::Unreachable, &error.to_string());
-        Ok(list.await.map_err(refusal)?.items)
+        read.await.map_err(refusal)
     }
 
     /// False if the server is no longer as it was seen.

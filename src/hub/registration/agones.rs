@@ -69,7 +69,7 @@ impl Allocator {
             }
         }
         let reach = found.insert(locate(client, given).await?);
-        for verb in ["patch", "delete"] {
+        for verb in ["get", "patch", "delete"] {
             self.check_right(client, verb).await?;
         }
         self.greet(&reach.endpoints).await
