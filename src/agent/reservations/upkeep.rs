@@ -3,21 +3,20 @@
 mod plan;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 pub(super) use plan::{Places, Standing};
-use plan::{Plan, plan};
+use plan::{Plan, next_look, plan};
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::board::{Board, Entry};
 use super::marks::{Role, Slot, Stage};
 use super::mould::Mould;
-use super::status::{Window, status, window};
+use super::status::{status, window};
 use super::{create, release, slots, trouble_with, wake_pending_servers};
 use crate::agent::driver::ask;
 use crate::agent::index::FleetKey;
@@ -26,10 +25,6 @@ use crate::agent::pods::Cause;
 use crate::agent::term::Term;
 use crate::resources::capacity_reservation::CapacityReservation;
 
-/// How often an open reservation looks at its fleet's template and its nodes.
-const PACE: Duration = Duration::from_secs(2);
-/// A far start is approached in steps, in case the clock is set meanwhile.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// A placeholder that a node turns away, or that tolerates a cordon, is replaced no faster.
 const SHORTEST_LIFE: SignedDuration = SignedDuration::from_secs(10);
 const CONCURRENT_WRITES: usize = 8;
@@ -42,21 +37,10 @@ pub async fn step(term: &Term, key: ObjectKey) -> anyhow::Result<()> {
         return release_strays(term, &key, "").await;
     };
     let (now, uid) = (Timestamp::now(), reservation.uid().unwrap_or_default());
-    let Window { closed, changes } = window(&reservation.spec, now);
-    if let Some(at) = changes {
-        let longest = if closed.is_some() {
-            LONGEST_SLEEP
-        } else {
-            PACE
-        };
-        let left = now.duration_until(at).unsigned_abs();
-        term.rooms
-            .reservation_queue
-            .add_after(key.clone(), left.min(longest));
-    }
+    let window = window(&reservation.spec, now);
     let fleet = FleetKey::new(&key.namespace, &reservation.spec.fleet);
     let mould = mould(term, &fleet);
-    let wanted = if closed.is_some() {
+    let wanted = if window.closed.is_some() {
         0
     } else {
         reservation.spec.servers
@@ -90,9 +74,8 @@ pub async fn step(term: &Term, key: ObjectKey) -> anyhow::Result<()> {
         }
         (matched, places, plan)
     };
-    // A claim lapses without an event, and its placeholder must not outlive the reservation.
-    if !places.is_empty() {
-        term.rooms.reservation_queue.add_after(key.clone(), PACE);
+    if let Some(delay) = next_look(&window, &places, now) {
+        term.rooms.reservation_queue.add_after(key.clone(), delay);
     }
     if places.values().any(|it| *it == Standing::Held) {
         wake_pending_servers(term, &fleet);
@@ -106,7 +89,7 @@ pub async fn step(term: &Term, key: ObjectKey) -> anyhow::Result<()> {
         Err(cause) => Some(cause.clone()),
     };
 
-    let status = status(&reservation, &matched, &places, closed, trouble, now);
+    let status = status(&reservation, &matched, &places, window.closed, trouble, now);
     if reservation.status.as_ref() != Some(&status) {
         let api = Api::<CapacityReservation>::namespaced(term.client.clone(), &key.namespace);
         // The version keeps a former leader's late write from taking a match back.

@@ -1,9 +1,17 @@
-//! Which placeholders a reservation creates and releases.
+//! Which placeholders a reservation creates and releases, and when it looks again.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
 
 use crate::agent::reservations::slots::Slots;
+use crate::agent::reservations::status::Window;
 
+/// How often an open reservation looks at its fleet's template and its nodes.
+const PACE: Duration = Duration::from_secs(2);
+/// A far start is approached in steps, in case the clock is set meanwhile.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// Placeholders that one step creates, and releases. Their pods' events bring the next step.
 const LARGEST_STEP: usize = 256;
 
@@ -58,6 +66,15 @@ pub fn plan(wanted: u32, matched: &Slots, places: &Places) -> Plan {
     }
 }
 
+/// `None` if only an event can give it more to do.
+pub fn next_look(window: &Window, places: &Places, now: Timestamp) -> Option<Duration> {
+    // A claim lapses without an event, and its placeholder must not outlive the reservation.
+    let is_busy = window.closed.is_none() || !places.is_empty();
+    let left = |at| now.duration_until(at).unsigned_abs().min(LONGEST_SLEEP);
+    let delays = [window.changes.map(left), is_busy.then_some(PACE)];
+    delays.into_iter().flatten().min()
+}
+
 #[cfg(test)]
 mod tests {
     use Standing::{Failed, HandingOver, Held, Pending, Unschedulable, Useless};
@@ -66,6 +83,30 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
+    use crate::agent::reservations::status::window;
+    use crate::resources::capacity_reservation::CapacityReservationSpec;
+
+    #[test]
+    fn a_reservation_looks_again_until_it_has_expired_and_holds_nothing() {
+        let time = |second| Timestamp::from_second(second).unwrap();
+        let spec = CapacityReservationSpec {
+            from: Some(time(100).to_string()),
+            until: time(200).to_string(),
+            ..CapacityReservationSpec::default()
+        };
+        for (second, places, expected) in [
+            (0, vec![], Some(60)),
+            (95, vec![], Some(5)),
+            (100, vec![], Some(2)),
+            (199, vec![Held], Some(1)),
+            (200, vec![HandingOver], Some(2)),
+            (200, vec![], None),
+        ] {
+            let (now, places): (_, Places) = (time(second), (0..).zip(places).collect());
+            let delay = next_look(&window(&spec, now), &places, now);
+            assert_eq!(delay, expected.map(Duration::from_secs), "at {second} s");
+        }
+    }
 
     #[test]
     fn a_reservation_fills_what_is_not_matched_and_gives_up_the_least_useful() {
