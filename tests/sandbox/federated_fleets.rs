@@ -190,6 +190,84 @@ async fn a_template_goes_member_by_member_and_halts_where_it_fails() {
 }
 
 #[tokio::test]
+async fn a_template_that_fits_nowhere_stays_at_the_member_that_it_has_emptied() {
+    let sandbox = Sandbox::shared().await;
+    sandbox.make_room("eu", &[2]).await;
+    sandbox.make_room("us", &[9]).await;
+    let fleet = sandbox.scarce(simulated_fleet(3, 9));
+    federate(&sandbox, json!({"fleet": fleet, "graceSeconds": 1})).await;
+    await_buffers(&sandbox, [2, 1]).await;
+    await_status(&sandbox, "the first template to work", |it| {
+        it["status"]["ready"] == 3 && condition(it, "Updated")["status"] == "True"
+    })
+    .await;
+    let first = template_in(&sandbox, "eu").await;
+
+    let pod = json!({"spec": {"nodeSelector": {"pool": "misspelt"}}});
+    edit(
+        &sandbox,
+        json!({"fleet": {"template": {"spec": {"template": pod}}}}),
+    )
+    .await;
+    await_reason(&sandbox, "Updated", "RolloutHalted").await;
+    // Each match takes a server of the old build, and the estimate has no room for a new one.
+    sandbox.make_room("eu", &[3]).await;
+    let request = json!({"fleet": "arena", "waitForCapacity": true, "timeout": "60s"});
+    sandbox.agent("us").allocate(request).await.ok();
+    await_status(&sandbox, "us to lose its share", |it| {
+        member(it, "us")["share"] == 0
+    })
+    .await;
+    await_buffers(&sandbox, [3, 1]).await;
+    consistently(
+        Duration::from_secs(2),
+        "eu keeps its template",
+        async || {
+            ensure!(template_in(&sandbox, "eu").await == first);
+            Ok(())
+        },
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn no_fleet_changes_without_estimators_even_under_a_new_leader() {
+    let sandbox = Sandbox::exclusive().await;
+    sandbox.make_room("eu", &[2]).await;
+    sandbox.make_room("us", &[9]).await;
+    let fleet = sandbox.scarce(simulated_fleet(5, 9));
+    federate(&sandbox, json!({"fleet": fleet, "graceSeconds": 1})).await;
+    await_buffers(&sandbox, [2, 3]).await;
+    await_reason(&sandbox, "Ready", "BufferFull").await;
+    // On a busy machine a new leader may be slow to reach a member.
+    edit(&sandbox, json!({"graceSeconds": 600})).await;
+    await_status(&sandbox, "the longer grace", |_| true).await;
+    let generations = async || {
+        let mut all = Vec::new();
+        for name in ["eu", "us"] {
+            let mut fleet = sandbox.cluster(name).get("Fleet", "arena").await;
+            all.push(fleet["metadata"]["generation"].take());
+        }
+        all
+    };
+    let before = generations().await;
+    let is_blind = |it: &Value| {
+        let reasons = ["eu", "us"].map(|name| &member(it, name)["reason"]);
+        reasons.iter().all(|it| **it == "CapacityUnknown")
+    };
+
+    // The estimators are pods of this node.
+    sandbox.stop("hub-node").await;
+    await_status(&sandbox, "the estimates to be missed", is_blind).await;
+    tokio::join!(sandbox.stop("hub-0"), sandbox.stop("hub-1"));
+    edit(&sandbox, json!({"graceSeconds": 601})).await;
+    tokio::join!(sandbox.start("hub-0"), sandbox.start("hub-1"));
+    let blind = await_status(&sandbox, "a new leader's status", is_blind).await;
+    assert_eq!(blind["status"]["summary"], "eu=2 us=3");
+    assert_eq!(generations().await, before);
+}
+
+#[tokio::test]
 async fn only_the_hubs_own_fleets_follow_the_policy() {
     let sandbox = Sandbox::shared().await;
     let (hub, eu, us) = (

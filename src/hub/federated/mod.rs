@@ -59,6 +59,7 @@ pub async fn lead(client: &Client, namespace: &str, directory: &Directory, allow
 }
 
 async fn follow_fleets(context: &Arc<Context>) {
+    context.outposts.warm_up(&context.directory).await;
     let api = Api::<FederatedFleet>::all(context.client.clone());
     let mut changes = cluster::watch(api, Config::default());
     let mut tasks: HashMap<Option<String>, Task> = HashMap::new();

@@ -10,10 +10,11 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::cluster::{self, Change, kubeconfig};
-use crate::hub::directory::Directory;
+use crate::hub::directory::{Directory, Profile};
 use crate::hub::registration::estimator::{self, KUBECONFIG_KEY};
 use crate::resources::fleet::Fleet;
 use crate::resources::member_cluster::ESTIMATOR_LABEL;
@@ -22,6 +23,9 @@ use crate::resources::member_cluster::ESTIMATOR_LABEL;
 const CONCURRENT_ESTIMATES: usize = 8;
 /// Before a kubeconfig that yields no client is tried again.
 const RETRY: Duration = Duration::from_secs(10);
+/// How long a new leader waits for its first sight of every member.
+const WARM_UP: Duration = Duration::from_secs(3);
+const WARM_UP_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Outposts(RwLock<HashMap<String, Arc<Outpost>>>);
@@ -45,9 +49,30 @@ pub struct Namesakes {
     pub fleets: BTreeMap<String, Arc<Fleet>>,
 }
 
+fn has_outpost(member: &Profile) -> bool {
+    !member.duplicate && !member.spec.is_agones()
+}
+
 impl Outposts {
     pub fn get(&self, member: &str) -> Option<Arc<Outpost>> {
         self.0.read().get(member).cloned()
+    }
+
+    /// Without this, each change of leader would report every member as unreachable for a moment.
+    pub async fn warm_up(&self, directory: &Directory) {
+        let end = Instant::now() + WARM_UP;
+        while !self.can_read_all(directory) && Instant::now() < end {
+            tokio::time::sleep(WARM_UP_POLL).await;
+        }
+    }
+
+    fn can_read_all(&self, directory: &Directory) -> bool {
+        let federation = directory.borrow().clone();
+        let mut members = federation.profiles().filter(|it| has_outpost(it));
+        members.all(|member| {
+            self.get(&member.name)
+                .is_some_and(|it| it.view.read().is_ok())
+        })
     }
 
     /// Uses the last good kubeconfigs, which the estimators' Secrets hold. Never returns.
@@ -80,9 +105,7 @@ impl Outposts {
                 Some((secret.name_any(), secret.data?.remove(KUBECONFIG_KEY)?.0))
             }));
             let federation = directory.borrow_and_update().clone();
-            let members = federation
-                .profiles()
-                .filter(|it| !it.duplicate && !it.spec.is_agones());
+            let members = federation.profiles().filter(|it| has_outpost(it));
             let members = Vec::from_iter(members.map(|it| &it.name));
             tasks.retain(|name, _| members.contains(&name));
             self.0.write().retain(|name, _| members.contains(&name));

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::divide::{Bidder, divide};
+use super::status::{RETURNING, UNREACHABLE};
 use crate::hub::admission::Share;
 use crate::resources::federated_fleet::MemberStatus;
 
@@ -99,6 +100,8 @@ impl Shares {
                 buffer: it.buffer,
                 ..Portion::default()
             }),
+            has_moved: it.reason == RETURNING
+                || (it.reason == UNREACHABLE && it.share == 0 && it.buffer > 0),
             ..Past::default()
         };
         Self(
@@ -137,16 +140,21 @@ impl Shares {
             let last = past.portion.map_or(0, |it| it.buffer);
             let is_lowering = share < last && !is_frozen;
             let waited = elapsed(&mut past.lowering_since, is_lowering, now);
-            let buffer = if is_frozen {
+            let buffer = if reading.room == Room::Unreachable {
                 share.max(last)
+            } else if past.has_moved {
+                share.max(last.min(rules.buffer.max(reading.floor)))
             } else if is_lowering && others_fill && waited < rules.grace {
                 share.max(last.min(room.unwrap_or(last)))
             } else {
                 share
             };
+            // An empty Fleet counts as updated, so a template that fits nowhere would go on to empty
+            // one member after the other.
+            let is_on_trial = reading.is_rolling && reading.terms.is_some() && rules.buffer > 0;
             let portion = Portion {
                 share,
-                buffer,
+                buffer: buffer.max(u32::from(is_on_trial && last > 0)),
                 is_returning: past.has_moved,
                 is_full: room.is_some_and(|room| room <= share),
             };
@@ -203,9 +211,11 @@ impl Past {
         let is_lost = reading.room == Room::Unreachable;
         let lost_for = elapsed(&mut self.lost_since, is_lost, now);
         let back_for = elapsed(&mut self.back_since, !is_lost, now);
+        // Without an estimate it could not win its share back, and would lose its servers.
+        let is_blind = reading.terms.is_some() && matches!(reading.room, Room::Unknown { .. });
         if is_lost && lost_for >= rules.grace {
             self.has_moved = true;
-        } else if !is_lost && back_for >= rules.grace {
+        } else if !is_lost && !is_blind && back_for >= rules.grace {
             self.has_moved = false;
         }
         let pinned = |share: u32, unknown| Bounds {

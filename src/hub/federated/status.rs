@@ -27,6 +27,8 @@ const ROUTINE: [&str; 5] = [
 ];
 
 pub const WRITE_FAILED: &str = "WriteFailed";
+pub const UNREACHABLE: &str = "Unreachable";
+pub const RETURNING: &str = "Returning";
 
 type Cause = (String, String);
 
@@ -207,13 +209,16 @@ fn state(
             "NameTaken",
             format!("the Fleet of this name in {namespace} is not the hub's"),
         ),
-        (_, Err(why), _) => cause("Unreachable", why),
+        (_, Err(why), _) => cause(UNREACHABLE, why),
         (_, _, Some(why)) if why != AWAITED => cause(WRITE_FAILED, why),
         (Part::Outside, ..) => cause("Leaving", AWAITED),
-        _ if post.room == Room::Unreachable => cause("Unreachable", "its agent does not answer"),
+        _ if post.room == Room::Unreachable => cause(UNREACHABLE, "its agent does not answer"),
         (Part::Cordoned, ..) => cause("Cordoned", "it takes no new matches"),
         (Part::WeightZero, ..) => cause("WeightZero", "the policy gives it no weight"),
-        _ if portion.is_returning => cause("Returning", "it has not been back for graceSeconds"),
+        _ if portion.is_returning => cause(
+            RETURNING,
+            "it has not been back for graceSeconds, or has no estimate",
+        ),
         _ => trouble(post).unwrap_or_else(|| match post.room {
             Room::Unknown { .. } => cause("CapacityUnknown", limit),
             _ if portion.is_full => cause("Full", format!("it is limited by {limit}")),

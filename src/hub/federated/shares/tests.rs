@@ -150,6 +150,57 @@ fn an_update_on_a_full_member_gets_one_free_place() {
 }
 
 #[test]
+fn a_member_keeps_one_server_while_its_template_is_on_trial() {
+    let mut world = World::new(10);
+    world.expect(&[(0, [fits(6), AMPLE], [6, 4])]);
+    world.is_rolling = true;
+    world.expect(&[
+        (1, [fits(0), AMPLE], [1, 10]),
+        (99, [fits(0), AMPLE], [1, 10]),
+    ]);
+    world.is_rolling = false;
+    world.expect(&[(100, [fits(0), AMPLE], [0, 10])]);
+    world.is_rolling = true;
+    world.expect(&[(101, [fits(0), AMPLE], [0, 10])]);
+    world.rules.buffer = 0;
+    world.expect(&[(102, [fits(0), AMPLE], [0, 0])]);
+}
+
+#[test]
+fn a_member_that_returns_without_an_estimate_keeps_its_servers() {
+    let mut world = World::new(10);
+    world.expect(&[
+        (0, [AMPLE, AMPLE], [10, 0]),
+        (1, [LOST, AMPLE], [10, 0]),
+        (31, [LOST, AMPLE], [10, 10]),
+        (40, [UNKNOWN, AMPLE], [10, 10]),
+        (99, [UNKNOWN, AMPLE], [10, 10]),
+    ]);
+    world.rules.buffer = 4;
+    world.expect(&[
+        (100, [UNKNOWN, AMPLE], [4, 4]),
+        (101, [AMPLE, AMPLE], [4, 0]),
+    ]);
+}
+
+#[test]
+fn a_new_leader_gives_a_moved_share_back_only_after_the_grace() {
+    for reason in [UNREACHABLE, RETURNING] {
+        let member = |name: &str, share, reason: &str| MemberStatus {
+            name: name.into(),
+            share,
+            buffer: 10,
+            reason: reason.into(),
+            ..MemberStatus::default()
+        };
+        let mut world = World::new(10);
+        world.ready = vec![10, 10];
+        world.shares = Shares::recorded(&[member("0", 0, reason), member("1", 10, "Serving")]);
+        world.expect(&[(0, [AMPLE, AMPLE], [10, 10]), (30, [AMPLE, AMPLE], [10, 0])]);
+    }
+}
+
+#[test]
 fn a_new_leader_that_knows_nothing_yet_changes_nothing() {
     let member = |name: &str, share| MemberStatus {
         name: name.into(),
