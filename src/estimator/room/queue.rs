@@ -28,13 +28,17 @@ pub fn seat<'a>(
     waiting.sort_by_key(|(_, wait, _)| Reverse(wait.priority));
     // For each kind of pod, the first node that may still take one.
     let mut cursors = HashMap::new();
+    // The same for those of a kind that also share their ports.
+    let mut port_cursors = HashMap::new();
     let mut tries = 0;
     for (pod, wait, seated) in &mut waiting {
         let (pod, wait): (&Pod, &Wait) = (*pod, *wait);
         let cursor: &mut usize = cursors.entry((&pod.needs, &wait.filter)).or_default();
+        let with_ports = (&pod.needs, &wait.filter, &pod.ports);
+        let port_cursor: &mut usize = port_cursors.entry(with_ports).or_default();
         *seated = Some(false);
         let start = if wait.follows_the_count {
-            *cursor
+            usize::max(*cursor, *port_cursor)
         } else {
             berths.len()
         };
@@ -44,6 +48,7 @@ pub fn seat<'a>(
                 break;
             }
             tries += 1;
+            *port_cursor = index;
             let open = berth.as_mut().filter(|(node, space)| {
                 (pod.needs.iter()).all(|(name, amount)| space.free.get(name) >= Some(amount))
                     && wait.filter.excludes(node).is_none()
