@@ -9,8 +9,8 @@ REQUEST_ID = "[-A-Za-z0-9_.]"
 NAME: Schema = {"pattern": f"^({DNS_LABEL}(\\.{DNS_LABEL})*)?$", "maxLength": 253}
 
 PARAMETERS: dict[str, Schema] = {
-    "namespace": {"type": "string", "pattern": f"^{DNS_LABEL}$", "maxLength": 63},
-    "requestId": {"type": "string", "pattern": f"^{REQUEST_ID}+$", "maxLength": 128},
+    "namespace": {"type": "string", "pattern": f"^{DNS_LABEL}$", "maxLength": 63, "examples": ["default"]},
+    "requestId": {"type": "string", "pattern": f"^{REQUEST_ID}+$", "maxLength": 128, "examples": ["match-81"]},
 }
 
 
@@ -49,6 +49,7 @@ MESSAGES: dict[str, Schema] = {
     "Allocation": {"required": ["requestId", "state"]},
     "Candidate": {"required": ["cluster", "reason", "message", "priority", "weight"]},
     "CommitRequest": {"required": ["gameServer"]},
+    "EstimateRequest": {"examples": [{"fleet": "demo"}]},
     "Explanation": {"required": ["requestId", "policy"]},
     "FederationStatus": {"required": ["time"]},
     "FleetStatus": {"required": ["namespace", "name", "cluster", "ready", "allocated", "room"]},

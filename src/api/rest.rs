@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{FromRequestParts, Path, State};
+use axum::extract::{FromRequestParts, Path, Request, State};
+use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
+use http::header::ALLOW;
 use http::request::Parts;
 use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
@@ -19,6 +21,7 @@ use crate::allocation::{Error, Key, Reason};
 use crate::proto::v1;
 
 const ALLOCATIONS: &str = "/v1/namespaces/{namespace}/allocations";
+const COMMIT: &str = ":commit";
 
 /// The fields whose keys are the caller's own, not field names.
 const MAP_FIELDS: [&str; 6] = [
@@ -37,7 +40,11 @@ pub fn routes(service: Arc<Service>) -> Router {
         .route(ALLOCATIONS, post(allocate))
         .route(
             &format!("{ALLOCATIONS}/{{requestId}}"),
-            get(find).post(commit).delete(release),
+            get(find)
+                .post(commit)
+                .delete(release)
+                .fallback(wrong_method)
+                .layer(from_fn(check_method)),
         )
         .route(&format!("{ALLOCATIONS}:explain"), post(explain))
         .route(
@@ -58,6 +65,23 @@ pub fn no_such_path() -> Response {
 async fn wrong_method(method: Method) -> impl IntoResponse {
     let error = Error::invalid("method", format!("this path does not take {method}"));
     (StatusCode::METHOD_NOT_ALLOWED, error)
+}
+
+/// The router cannot match a suffix, so an allocation and its commit share a route.
+async fn check_method(
+    Target((_, last)): Target<(String, String)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let allowed = match last.ends_with(COMMIT) {
+        true => "POST",
+        false => "GET,HEAD,DELETE",
+    };
+    let method = request.method().clone();
+    if allowed.split(',').any(|it| method == it) {
+        return next.run(request).await;
+    }
+    ([(ALLOW, allowed)], wrong_method(method).await).into_response()
 }
 
 async fn allocate(
@@ -108,20 +132,17 @@ async fn find(
         .map(Json)
 }
 
-/// The router cannot match a suffix, so this takes every POST to an allocation.
 async fn commit(
     State(service): State<Arc<Service>>,
     Extension(call): Extension<Call>,
     Target((namespace, last)): Target<(String, String)>,
     body: Bytes,
-) -> Result<Response, Error> {
-    let Some(request_id) = last.strip_suffix(":commit") else {
-        return Ok(wrong_method(Method::POST).await.into_response());
-    };
+) -> Reply {
+    let request_id = last.strip_suffix(COMMIT).unwrap_or(&last);
     let mut message: v1::CommitRequest = decode(&body)?;
     take_from_path("namespace", &mut message.namespace, &namespace)?;
     take_from_path("requestId", &mut message.request_id, request_id)?;
-    Ok(Json(service.commit(&call, message).await?).into_response())
+    service.commit(&call, message).await.map(Json)
 }
 
 pub fn take_from_path(field: &str, in_body: &mut String, in_path: &str) -> Result<(), Error> {

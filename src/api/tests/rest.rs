@@ -270,3 +270,21 @@ async fn a_body_that_never_ends_is_refused() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_wrong_method_is_told_the_right_ones() {
+    let (router, _) = start();
+    for (method, last, allowed) in [
+        ("POST", "a", "GET,HEAD,DELETE"),
+        ("PUT", "a", "GET,HEAD,DELETE"),
+        ("GET", "a:commit", "POST"),
+        ("OPTIONS", "a:commit", "POST"),
+    ] {
+        let request = call(method, &format!("{ALLOCATIONS}/{last}"), "");
+        let answer = tower::ServiceExt::oneshot(router.clone(), request)
+            .await
+            .unwrap();
+        assert_eq!(answer.status(), 405, "{method} {last}");
+        assert_eq!(answer.headers()["allow"], allowed, "{method} {last}");
+    }
+}
