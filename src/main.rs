@@ -7,6 +7,7 @@ mod cli;
 mod cluster;
 mod demo;
 mod estimator;
+mod globals;
 mod hub;
 mod proto;
 mod resources;
@@ -20,6 +21,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::globals::Globals;
+
 /// One endpoint that allocates dedicated game servers across Kubernetes clusters.
 #[derive(Parser)]
 #[command(version, after_help = cli::exit::HELP)]
@@ -27,7 +30,7 @@ struct Invocation {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    globals: cli::Globals,
+    globals: Globals,
 }
 
 #[derive(Subcommand)]
@@ -89,7 +92,7 @@ impl Command {
         }
     }
 
-    async fn run(self, globals: &cli::Globals) -> anyhow::Result<()> {
+    async fn run(self, globals: &Globals) -> anyhow::Result<()> {
         let _traces = match self {
             Self::Hub(_) => Some(telemetry::init_logs_and_traces("roadstead-hub")),
             Self::Agent(_) => Some(telemetry::init_logs_and_traces("roadstead-agent")),

@@ -38,8 +38,8 @@ pub use self::reservations::placeholder;
 use self::store::Store;
 use self::term::Replica;
 use self::trust::Trust;
-use crate::cli::Globals;
 use crate::cluster::lease::Election;
+use crate::globals::Globals;
 use crate::telemetry::{self, Ops};
 use crate::{api, transport};
 

@@ -8,13 +8,13 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use uuid::Uuid;
 
-use super::Globals;
 use super::caller::{self, Caller};
 use crate::allocation::{
     DEFAULT_POLICY, MAX_HOLD, MetadataPatch, Player, Reason, Request, Scheduling, Selector,
     Session, one_of,
 };
 use crate::api::MAX_TIMEOUT;
+use crate::globals::Globals;
 use crate::proto::v1;
 
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::cli::{Globals, Output};
+use crate::globals::{Globals, Output};
 use crate::resources::crds;
 
 #[derive(clap::Args)]

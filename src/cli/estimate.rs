@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::{Value, json};
 
-use super::Globals;
 use super::caller::{self, Caller};
 use super::exit::{Exit, Failure};
 use super::terminal::{Palette, Tone};
 use crate::api::DEFAULT_TIMEOUT;
+use crate::globals::Globals;
 use crate::proto::v1;
 use crate::proto::v1::capacity_service_client::CapacityServiceClient;
 

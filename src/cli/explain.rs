@@ -1,9 +1,9 @@
 //! `roadstead explain`: says where `allocate` would go with the same flags, and why.
 
-use super::Globals;
 use super::allocate::Args;
 use super::caller::{self, Caller};
 use super::terminal::{Palette, Tone};
+use crate::globals::Globals;
 use crate::proto::v1;
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {

@@ -12,8 +12,8 @@ use serde_json::json;
 use super::join::agones;
 use super::join::manifest::{self, MANAGED_BY};
 use super::join::member::{Member, failed, has_other_hub, impatient};
-use crate::cli::Globals;
 use crate::cluster::{self, unless_gone};
+use crate::globals::Globals;
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{FINALIZER, MemberCluster};
 

@@ -1,4 +1,4 @@
-//! Commands that an operator types, and the flags that every command shares.
+//! Commands that an operator types.
 
 pub mod allocate;
 mod caller;
@@ -10,12 +10,9 @@ pub mod estimate;
 pub mod examples;
 pub mod exit;
 pub mod explain;
-mod globals;
 pub mod import;
 pub mod join;
 pub mod leave;
 pub mod release;
 pub mod status;
 mod terminal;
-
-pub use globals::{Globals, Output};

@@ -1,8 +1,8 @@
 //! `roadstead release`: ends an allocation.
 
-use super::Globals;
 use super::caller::{self, Caller};
 use crate::api::DEFAULT_TIMEOUT;
+use crate::globals::Globals;
 use crate::proto::v1;
 
 #[derive(clap::Args)]

@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::caller::{self, Caller};
 use super::exit::{Exit, Failure};
 use super::terminal::{Palette, is_screen};
-use super::{Globals, Output};
 use crate::allocation::Error;
 use crate::api::DEFAULT_TIMEOUT;
+use crate::globals::{Globals, Output};
 use crate::proto::v1::status_service_client::StatusServiceClient;
 use crate::proto::v1::{FederationStatus, GetStatusRequest};
 

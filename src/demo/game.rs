@@ -18,7 +18,7 @@ use tokio::{net::UdpSocket, time::sleep};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::{
-    cli::Globals,
+    globals::Globals,
     proto::agones_sdk::{Empty, sdk_client::SdkClient},
     telemetry,
 };

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::progress::Progress;
 use crate::{
-    cli::Globals,
+    globals::Globals,
     sandbox::{Options, Sandbox},
     telemetry,
 };

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use tokio::net::TcpListener;
 
-use crate::cli::Globals;
+use crate::globals::Globals;
 use crate::resources::member_cluster::Provider;
 use crate::telemetry::{self, Ops};
 use crate::transport::{self, Loaded};

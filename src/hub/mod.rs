@@ -57,8 +57,8 @@ use self::overview::HubOverview;
 use self::revocations::Revocations;
 use self::sweep::Sweep;
 use self::trust::{Certificates, Gauges};
-use crate::cli::Globals;
 use crate::cluster::lease::{Election, Leadership};
+use crate::globals::Globals;
 use crate::telemetry::{self, Ops};
 use crate::{api, transport};
 

@@ -35,7 +35,7 @@ use tokio_util::sync::CancellationToken;
 use self::control::Order;
 use self::directory::Directory;
 pub use self::{handle::Sandbox, link::Cut, manifest::Manifest, options::Options};
-use crate::cli::Globals;
+use crate::globals::Globals;
 use crate::telemetry;
 
 #[derive(clap::Args)]

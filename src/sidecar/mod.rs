@@ -33,7 +33,7 @@ use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::Globals;
+use crate::globals::Globals;
 use crate::telemetry::{self, Ops};
 use game::Game;
 use gsdk::config::{BuildMetadata, Config};

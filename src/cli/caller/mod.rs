@@ -11,10 +11,10 @@ use tokio::time::{Instant, timeout_at};
 use tonic::metadata::{Ascii, MetadataValue};
 use tonic::transport::Channel;
 
-use super::Globals;
 use super::exit::{Exit, Failure};
 use crate::allocation::Error;
 use crate::api::status;
+use crate::globals::Globals;
 use crate::proto::v1::allocation_service_client::AllocationServiceClient;
 use crate::transport::connect;
 use crate::transport::pki::{Credentials, Identity};

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::allocation::Error;
 use crate::api::status;
-use crate::cli::Output;
 use crate::cli::exit::Failure;
+use crate::globals::Output;
 use crate::proto::v1;
 
 pub fn report(answer: Result<v1::Allocation, Error>, output: Option<Output>) -> anyhow::Result<()> {

@@ -7,8 +7,8 @@ use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams};
 
 use super::agones::SET_LABEL;
 use super::source::{KINDS, Kind, Source};
-use crate::cli::Globals;
 use crate::cluster::{describe, status_code};
+use crate::globals::Globals;
 
 const PAGE_SIZE: u32 = 500;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);

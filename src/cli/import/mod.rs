@@ -23,7 +23,7 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use self::convert::Destination;
-use crate::cli::{Globals, Output};
+use crate::globals::{Globals, Output};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::config::Kubeconfig;
 use kube::{Api, Client, ResourceExt};
 
-use crate::cli::Globals;
 use crate::cluster::describe;
+use crate::globals::Globals;
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{AGENT_TLS_SECRET, HUB_CA, MEMBER_ANNOTATION};
 use crate::transport::pki;

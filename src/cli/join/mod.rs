@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 
 use self::manifest::{ACCOUNT, Token};
 use self::member::{Member, failed, has_other_hub, impatient};
-use crate::cli::{Globals, Output};
 use crate::cluster::{
     self,
     kubeconfig::{is_proxy_url, is_server_url},
 };
+use crate::globals::{Globals, Output};
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{MemberCluster, Provider, is_endpoint};
 

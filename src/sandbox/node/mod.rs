@@ -31,7 +31,7 @@ use anyhow::Context;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 
-use crate::{cli::Globals, telemetry};
+use crate::{globals::Globals, telemetry};
 
 /// How long one call to the API server may take before it is tried again.
 const API_TIMEOUT: Duration = Duration::from_secs(10);

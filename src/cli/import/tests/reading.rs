@@ -1,6 +1,6 @@
 use super::*;
-use crate::cli::Output;
 use crate::cli::import::{files, render};
+use crate::globals::Output;
 
 #[test]
 fn a_file_means_the_same_however_it_was_saved() {

@@ -1,4 +1,4 @@
-//! The flags that work as they do in kubectl.
+//! The flags that every command and role shares. They work as they do in kubectl.
 
 use std::path::PathBuf;
 
