@@ -1,11 +1,10 @@
 //! The hub's metrics. Labels come from fixed sets and from members' names.
 
-use std::time::Duration;
-
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use tokio::time::Instant;
 
 use crate::allocation::Reason;
 use crate::telemetry::Ops;
@@ -44,6 +43,31 @@ impl Drop for InFlight<'_> {
     }
 }
 
+/// A call that is counted when this is dropped, so that one whose caller hangs up counts too.
+pub struct Timed<'a> {
+    metrics: &'a Metrics,
+    call: &'static str,
+    failure: Option<Reason>,
+    started: Instant,
+    _in_flight: InFlight<'a>,
+}
+
+impl Timed<'_> {
+    pub fn end(mut self, failure: Option<Reason>) {
+        self.failure = failure;
+    }
+}
+
+impl Drop for Timed<'_> {
+    fn drop(&mut self) {
+        let (metrics, call) = (self.metrics, ("call", self.call));
+        let labels = [call, outcome(self.failure)];
+        metrics.requests.get_or_create(&labels).inc();
+        let seconds = self.started.elapsed().as_secs_f64();
+        metrics.durations.get_or_create(&[call]).observe(seconds);
+    }
+}
+
 impl Metrics {
     pub fn new(ops: &Ops) -> Self {
         fn add<M>(ops: &Ops, name: &str, help: &str) -> M
@@ -60,7 +84,7 @@ impl Metrics {
         ops.register("hub_request_duration_seconds", help, durations.clone());
         let metrics = Self {
             durations,
-            requests: add(ops, "requests", "Calls answered"),
+            requests: add(ops, "requests", "Calls that have ended"),
             in_flight: add(ops, "requests_in_flight", "Calls in progress"),
             waiting: add(
                 ops,
@@ -103,9 +127,20 @@ impl Metrics {
         metrics
     }
 
-    pub fn begin_request(&self) -> InFlight<'_> {
+    /// A caller that hangs up has set a deadline of its own, as every gRPC client does. The call
+    /// then counts as what the hub answers at a deadline, which depends on whether it `waits`.
+    pub fn begin_request(&self, call: &'static str, waits: bool) -> Timed<'_> {
         self.in_flight.inc();
-        InFlight(&self.in_flight)
+        Timed {
+            metrics: self,
+            call,
+            failure: Some(match waits {
+                true => Reason::NoCapacity,
+                false => Reason::Deadline,
+            }),
+            started: Instant::now(),
+            _in_flight: InFlight(&self.in_flight),
+        }
     }
 
     pub fn begin_waiting(&self) -> InFlight<'_> {
@@ -113,12 +148,10 @@ impl Metrics {
         InFlight(&self.waiting)
     }
 
-    pub fn count_request(&self, call: &'static str, failure: Option<Reason>, took: Duration) {
-        let call = ("call", call);
-        let labels = [call, outcome(failure)];
-        self.requests.get_or_create(&labels).inc();
-        let seconds = took.as_secs_f64();
-        self.durations.get_or_create(&[call]).observe(seconds);
+    #[cfg(test)]
+    pub fn allocations(&self, failure: Option<Reason>) -> u64 {
+        let labels = [("call", "allocate"), outcome(failure)];
+        self.requests.get_or_create(&labels).get()
     }
 
     /// An attempt that ends after its member was forgotten does not bring the series back.

@@ -51,16 +51,17 @@ pub struct Forwarder {
 #[tonic::async_trait]
 impl Allocator for Forwarder {
     async fn allocate(&self, request: Request, deadline: Instant) -> Result<Allocation, Error> {
-        let _waiting = (request.wait_for_capacity).then(|| self.metrics.begin_waiting());
+        let waits = request.wait_for_capacity;
+        let _waiting = waits.then(|| self.metrics.begin_waiting());
         let namespace = request.namespace.clone();
         let pending = self.decisions.begin(&request);
         let call = self.queue.allocate(request, deadline);
-        (pending.follow(self.admit("allocate", &namespace, call))).await
+        (pending.follow(self.admit("allocate", waits, &namespace, call))).await
     }
 
     async fn get(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
         let namespace = key.namespace.clone();
-        (self.admit("get", &namespace, self.queue.get(key, deadline))).await
+        (self.admit("get", false, &namespace, self.queue.get(key, deadline))).await
     }
 
     async fn commit(
@@ -72,12 +73,18 @@ impl Allocator for Forwarder {
     ) -> Result<Allocation, Error> {
         let namespace = key.namespace.clone();
         let commit = self.queue.commit(key, cluster, game_server, deadline);
-        self.admit("commit", &namespace, commit).await
+        self.admit("commit", false, &namespace, commit).await
     }
 
     async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
         let namespace = key.namespace.clone();
-        (self.admit("release", &namespace, self.queue.release(key, deadline))).await
+        (self.admit(
+            "release",
+            false,
+            &namespace,
+            self.queue.release(key, deadline),
+        ))
+        .await
     }
 }
 
@@ -107,10 +114,11 @@ impl Forwarder {
     async fn admit(
         &self,
         name: &'static str,
+        waits: bool,
         namespace: &str,
         call: impl Future<Output = Result<Allocation, Error>>,
     ) -> Result<Allocation, Error> {
-        let (started, _in_flight) = (Instant::now(), self.metrics.begin_request());
+        let timed = self.metrics.begin_request(name, waits);
         let outcome = match self.calls.take(namespace) {
             Some(_place) => call.await,
             None => {
@@ -118,8 +126,7 @@ impl Forwarder {
                 Err(Error::new(Reason::Overloaded, message).with_retry_after(RETRY_AFTER))
             }
         };
-        let failure = outcome.as_ref().err().map(|error| error.reason);
-        self.metrics.count_request(name, failure, started.elapsed());
+        timed.end(outcome.as_ref().err().map(|error| error.reason));
         outcome
     }
 }

@@ -5,6 +5,7 @@ mod failover;
 mod fake;
 mod holds;
 mod load;
+mod metrics;
 mod request_ids;
 mod revocation;
 mod waiting;
