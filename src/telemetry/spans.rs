@@ -85,17 +85,19 @@ pub async fn within<T, E: Display>(
         let outcome = call.await;
         match &outcome {
             Ok(_) => tracing::debug!("answered"),
-            Err(error) => note_failure(error),
+            Err(error) => {
+                tracing::debug!(%error, "answered");
+                fail(&Span::current(), error);
+            }
         }
         outcome
     };
     noted.instrument(span).await
 }
 
-fn note_failure(error: &dyn Display) {
-    tracing::debug!(%error, "answered");
+pub fn fail(span: &Span, error: &dyn Display) {
     if is_on() {
-        Span::current().set_status(Status::error(error.to_string()));
+        span.set_status(Status::error(error.to_string()));
     }
 }
 

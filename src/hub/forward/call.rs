@@ -181,10 +181,14 @@ impl<'a> Call<'a> {
         if let Question::Commit { .. } = question {
             dispatcher.hints.expect_commit(self.key, place);
         }
-        let noted = Try::begin(member, question.name());
+        let (noted, span) = (Try::begin(member, question.name()), spans::attempt(member));
         let attempt = self.attempt(place, question, patience);
-        let outcome = attempt.instrument(spans::attempt(member)).await;
-        noted.end(outcome.as_ref().err().map(Miss::reason));
+        let outcome = attempt.instrument(span.clone()).await;
+        let failure = outcome.as_ref().err().map(Miss::reason);
+        noted.end(failure);
+        if let Some(reason) = failure {
+            spans::fail(&span, &reason);
+        }
         if spent && outcome.is_err() {
             estimate.write().spending.refund(&place.key);
         }
@@ -197,7 +201,6 @@ impl<'a> Call<'a> {
             Err(_) => {}
         }
         if question.request().is_some() {
-            let failure = outcome.as_ref().err().map(Miss::reason);
             dispatcher.metrics.count_attempt(member, failure);
         }
         outcome

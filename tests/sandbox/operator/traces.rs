@@ -53,6 +53,14 @@ struct Span {
     name: String,
     #[prost(message, repeated, tag = "9")]
     attributes: Vec<Attribute>,
+    #[prost(message, required, tag = "15")]
+    status: Status,
+}
+
+#[derive(prost::Message)]
+struct Status {
+    #[prost(string, tag = "2")]
+    message: String,
 }
 
 #[derive(prost::Message)]
@@ -133,6 +141,8 @@ pub async fn follow_a_request(sandbox: &Sandbox) {
     let request = json!({"requestId": "followed", "fleet": "arena"});
     let given = Reply::of(call.json(&request)).await.unwrap().ok();
     assert_eq!(given["cluster"], "eu");
+    let lost = hub.allocate(json!({"fleet": "absent"})).await;
+    lost.refused(404, "NOT_FOUND");
     futures::future::join_all(children.into_iter().map(async |mut child| {
         let pid = Pid::from_raw(child.id().unwrap() as i32).unwrap();
         kill_process(pid, Signal::TERM).unwrap();
@@ -161,6 +171,10 @@ pub async fn follow_a_request(sandbox: &Sandbox) {
         format!("roadstead-agent write {}", text(&given["gameServer"])),
     ];
     assert_eq!(path, expected, "{spans:#?}");
+    for name in ["Allocate", "attempt"] {
+        let failed = |span: &Span| span.name == name && span.status.message.contains("NOT_FOUND");
+        assert!(spans.iter().any(|(_, it)| failed(it)), "{spans:#?}");
+    }
 
     let [hub, first, second] = processes.map(|it| sandbox.log(&format!("{it}-traced")));
     for log in [hub, first + &second] {
