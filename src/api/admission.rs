@@ -9,6 +9,7 @@ use axum::extract::{Request, State};
 use axum::middleware::{Next, map_response};
 use axum::response::Response;
 use futures::StreamExt;
+use http::StatusCode;
 use http::request::Parts;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::time::{Instant, timeout};
@@ -117,22 +118,34 @@ pub async fn admit(
 #[derive(Clone)]
 struct Refused(Reason);
 
-/// Counts the calls that the gate of `routes` turns away, which no allocator sees.
+/// Permission is checked past the gate, and every protocol says no in one of these two ways.
+fn refusal(response: &Response) -> Option<Reason> {
+    let code = response.headers().get("grpc-status");
+    let code = code.map(|code| tonic::Code::from_bytes(code.as_bytes()));
+    if response.status() == StatusCode::FORBIDDEN || code == Some(tonic::Code::PermissionDenied) {
+        return Some(Reason::Forbidden);
+    }
+    response.extensions().get().map(|Refused(reason)| *reason)
+}
+
+/// Counts the calls to `routes` that are turned away at the gate or for lack of permission. No
+/// allocator sees those.
 pub fn count_refusals(routes: Router, ops: &Ops) -> Router {
     let refusals = Family::<[(&'static str, &'static str); 1], Counter>::default();
     // A series that begins at 1 has no rate.
     for reason in [
         Reason::InvalidRequest,
         Reason::Unauthenticated,
+        Reason::Forbidden,
         Reason::Unreachable,
         Reason::Overloaded,
     ] {
         drop(refusals.get_or_create(&[("reason", reason.as_str())]));
     }
-    let help = "Calls refused before they were decoded";
+    let help = "Calls turned away before they were routed";
     ops.register("api_refusals", help, refusals.clone());
     routes.layer(map_response(move |response: Response| {
-        if let Some(Refused(reason)) = response.extensions().get() {
+        if let Some(reason) = refusal(&response) {
             refusals.get_or_create(&[("reason", reason.as_str())]).inc();
         }
         std::future::ready(response)

@@ -54,6 +54,17 @@ tests:
               summary: 4.762% of allocations find every member full.
               description: "Run: roadstead status. Raise the buffer of a fleet that has room, and maxReplicas or the nodes of one that has none."
 
+  - name: a matchmaker that loses its binding is noticed, unlike a stray call or an agent's refusals
+    interval: 1m
+    input_series:
+      - {series: 'roadstead_hub_requests_in_flight{instance="hub"}', values: 0x20}
+      - {series: 'roadstead_hub_requests_total{instance="hub", call="allocate", outcome="OK"}', values: 0+600x10 6000x9}
+      - {series: 'roadstead_api_refusals_total{instance="hub", reason="FORBIDDEN"}', values: 0+1x10 610+600x9}
+      - {series: 'roadstead_api_refusals_total{instance="agent", reason="FORBIDDEN"}', values: 0+600x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m}
+      - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="RoadsteadCallersRefused"}', value: 1}]}
+
   - name: requests are slow only once none waits for capacity
     interval: 1m
     input_series:

@@ -72,7 +72,19 @@ async fn a_viewer_sees_the_decisions_of_its_namespace_and_no_other() {
     let seen = get(&hub, &path).await.ok();
     assert_eq!(seen["decisions"]["troubled"][0]["requestId"], "their-match");
 
+    let forbidden = async || {
+        let metrics = sandbox.metrics("hub-0").await;
+        metrics.sum("roadstead_api_refusals_total", &[("reason", "FORBIDDEN")])
+    };
+    let before = forbidden().await;
     (viewer.allocate(request("another")).await).refused(403, "FORBIDDEN");
-    viewer.release("our-match").await.refused(403, "FORBIDDEN");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, &token).unwrap();
+    let mut over_grpc = roadstead(["release", "our-match", "-n", ours.as_str()]);
+    over_grpc.args(["--server", &sandbox.manifest().hubs[0]]);
+    over_grpc.arg("--ca").arg(&sandbox.manifest().ca);
+    let said = run(over_grpc.arg("--token-file").arg(file.path())).await;
+    assert!(said.failure().contains("FORBIDDEN"));
+    assert!(forbidden().await >= before + 2.0);
     assert!(!sandbox.log("hub-0").contains(&token));
 }

@@ -55,6 +55,16 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of allocations find every member full."
           description: "Run: roadstead status. Raise the buffer of a fleet that has room, and maxReplicas or the nodes of one that has none."
+      # These never reach the two rules above. Agents export the same series.
+      - alert: RoadsteadCallersRefused
+        expr: |-
+          sum by (cluster, reason) (rate(roadstead_api_refusals_total[2m]) and on (cluster, instance) roadstead_hub_requests_in_flight)
+            > on (cluster) group_left 0.01 * sum by (cluster) (rate(roadstead_hub_requests_total[2m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The hub keeps turning calls away as {{ $labels.reason }}.
+          description: A matchmaker's credential may have expired or lost its binding, or the hub is at a limit. The caller's error says which.
       # Time spent waiting for capacity is in the histogram, and is no fault.
       - alert: RoadsteadAllocationsSlow
         expr: |-
