@@ -171,7 +171,11 @@ fn of_fleet(copies: &[FleetStatus], members: &[Sighting<'_>]) -> Vec<Problem> {
             "fleet {}/{} has no Ready server in any member that takes matches",
             copy.namespace, copy.name
         );
-        let step = "if this lasts, raise its buffer, or have requests set waitForCapacity";
+        let step = format!(
+            "if this lasts, raise its buffer, once you know that more servers fit: \
+             roadstead estimate {} -n {}",
+            copy.name, copy.namespace
+        );
         found.push(about(copy, problem("NO_READY_SERVER", message, step)));
     }
     found

@@ -64,6 +64,13 @@ const totals = (fleets, current) =>
 
 const unknown = () => COUNTS.map(() => cell("number quiet", "?"));
 
+/** A member that could not count leaves a lower bound. @param {Fleet[]} parts One fleet's. */
+function fits(parts) {
+  const counted = parts.filter((part) => part.fits !== undefined);
+  if (counted.length === 0) return cell("number quiet", "?");
+  return cell("number", counted.length < parts.length && "≥ ", count(sum(counted, (part) => part.fits ?? 0)));
+}
+
 /** @param {Member} member */
 function estimate({ estimate, estimateAge }) {
   if (estimate === "FRESH") return "Current";
@@ -110,8 +117,9 @@ function showFleets(status) {
     return element("tr", "",
       cell("", qualify && element("span", "quiet", `${namespace} / `), element("span", "strong", name)),
       where,
-      ...(counted.length > 0 ? totals(counted, true) : unknown()));
+      ...(counted.length > 0 ? totals(counted, true) : unknown()),
+      fits(parts));
   });
-  const headings = ["Name", "Ready by member", "#Ready", "#Allocated", "#Room"];
+  const headings = ["Name", "Ready by member", "#Ready", "#Allocated", "#Room", "#Fits"];
   show(byId("fleets"), table(headings, rows, "No fleets."), ...more(byName.size - MAX_ROWS, "fleets"));
 }

@@ -4,7 +4,7 @@
  * @typedef {{name: string, region?: string, health: string, cordoned?: boolean, leaving?: boolean,
  *   estimate: string, estimateAge?: string}} Member
  * @typedef {{namespace: string, name: string, cluster: string, ready: number, allocated: number,
- *   room: number}} Fleet
+ *   room: number, fits?: number}} Fleet
  * @typedef {{reason: string, message: string, nextStep: string}} Problem
  * @typedef {{members: Member[], fleets: Fleet[], problems: Problem[]}} Status
  * @typedef {{cluster: string, message: string, priority?: number, latencyMs?: number}} Standing
