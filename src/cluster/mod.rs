@@ -1,6 +1,7 @@
 //! What every role needs to talk to a Kubernetes API server.
 
 mod apply;
+mod balancer;
 mod condition;
 pub mod kubeconfig;
 pub mod lease;
@@ -9,6 +10,7 @@ mod secret;
 mod watch;
 
 pub use apply::{api_for, apply, apply_all};
+pub use balancer::{balancer_addresses, host_and_port};
 pub use condition::set_condition;
 pub use queue::WorkQueue;
 pub use secret::{secret_text, watch_secret};

@@ -15,6 +15,7 @@ use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 
 use super::pki::{self, Credentials};
+use crate::cluster::host_and_port;
 
 /// Covers the name lookup, TCP and TLS.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,10 +31,7 @@ pub fn connect(
     credentials: Option<&Credentials>,
 ) -> anyhow::Result<Channel> {
     let (host, port) = split(address).with_context(|| format!("{address:?} is not HOST:PORT"))?;
-    let authority = match host.contains(':') {
-        true => format!("[{host}]:{port}"),
-        false => format!("{host}:{port}"),
-    };
+    let authority = host_and_port(&host, port.into());
     let open = move || {
         let host = host.clone();
         async move {

@@ -9,11 +9,12 @@ use kube::client::ConfigExt;
 use tower::{BoxError, Layer, ServiceExt};
 
 use crate::api::AUDIENCE;
+use crate::cluster::balancer_addresses;
 use crate::resources::SYSTEM_NAMESPACE;
+use crate::resources::member_cluster::HUB_CA;
 use crate::transport::pki::Identity;
 
 const HUB_SERVICE: &str = "roadstead-hub";
-const HUB_CA: &str = "roadstead-ca";
 const AGENT_CA: &str = "roadstead-agent-ca";
 /// Granted in `rbac/allocator.yaml`.
 const CLI_ACCOUNT: &str = "roadstead-cli";
@@ -41,7 +42,7 @@ impl Cluster {
             .with_context(|| {
                 format!("this cluster has no {name}; use the hub's kubeconfig, or pass --server")
             })?;
-        let addresses = balancer_addresses(&service).unwrap_or_default();
+        let addresses = balancer_addresses(&service, "api");
         ensure!(
             !addresses.is_empty(),
             "{name} has no load balancer for its port \"api\"; forward that port and pass --server"
@@ -133,23 +134,4 @@ async fn own_token(config: &kube::Config) -> anyhow::Result<Option<String>> {
     Ok(header
         .and_then(|header| header.strip_prefix("Bearer "))
         .map(Into::into))
-}
-
-fn balancer_addresses(service: &Service) -> Option<Vec<String>> {
-    let mut ports = service.spec.as_ref()?.ports.iter().flatten();
-    let port = ports.find(|port| port.name.as_deref() == Some("api"))?.port;
-    let entries = service
-        .status
-        .as_ref()?
-        .load_balancer
-        .as_ref()?
-        .ingress
-        .iter()
-        .flatten();
-    let hosts = entries.filter_map(|entry| entry.ip.as_ref().or(entry.hostname.as_ref()));
-    Some(
-        hosts
-            .map(|host| super::report::host_and_port(host, port))
-            .collect(),
-    )
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::allocation::Error;
 use crate::api::status;
 use crate::cli::exit::Failure;
+use crate::cluster::host_and_port;
 use crate::globals::Output;
 use crate::proto::v1;
 
@@ -36,14 +37,6 @@ pub fn print<T: Serialize>(
         return Err(Failure(error.reason.into(), message).into());
     }
     Ok(())
-}
-
-pub fn host_and_port(host: &str, port: i32) -> String {
-    if host.contains(':') {
-        format!("[{host}]:{port}")
-    } else {
-        format!("{host}:{port}")
-    }
 }
 
 fn describe(allocation: &v1::Allocation) -> String {

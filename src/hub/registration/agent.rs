@@ -1,7 +1,5 @@
 //! Where a member's agent is, and whether it answers there.
 
-use std::net::Ipv6Addr;
-
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use k8s_openapi::api::core::v1::Service;
@@ -12,6 +10,7 @@ use tonic::transport::Channel;
 use super::probe::{DEADLINE, ask};
 use super::status::{Problem, Reach, Reason};
 use crate::api::member::{self, Error};
+use crate::cluster::balancer_addresses;
 use crate::hub::trust::Dialer;
 use crate::hub::tunnel;
 use crate::resources::SYSTEM_NAMESPACE;
@@ -100,26 +99,8 @@ pub fn load_balancer(service: &Service) -> Vec<String> {
 
 /// The Service is the member's word, so what is no HOST:PORT is left out.
 pub fn balancer_at(service: &Service, port_name: &str) -> Vec<String> {
-    let mut ports = service
-        .spec
-        .iter()
-        .flat_map(|spec| spec.ports.iter().flatten());
-    let Some(api) = ports.find(|port| port.name.as_deref() == Some(port_name)) else {
-        return Vec::new();
-    };
-    let balancers = service
-        .status
-        .iter()
-        .flat_map(|status| &status.load_balancer);
-    let mut endpoints: Vec<_> = balancers
-        .flat_map(|balancer| balancer.ingress.iter().flatten())
-        .filter_map(|ingress| ingress.ip.as_ref().or(ingress.hostname.as_ref()))
-        .map(|host| match host.parse::<Ipv6Addr>() {
-            Ok(_) => format!("[{host}]:{}", api.port),
-            Err(_) => format!("{host}:{}", api.port),
-        })
-        .filter(|endpoint| is_endpoint(endpoint))
-        .collect();
+    let mut endpoints = balancer_addresses(service, port_name);
+    endpoints.retain(|endpoint| is_endpoint(endpoint));
     endpoints.sort();
     endpoints.dedup();
     endpoints.truncate(MAX_ENDPOINTS);
