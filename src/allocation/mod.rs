@@ -15,9 +15,10 @@ use jiff::Timestamp;
 
 pub use crate::resources::counters::{Counter, List};
 pub use crate::resources::game_server::{Address, Session};
+pub use crate::resources::server_spec::Scheduling;
 pub use attempt::{Attempt, Superseded};
 pub use error::{Error, Reason};
-pub use order::{Order, Priority, PriorityKind, Scheduling};
+pub use order::{Order, Priority, PriorityKind};
 pub use players::{Player, validate_session};
 pub use request::{DEFAULT_POLICY, Key, MAX_HOLD, MetadataPatch, Request};
 pub use seats::{CounterAction, CounterSelector, ListAction, ListSelector};

@@ -6,17 +6,6 @@ use super::{Counter, Error, List, syntax};
 
 const MAX_PRIORITIES: usize = 16;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Scheduling {
-    /// The busiest node, so that the others can empty and be removed.
-    #[default]
-    Packed,
-    /// The least busy node.
-    Distributed,
-    /// The newest node, so that old ones drain.
-    NewestNode,
-}
-
 /// An order by the room that is left in a counter or list.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Priority {
@@ -63,18 +52,6 @@ pub(super) fn validate(priorities: &[Priority]) -> Result<(), Error> {
     (priorities.iter().enumerate()).try_for_each(|(index, it)| {
         syntax::short_text(&format!("priorities[{index}].key"), &it.key)
     })
-}
-
-impl Scheduling {
-    pub const ALL: [Self; 3] = [Self::Packed, Self::Distributed, Self::NewestNode];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Packed => "Packed",
-            Self::Distributed => "Distributed",
-            Self::NewestNode => "NewestNode",
-        }
-    }
 }
 
 impl PriorityKind {

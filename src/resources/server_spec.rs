@@ -153,6 +153,18 @@ pub enum Scheduling {
     NewestNode,
 }
 
+impl Scheduling {
+    pub const ALL: [Self; 3] = [Self::Packed, Self::Distributed, Self::NewestNode];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Packed => "Packed",
+            Self::Distributed => "Distributed",
+            Self::NewestNode => "NewestNode",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Eviction {
     /// Never, the default. OnUpgrade lets a drain evict the pod, but not the node autoscaler.

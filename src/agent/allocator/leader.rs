@@ -10,10 +10,9 @@ use super::ledger::Ledger;
 use super::{claims, demand};
 use crate::agent::index::FleetKey;
 use crate::agent::term::Term;
-use crate::allocation::{self, Allocation, Attempt, Key, Port, Reason, Request, Scheduling, State};
+use crate::allocation::{self, Allocation, Attempt, Key, Port, Reason, Request, State};
 use crate::api::member::Error;
 use crate::resources::game_server::{self, GameServer};
-use crate::resources::server_spec;
 
 /// It repeats a standalone server's whole spec, the game's environment included.
 const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -25,7 +24,7 @@ pub async fn allocate(
 ) -> Result<Allocation, Error> {
     let (began, request) = (Instant::now(), Arc::new(request));
     let fleet = |name: &str| term.fleet(&FleetKey::new(&request.namespace, name));
-    let scheduling = |name: &str| Some(order(fleet(name)?.server_spec().scheduling()));
+    let scheduling = |name: &str| Some(fleet(name)?.server_spec().scheduling());
     let (mut stored, retries) = ledger(term).allocate(&request, &attempt, scheduling).await;
     match &mut stored {
         Ok(_) => demand::served(term, &request),
@@ -90,14 +89,6 @@ fn ledger(term: &Term) -> Ledger<'_> {
         memory: &term.memory,
         epoch,
         leads: Arc::new(move || election.holds(epoch)),
-    }
-}
-
-fn order(scheduling: server_spec::Scheduling) -> Scheduling {
-    match scheduling {
-        server_spec::Scheduling::Packed => Scheduling::Packed,
-        server_spec::Scheduling::Distributed => Scheduling::Distributed,
-        server_spec::Scheduling::NewestNode => Scheduling::NewestNode,
     }
 }
 
