@@ -1,7 +1,10 @@
 //! Whether a policy lets a member take new matches. Routing and a policy's status both ask here.
 
 use super::directory::Profile;
-use crate::resources::allocation_policy::AllocationPolicySpec;
+use crate::allocation::{Expression, Operator, Selector};
+use crate::resources::allocation_policy::{
+    AllocationPolicySpec, ClusterExpression, ClusterOperator, ClusterSelector, Target,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Share {
@@ -73,7 +76,7 @@ fn share(
     member: &Profile,
 ) -> Option<Result<Share, Exclusion>> {
     let mut targets = policy.targets.iter();
-    let target = targets.find(|target| target.matches(&member.name, &member.labels))?;
+    let target = targets.find(|target| is_for(target, member))?;
     Some(if member.leaving {
         Err(Exclusion::Leaving)
     } else if member.spec.member_namespace(namespace).is_none() {
@@ -88,4 +91,28 @@ fn share(
             weight: target.weight,
         })
     })
+}
+
+fn is_for(target: &Target, member: &Profile) -> bool {
+    let selector = target.cluster_selector.as_ref().map(label_selector);
+    target.cluster.as_ref() == Some(&member.name)
+        || selector.is_some_and(|selector| selector.matches_labels(&member.labels))
+}
+
+fn label_selector(selector: &ClusterSelector) -> Selector {
+    let convert = |term: &ClusterExpression| Expression {
+        key: term.key.clone(),
+        operator: match term.operator {
+            ClusterOperator::In => Operator::In,
+            ClusterOperator::NotIn => Operator::NotIn,
+            ClusterOperator::Exists => Operator::Exists,
+            ClusterOperator::DoesNotExist => Operator::DoesNotExist,
+        },
+        values: term.values.iter().cloned().collect(),
+    };
+    Selector {
+        match_labels: selector.match_labels.clone(),
+        match_expressions: selector.match_expressions.iter().map(convert).collect(),
+        ..Selector::default()
+    }
 }

@@ -7,8 +7,6 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::allocation::{Expression, Operator, Selector};
-
 /// The members that requests may use, by priority and weight.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[kube(
@@ -174,32 +172,4 @@ pub struct ExcludedMember {
     pub name: String,
     /// NOT_REGISTERED, LEAVING, NAMESPACE_NOT_MAPPED, CORDONED or WEIGHT_ZERO.
     pub reason: String,
-}
-
-impl Target {
-    pub fn matches(&self, member: &str, labels: &BTreeMap<String, String>) -> bool {
-        let selector = self.cluster_selector.as_ref().map(Selector::from);
-        self.cluster.as_deref() == Some(member)
-            || selector.is_some_and(|selector| selector.matches_labels(labels))
-    }
-}
-
-impl From<&ClusterSelector> for Selector {
-    fn from(selector: &ClusterSelector) -> Self {
-        let convert = |term: &ClusterExpression| Expression {
-            key: term.key.clone(),
-            operator: match term.operator {
-                ClusterOperator::In => Operator::In,
-                ClusterOperator::NotIn => Operator::NotIn,
-                ClusterOperator::Exists => Operator::Exists,
-                ClusterOperator::DoesNotExist => Operator::DoesNotExist,
-            },
-            values: term.values.iter().cloned().collect(),
-        };
-        Self {
-            match_labels: selector.match_labels.clone(),
-            match_expressions: selector.match_expressions.iter().map(convert).collect(),
-            ..Self::default()
-        }
-    }
 }
