@@ -9,6 +9,7 @@ use jiff::SignedDuration;
 use uuid::Uuid;
 
 use super::caller::{self, Caller};
+use super::flags::parse_pair;
 use crate::allocation::{
     DEFAULT_POLICY, MAX_HOLD, MetadataPatch, Player, Reason, Request, Scheduling, Selector,
     Session, one_of,
@@ -132,11 +133,6 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         eprintln!("note: {retry}");
     }
     caller::report(answer?, globals.output)
-}
-
-fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.into(), value.into()))
 }
 
 fn parse_player(text: &str) -> Result<Player, &'static str> {

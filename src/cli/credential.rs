@@ -11,7 +11,8 @@ use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::join::member::{failed, impatient, parse_short_name};
+use super::flags::parse_short_name;
+use super::kubernetes::{failed, impatient};
 use crate::globals::Globals;
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::transport::pki::{self, Identity, KEYRING_SECRET, Keyring};

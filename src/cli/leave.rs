@@ -11,7 +11,8 @@ use serde_json::json;
 
 use super::join::agones;
 use super::join::manifest::{self, MANAGED_BY};
-use super::join::member::{Member, failed, has_other_hub, impatient};
+use super::join::member::{Member, has_other_hub};
+use super::kubernetes::{failed, impatient};
 use crate::cluster::{self, unless_gone};
 use crate::globals::Globals;
 use crate::resources::SYSTEM_NAMESPACE;

@@ -1,7 +1,7 @@
 //! The flags that take seats.
 
-use super::parse_pair;
 use crate::allocation::{Request, Selector, ServerState};
+use crate::cli::flags::parse_pair;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -6,7 +6,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::manifest::{account, grant_to};
-use super::member::failed;
+use crate::cli::kubernetes::failed;
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::agones::{ALLOCATOR_SERVICE, GROUP};
 use crate::resources::member_cluster::MEMBER_ANNOTATION;

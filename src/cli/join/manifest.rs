@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::agent_settings::SETTINGS_CONFIG_MAP;
 use crate::resources::member_cluster::{AGENT_SERVICE, AGENT_TLS_SECRET, DEFAULT_KUBECONFIG_KEY};
-use crate::transport::pki;
 
 /// In the member: the name of the hub's account, its token, its roles and their bindings.
 pub const ACCOUNT: &str = "roadstead-hub-access";
@@ -168,58 +167,9 @@ pub fn member_cluster(namespace: &str, args: &super::Args) -> Value {
     member
 }
 
-/// What the member's token controller puts in the account's Secret.
-pub struct Token {
-    pub bearer: String,
-    pub cluster_ca: Option<Vec<u8>>,
-}
-
-/// Reaches the member as the operator does, but carries none of the operator's credentials.
-pub fn kubeconfig(
-    name: &str,
-    operator: &kube::Config,
-    server: Option<&str>,
-    proxy: Option<&str>,
-    token: &Token,
-) -> Value {
-    let operators_server = operator.cluster_url.to_string();
-    let mut cluster = json!({"server": server.unwrap_or(operators_server.trim_end_matches('/'))});
-    let ca = match &operator.root_cert {
-        Some(roots) => Some(
-            roots
-                .iter()
-                .flat_map(|der| pki::to_pem(der).into_bytes())
-                .collect(),
-        ),
-        // The hub always verifies, even if the operator does not.
-        None if operator.accept_invalid_certs || operator.root_cert_file.is_some() => {
-            token.cluster_ca.clone()
-        }
-        None => None,
-    };
-    if let Some(ca) = ca {
-        cluster["certificate-authority-data"] = STANDARD.encode(ca).into();
-    }
-    if let Some(proxy) = proxy {
-        cluster["proxy-url"] = proxy.into();
-    }
-    if let Some(server_name) = &operator.tls_server_name {
-        cluster["tls-server-name"] = server_name.as_str().into();
-    }
-    json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": name,
-        "contexts": [{"name": name, "context": {"cluster": name, "user": ACCOUNT}}],
-        "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": ACCOUNT, "user": {"token": token.bearer}}],
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster;
 
     #[test]
     fn the_right_to_write_fleets_can_be_withheld() {
@@ -231,29 +181,5 @@ mod tests {
                 .unwrap();
             assert_eq!(role["rules"].to_string().contains("create"), granted);
         }
-    }
-
-    #[test]
-    fn the_hubs_kubeconfig_is_safe_verifies_and_has_only_the_token() {
-        let mut operator = kube::Config::new("https://127.0.0.1:1/".parse().unwrap());
-        operator.accept_invalid_certs = true;
-        operator.auth_info.token = Some("operators-own".into());
-        operator.auth_info.token_file = Some("token".into());
-        let token = Token {
-            bearer: "minted".into(),
-            cluster_ca: Some(b"ca".into()),
-        };
-        let file = kubeconfig("eu", &operator, None, None, &token);
-        cluster::kubeconfig::parse(file.to_string().as_bytes(), false).unwrap();
-        assert_eq!(file["users"][0]["user"], json!({"token": "minted"}));
-        let cluster =
-            json!({"server": "https://127.0.0.1:1", "certificate-authority-data": "Y2E="});
-        assert_eq!(file["clusters"][0]["cluster"], cluster);
-
-        let file = kubeconfig("eu", &operator, Some("https://127.0.0.2:2"), None, &token);
-        assert_eq!(
-            file["clusters"][0]["cluster"]["server"],
-            "https://127.0.0.2:2"
-        );
     }
 }

@@ -1,21 +1,18 @@
 //! The member that `join` or `leave` is about, and how the operator reaches it.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::config::Kubeconfig;
 use kube::{Api, Client, ResourceExt};
 
-use crate::cluster::describe;
+use crate::cli::flags::parse_short_name;
+use crate::cli::kubernetes::failed;
 use crate::globals::Globals;
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{AGENT_TLS_SECRET, HUB_CA, MEMBER_ANNOTATION};
 use crate::transport::pki;
-
-/// A cluster that is gone may swallow requests without refusing them.
-const SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Member {
@@ -74,32 +71,9 @@ pub async fn has_other_hub(member: &Client, hub: &Client, namespace: &str) -> an
     Ok(ours.is_none_or(|ours| pki::are_strangers(&String::from_utf8_lossy(&theirs.0), &ours)))
 }
 
-/// A client that gives up on a silent server.
-pub fn impatient(mut config: kube::Config) -> anyhow::Result<Client> {
-    config.connect_timeout = Some(SILENCE);
-    config.read_timeout = Some(SILENCE);
-    config.default_retry = false;
-    Client::try_from(config).map_err(failed("use the kubeconfig"))
-}
-
-pub fn failed(action: &str) -> impl Fn(kube::Error) -> anyhow::Error {
-    move |error| anyhow!("cannot {action}: {}", describe(&error))
-}
-
 fn parse_name(name: &str) -> Result<String, &'static str> {
     if name == "local" {
         return Err("agents use that name for themselves");
     }
     parse_short_name(name)
-}
-
-pub fn parse_short_name(name: &str) -> Result<String, &'static str> {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    if !(1..=43).contains(&name.len())
-        || !name.chars().all(allowed)
-        || name.trim_matches('-') != name
-    {
-        return Err("use at most 43 lower-case letters, digits and inner hyphens");
-    }
-    Ok(name.to_owned())
 }

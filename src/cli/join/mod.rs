@@ -1,31 +1,27 @@
 //! `roadstead join`: an account in the member, and its kubeconfig and MemberCluster in the hub.
 
 pub(super) mod agones;
+mod kubeconfig;
 pub(super) mod manifest;
 pub(super) mod member;
+mod preview;
 
 use std::io::Write;
-use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use self::manifest::{ACCOUNT, Token};
-use self::member::{Member, failed, has_other_hub, impatient};
-use crate::cluster::{
-    self,
-    kubeconfig::{is_proxy_url, is_server_url},
-};
-use crate::globals::{Globals, Output};
+use self::manifest::ACCOUNT;
+use self::member::{Member, has_other_hub};
+use super::flags::parse_pair;
+use super::kubernetes::{failed, impatient};
+use crate::cluster::{self, kubeconfig::is_server_url};
+use crate::globals::Globals;
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::{MemberCluster, Provider, is_endpoint};
-
-/// The member's controller manager fills in the token, as a rule at once.
-const TOKEN_DEADLINE: Duration = Duration::from_secs(60);
-const TOKEN_POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_endpoint)]
     endpoint: Vec<String>,
     /// A label for policies to select; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
     label: Vec<(String, String)>,
     /// Do not let the hub write Fleets, which a FederatedFleet needs and which can run any pod
     #[arg(long)]
@@ -76,7 +72,7 @@ enum Side {
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let text = if args.dry_run {
-        preview(&args, globals).await?
+        preview::text(&args, globals).await?
     } else {
         let joined = join(&args, globals).await?;
         let name = &args.member.name;
@@ -107,7 +103,7 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
     let wanted = manifest::member_cluster(namespace, args);
 
     // What the hub would refuse is found out before the member is touched.
-    proxy(args, &config)?;
+    kubeconfig::proxy(args, &config)?;
     let planned = register(&members, name, &wanted, true).await?;
     let provider = planned.spec.provider;
     let objects = member_objects(provider, args, planned.spec.endpoints.is_empty());
@@ -147,13 +143,8 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
     for object in new_namespace.into_iter().chain(objects) {
         apply(&member, object).await.context("in the member")?;
     }
-    let account = account(provider);
-    let token = tokio::time::timeout(TOKEN_DEADLINE, wait_for_token(&member, account)).await;
-    let token = token.ok().with_context(|| {
-        format!("the member put no token in Secret {SYSTEM_NAMESPACE}/{account}")
-    })??;
-
-    let kubeconfig = render_kubeconfig(args, &config, &token)?;
+    let token = kubeconfig::wait_for_token(&member, account(provider)).await?;
+    let kubeconfig = kubeconfig::render(args, &config, &token)?;
     let secret = manifest::kubeconfig_secret(namespace, name, Some(&kubeconfig));
     apply(&hub, secret).await.context("in the hub")?;
     register(&members, name, &wanted, false).await
@@ -229,108 +220,6 @@ async fn register(
     written.map_err(failed("register the member"))
 }
 
-async fn wait_for_token(member: &Client, account: &str) -> anyhow::Result<Token> {
-    loop {
-        match read_token(member, account).await? {
-            Some(token) => return Ok(token),
-            None => tokio::time::sleep(TOKEN_POLL).await,
-        }
-    }
-}
-
-async fn read_token(member: &Client, account: &str) -> anyhow::Result<Option<Token>> {
-    let secrets = Api::<Secret>::namespaced(member.clone(), SYSTEM_NAMESPACE);
-    let secret = secrets.get_opt(account).await;
-    let secret = secret.map_err(failed("read the account's token"))?;
-    let mut data = secret.and_then(|secret| secret.data).unwrap_or_default();
-    let bearer = data
-        .remove("token")
-        .and_then(|bytes| String::from_utf8(bytes.0).ok());
-    Ok(bearer
-        .filter(|bearer| !bearer.is_empty())
-        .map(|bearer| Token {
-            bearer,
-            cluster_ca: data.remove("ca.crt").map(|bytes| bytes.0),
-        }))
-}
-
-fn render_kubeconfig(args: &Args, config: &kube::Config, token: &Token) -> anyhow::Result<String> {
-    let server = args.member_server.as_deref();
-    Output::Yaml.render(&manifest::kubeconfig(
-        &args.member.name,
-        config,
-        server,
-        proxy(args, config)?.as_deref(),
-        token,
-    ))
-}
-
-/// The hub's proxy. One that the operator's environment names belongs to the operator's network.
-fn proxy(args: &Args, config: &kube::Config) -> anyhow::Result<Option<String>> {
-    if let Some(url) = &args.member_proxy {
-        // Not left to clap, which would repeat a password in its error.
-        let usable = url.is_empty() || is_proxy_url(url);
-        ensure!(
-            usable,
-            "--member-proxy: expected an http, https or socks5 URL"
-        );
-        return Ok(Some(url.clone()).filter(|url| !url.is_empty()));
-    }
-    let from_environment = ["HTTPS_PROXY", "https_proxy"]
-        .map(|name| std::env::var(name).ok()?.parse::<http::Uri>().ok());
-    let inherited = args.member_server.is_none() && !from_environment.contains(&config.proxy_url);
-    let url = config.proxy_url.as_ref().filter(|_| inherited);
-    let url = url.map(|url| url.to_string().trim_end_matches('/').to_owned());
-    ensure!(
-        url.as_ref().is_none_or(|url| !url.contains('@')),
-        "the member's proxy-url holds your password; give the hub its own with --member-proxy"
-    );
-    Ok(url)
-}
-
-/// Contacts no cluster, except the member for `--show-secret`.
-async fn preview(args: &Args, globals: &Globals) -> anyhow::Result<String> {
-    let (name, namespace) = (&args.member.name, globals.system_namespace());
-    let mut parts = Vec::new();
-    if args.only != Some(Side::Hub) {
-        let mut objects = vec![manifest::member_namespace()];
-        let provider = args.provider.unwrap_or_default();
-        objects.extend(member_objects(provider, args, args.endpoint.is_empty()));
-        parts.push((format!("the member {name}"), objects));
-    }
-    if args.only != Some(Side::Member) {
-        let kubeconfig = if args.show_secret {
-            Some(existing_kubeconfig(args, globals).await?)
-        } else {
-            eprintln!("note: the kubeconfig Secret is printed without data; see --show-secret");
-            None
-        };
-        let secret = manifest::kubeconfig_secret(namespace, name, kubeconfig.as_deref());
-        let objects = vec![secret, manifest::member_cluster(namespace, args)];
-        parts.push(("the hub".to_owned(), objects));
-    }
-    if globals.output == Some(Output::Json) {
-        let items: Vec<_> = parts.into_iter().flat_map(|(_, objects)| objects).collect();
-        return Output::Json.render(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
-    }
-    let mut text = String::new();
-    for (cluster, objects) in parts {
-        for object in objects {
-            text += &format!("---\n# For {cluster}\n{}", Output::Yaml.render(&object)?);
-        }
-    }
-    Ok(text)
-}
-
-async fn existing_kubeconfig(args: &Args, globals: &Globals) -> anyhow::Result<String> {
-    let config = args.member.kube_config(globals).await?;
-    let account = account(args.provider.unwrap_or_default());
-    let token = read_token(&impatient(config.clone())?, account).await?;
-    let token =
-        token.context("the member has no token yet; first apply what `--only member` prints")?;
-    render_kubeconfig(args, &config, &token)
-}
-
 fn parse_server(text: &str) -> Result<String, &'static str> {
     is_server_url(text)
         .then(|| text.to_owned())
@@ -341,10 +230,4 @@ fn parse_endpoint(text: &str) -> Result<String, &'static str> {
     is_endpoint(text)
         .then(|| text.to_owned())
         .ok_or("expected HOST:PORT")
-}
-
-fn parse_label(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    let (key, value) = pair.ok_or("expected KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
 }

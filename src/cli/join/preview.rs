@@ -1,0 +1,52 @@
+//! `roadstead join --dry-run`: the objects that a join would create.
+
+use anyhow::Context;
+use serde_json::json;
+
+use super::kubeconfig::{read_token, render};
+use super::{Args, Side, account, manifest, member_objects};
+use crate::cli::kubernetes::impatient;
+use crate::globals::{Globals, Output};
+
+/// Contacts no cluster, except the member for `--show-secret`.
+pub async fn text(args: &Args, globals: &Globals) -> anyhow::Result<String> {
+    let (name, namespace) = (&args.member.name, globals.system_namespace());
+    let mut parts = Vec::new();
+    if args.only != Some(Side::Hub) {
+        let mut objects = vec![manifest::member_namespace()];
+        let provider = args.provider.unwrap_or_default();
+        objects.extend(member_objects(provider, args, args.endpoint.is_empty()));
+        parts.push((format!("the member {name}"), objects));
+    }
+    if args.only != Some(Side::Member) {
+        let kubeconfig = if args.show_secret {
+            Some(existing_kubeconfig(args, globals).await?)
+        } else {
+            eprintln!("note: the kubeconfig Secret is printed without data; see --show-secret");
+            None
+        };
+        let secret = manifest::kubeconfig_secret(namespace, name, kubeconfig.as_deref());
+        let objects = vec![secret, manifest::member_cluster(namespace, args)];
+        parts.push(("the hub".to_owned(), objects));
+    }
+    if globals.output == Some(Output::Json) {
+        let items: Vec<_> = parts.into_iter().flat_map(|(_, objects)| objects).collect();
+        return Output::Json.render(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
+    }
+    let mut text = String::new();
+    for (cluster, objects) in parts {
+        for object in objects {
+            text += &format!("---\n# For {cluster}\n{}", Output::Yaml.render(&object)?);
+        }
+    }
+    Ok(text)
+}
+
+async fn existing_kubeconfig(args: &Args, globals: &Globals) -> anyhow::Result<String> {
+    let config = args.member.kube_config(globals).await?;
+    let account = account(args.provider.unwrap_or_default());
+    let token = read_token(&impatient(config.clone())?, account).await?;
+    let token =
+        token.context("the member has no token yet; first apply what `--only member` prints")?;
+    render(args, &config, &token)
+}
