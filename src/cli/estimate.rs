@@ -14,10 +14,6 @@ use crate::proto::v1;
 use crate::proto::v1::capacity_service_client::CapacityServiceClient;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  roadstead estimate arena -n games
-  roadstead estimate arena -o json
-  roadstead estimate --pod pod.yaml")]
 pub struct Args {
     /// The fleet whose servers to count
     #[arg(required_unless_present = "pod", conflicts_with = "pod")]

@@ -89,6 +89,14 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "estimate",
+        &[
+            "roadstead estimate arena -n games",
+            "roadstead estimate arena -o json",
+            "roadstead estimate --pod pod.yaml",
+        ],
+    ),
+    (
         "import",
         &[
             "roadstead import -f agones.yaml > roadstead.yaml",
@@ -130,13 +138,12 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ),
 ];
 
-/// Adds them to every subcommand that has none of its own.
 pub fn add(command: Command) -> Command {
     command.mut_subcommands(|command| {
         let found = EXAMPLES
             .iter()
             .find(|(name, _)| *name == command.get_name());
-        add(match found.filter(|_| command.get_after_help().is_none()) {
+        add(match found {
             Some((_, lines)) => command.after_help(format!("Examples:\n  {}", lines.join("\n  "))),
             None => command,
         })
