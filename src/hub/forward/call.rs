@@ -296,7 +296,7 @@ async fn send(
     question: Question<'_>,
     attempt: Attempt,
 ) -> Result<Allocation, member::Error> {
-    let (agent, key) = (&place.contact().agent, place.key.clone());
+    let (agent, key) = (&place.contact().agent, Key::clone(&place.key));
     match question {
         Question::Allocate(request) | Question::Demand(request) => {
             let mut request = request.clone();

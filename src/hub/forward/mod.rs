@@ -78,13 +78,8 @@ impl Allocator for Forwarder {
 
     async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
         let namespace = key.namespace.clone();
-        (self.admit(
-            "release",
-            false,
-            &namespace,
-            self.queue.release(key, deadline),
-        ))
-        .await
+        let release = self.queue.release(key, deadline);
+        self.admit("release", false, &namespace, release).await
     }
 }
 
