@@ -135,6 +135,8 @@ async fn metrics(State(ops): State<Ops>, headers: HeaderMap) -> Response {
 
 #[cfg(test)]
 mod tests {
+    use prometheus_client::metrics::counter::Counter;
+
     use super::*;
 
     #[tokio::test]
@@ -147,5 +149,24 @@ mod tests {
 
         drop(blockers);
         assert_eq!(readyz(State(ops)).await.0, StatusCode::OK);
+    }
+
+    #[tokio::test]
+    async fn both_formats_have_the_same_series() {
+        let (ops, calls) = (Ops::new(), <Counter>::default());
+        ops.register("calls", "Calls", calls);
+        let version = env!("CARGO_PKG_VERSION");
+        let build = format!("roadstead_build_info{{version=\"{version}\"}} 1");
+        for accept in ["application/openmetrics-text;version=1.0.0,*/*", "*/*"] {
+            let headers = HeaderMap::from_iter([(header::ACCEPT, accept.parse().unwrap())]);
+            let (head, body) = metrics(State(ops.clone()), headers).await.into_parts();
+            let text = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+            let text = std::str::from_utf8(&text).unwrap();
+            let samples = Vec::from_iter(text.lines().filter(|it| !it.starts_with('#')));
+            assert_eq!(samples, [build.as_str(), "roadstead_calls_total 0"]);
+            let is_open = accept != "*/*";
+            assert_eq!(head.headers[header::CONTENT_TYPE] == OPEN_METRICS, is_open);
+            assert_eq!(text.ends_with("# EOF\n"), is_open);
+        }
     }
 }
