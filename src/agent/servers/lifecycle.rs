@@ -1,9 +1,12 @@
 //! What a server needs next, given its pod.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::sight::Sight;
 use crate::resources::game_server::{GameServer, State};
+
+/// How long a new server's node may go unrecorded, so that one write has the pod's address too.
+const POD_ADDRESS_WAIT: SignedDuration = SignedDuration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
@@ -52,9 +55,29 @@ pub fn next_step(server: &GameServer, sight: Option<&Sight>) -> Step {
     sight.apply(&mut seen);
     if seen == *server {
         Step::Wait(sight.doom(server).map(|(at, _)| at))
+    } else if let Some(until) = awaits_pod_address(server, &seen, sight) {
+        Step::Wait(Some(until))
     } else {
         Step::Record
     }
+}
+
+/// Until when the news can wait, if it is only that the pod has a node. A pod without an address
+/// has started no container, so no game misses it.
+fn awaits_pod_address(server: &GameServer, seen: &GameServer, sight: &Sight) -> Option<Timestamp> {
+    let is_routine = |it: &GameServer| {
+        let status = it.status();
+        it.state() == State::Starting
+            && status.reason.is_none()
+            && status.withheld.is_none()
+            && status.sdk_sequence == 0
+    };
+    let (pod, is_first) = (&sight.pod, server.status().node_name.is_empty());
+    let scheduled = pod.scheduled?;
+    let until = scheduled.checked_add(POD_ADDRESS_WAIT).ok()?;
+    let is_early =
+        pod.ips.is_empty() && !pod.game_running && (scheduled..until).contains(&sight.now);
+    (is_first && is_early && is_routine(server) && is_routine(seen)).then_some(until)
 }
 
 #[cfg(test)]

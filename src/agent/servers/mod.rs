@@ -14,6 +14,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::Api;
 use lifecycle::{Step, next_step};
+use moka::sync::Cache;
 pub use rules::Rules;
 use sight::Sight;
 
@@ -31,6 +32,8 @@ use crate::resources::game_server::{GameServer, State};
 const WORKERS: usize = 32;
 /// A far deadline is approached in steps, so that the timers of servers that are gone do not pile up.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// As a rule, the watch shows a pod's deletion well within this.
+const DELETION_MEMORY: Duration = Duration::from_secs(5);
 
 struct Servers<'a> {
     term: &'a Term,
@@ -38,6 +41,8 @@ struct Servers<'a> {
     routes: Routes,
     tries: clash::Tries,
     retries: room::Retries,
+    /// The uids of pods that need no second request to delete them.
+    deleted_pods: Cache<String, ()>,
 }
 
 pub async fn run(term: &Term) {
@@ -47,6 +52,7 @@ pub async fn run(term: &Term) {
         routes: Routes::default(),
         tries: clash::Tries::default(),
         retries: room::Retries::default(),
+        deleted_pods: Cache::builder().time_to_live(DELETION_MEMORY).build(),
     };
     tokio::join!(
         servers.budgets.keep(term),
@@ -108,14 +114,19 @@ impl Servers<'_> {
                 self.change(&server, record).await
             }
             Step::DeletePod => {
-                if let (Some(pod), Some(spec)) = (&pod, spec)
-                    && !keep_room(term, &server, spec, pod).await
+                let Some(pod) = pod.filter(|it| !self.deleted_pods.contains_key(&it.uid)) else {
+                    return Ok(());
+                };
+                if let Some(spec) = spec
+                    && !keep_room(term, &server, spec, &pod).await
                 {
                     return Ok(());
                 }
-                let uid = pod.map(|pod| pod.uid.clone());
                 let pods = self.pods(&key);
-                Ok(term.store.upkeep(delete(&pods, &key.name, uid)).await?)
+                let deletion = delete(&pods, &key.name, Some(pod.uid.clone()));
+                term.store.upkeep(deletion).await?;
+                self.deleted_pods.insert(pod.uid.clone(), ());
+                Ok(())
             }
             Step::DeleteServer => {
                 let servers = Api::<GameServer>::namespaced(term.client.clone(), &key.namespace);

@@ -16,10 +16,28 @@ fn each_situation_has_its_step() {
     let running = || Some(sight(0, |_| {}));
     let stopping = |now| Some(sight(now, deleted));
     let creating = Some(sight(0, |pod| pod.game_running = false));
+    let bound = |now| {
+        Some(sight(now, |pod| {
+            (pod.ips, pod.ready, pod.game_running) = (Vec::new(), false, false);
+        }))
+    };
+    let routed = bound(0).map(|sight| Sight {
+        needs_route: true,
+        ..sight
+    });
+    let mut early = unplaced();
+    early.enter(Ready);
     let cases = [
         (new, None, Step::Admit),
         (unplaced(), None, Step::CreatePod),
         (unplaced(), running(), Step::Record),
+        (unplaced(), creating.clone(), Step::Record),
+        (unplaced(), bound(0), Step::Wait(Some(at(3)))),
+        (unplaced(), bound(3), Step::Record),
+        // The scheduler's clock is ahead.
+        (unplaced(), bound(-60), Step::Record),
+        (unplaced(), routed, Step::Record),
+        (early, bound(0), Step::Record),
         (placed(Starting), creating, Step::Wait(Some(at(900)))),
         (placed(Starting), None, Step::ConfirmPodIsGone),
         (placed(Allocated), running(), Step::Wait(None)),
