@@ -89,4 +89,5 @@ async def _life(fleet: Fleet) -> None:
     await asyncio.sleep(2)
     written = await usage.writes(rig.member) - before
     figures = {kind: count / GAMES for kind, count in written.items() if "leases" not in kind}
-    rig.results.add("API writes in one server's life", dict(sorted(figures.items())))
+    figures = dict(sorted(figures.items())) | {"all": sum(figures.values())}
+    rig.results.add("API writes in one server's life", figures)

@@ -33,7 +33,9 @@ class Load:
     calls: list[Call]
 
     def per_second(self) -> float:
-        return len(self.calls) / max(call.sent + call.took for call in self.calls)
+        """Of the calls that succeeded."""
+        served = len(self.calls) - len(self.errors())
+        return served / max(call.sent + call.took for call in self.calls)
 
     def milliseconds(self, share: float) -> float:
         return 1000 * percentile([call.took for call in self.calls], share)

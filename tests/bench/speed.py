@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from chaos.sandbox import Cluster, until
+from chaos.sandbox import Cluster, Stuck, until
 from chaos.wire import Json
 
 from . import load, usage
@@ -128,6 +128,8 @@ class Agones:
         target = load.api_server(self._rig.directory / f"{settings['member']}.kubeconfig")
         (await load.send(target, {"mergePatch": writes}, clients=16)).flawless()
         await self._rig.rest()
+        if len(sent.errors()) > count / 10:
+            raise Stuck(f"Agones failed {len(sent.errors())} calls, first with {sent.errors()[0]}")
         return sent
 
 
@@ -147,7 +149,10 @@ async def seats(rig: Rig) -> None:
                 "counters": {"seats": {"action": "Increment", "amount": 1}},
             }
             hub, written = await _counting(rig, lambda: rig.allocate(request, count))
-            await fleet.restore(hub.flawless(shared=True))
+            taken = Counter(call.server for call in hub.flawless(shared=True).calls)
+            if max(taken.values()) > capacity:
+                raise Stuck(f"a server with {capacity} seats sold {max(taken.values())}")
+            await fleet.restore(hub)
             figures = {
                 "seats a second": hub.per_second(),
                 "seats / floor": hub.per_second() / floor.per_second(),
@@ -175,22 +180,26 @@ async def turnover(rig: Rig) -> None:
 
         await fleet.fill(size, most=3 * size)
         refilling = await fleet.allocate(count, TURNOVER_RATE)
+        made = {"refilling": (await fleet.states()).total() - size}
         await fleet.end_matches(refilling)
         await fleet.reaches({"Ready": size})
         await rig.rest()
 
-        earlier, began = (await fleet.status())["revision"], time.monotonic()
+        earlier = (await fleet.status())["revision"]
         fleet.spec = simulated(edition=run + 1)
         await fleet.apply(size, most=3 * size)
         rolling = await fleet.allocate(count, TURNOVER_RATE)
+        status = await fleet.status()
+        made["rolling"] = status["updated"] if status["revision"] != earlier else 0
         await until("the rollout", is_rolled)
-        figures = {"seconds that the rollout took": time.monotonic() - began}
         await fleet.end_matches(rolling)
         await fleet.reaches({"Ready": size})
 
-        figures |= _latency("quiet", quiet)
+        figures = _latency("quiet", quiet)
         for name, sent in (("refilling", refilling), ("rolling", rolling)):
-            figures |= _latency(name, sent)
+            if made[name] < count / 2:
+                raise Stuck(f"{name} made only {made[name]} servers during the load")
+            figures |= _latency(name, sent) | {f"{name}, servers made meanwhile": made[name]}
             figures[f"{name} / quiet, p99"] = sent.milliseconds(0.99) / quiet.milliseconds(0.99)
         rig.results.add(f"{TURNOVER_RATE} a second from a fleet of {size:,}", figures)
     await fleet.remove()
@@ -211,6 +220,8 @@ async def dark(rig: Rig) -> None:
         finally:
             await rig.sandbox.order("heal", MEMBER)
         healthy = Load([call for call in sent.calls if call.cluster == MEMBER])
+        if not 0 < len(healthy.calls) < count - rate - FEWEST_CALLS:
+            raise Stuck(f"the cut came after {len(healthy.calls)} of {count} calls")
         first = min((it for it in sent.calls if it.cluster != MEMBER), key=lambda it: it.sent)
         later = Load([call for call in sent.calls if call.sent > first.sent + 1])
         figures = {"first request, ms": 1000 * first.took, "slowest, ms": sent.milliseconds(1)}
