@@ -1,5 +1,6 @@
 //! The members and policies as last seen. They stay in use while the hub's API server is away.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -59,11 +60,16 @@ impl From<MemberCluster> for Profile {
 
 impl Profile {
     /// The member's name for one of the hub's allocations, if it serves that namespace.
-    pub fn member_key(&self, key: &Key) -> Option<Key> {
-        Some(Key {
-            namespace: self.spec.member_namespace(&key.namespace)?.to_owned(),
+    /// Every call asks this of every member, so it copies only what is renamed.
+    pub fn member_key<'k>(&self, key: &'k Key) -> Option<Cow<'k, Key>> {
+        let namespace = self.spec.member_namespace(&key.namespace)?;
+        if namespace == key.namespace {
+            return Some(Cow::Borrowed(key));
+        }
+        Some(Cow::Owned(Key {
+            namespace: namespace.to_owned(),
             request_id: key.request_id.clone(),
-        })
+        }))
     }
 
     /// The reverse of [`Self::member_key`].
@@ -94,7 +100,7 @@ impl Federation {
     }
 
     /// The members that serve the key's namespace, by name, each with its own name for the key.
-    pub fn places(&self, key: &Key) -> impl Iterator<Item = Place<'_>> {
+    pub fn places<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = Place<'a>> {
         self.members.values().filter_map(move |site| {
             let key = site.profile.member_key(key)?;
             (!site.profile.duplicate).then_some(Place { site, key })
@@ -107,7 +113,7 @@ impl Federation {
 pub struct Place<'a> {
     pub site: &'a Site,
     /// In the member's namespace.
-    pub key: Key,
+    pub key: Cow<'a, Key>,
 }
 
 impl<'a> Place<'a> {

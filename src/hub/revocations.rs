@@ -60,7 +60,7 @@ impl Debt {
         Some(Self {
             _place: place.contact().open_attempts.take(&place.key.namespace)?,
             contact: place.contact().clone(),
-            key: place.key.clone(),
+            key: Key::clone(&place.key),
             attempt,
             hub_key,
         })

@@ -1,6 +1,7 @@
 //! Acts on the claims that estimators stream. Every replica does, so that a revocation outlives
 //! the replica that owed it.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -80,6 +81,7 @@ impl Sweep {
             let news = site.contact.estimate.write().take_news();
             for key in news {
                 if let Some(hub_key) = site.profile.hub_key(&key) {
+                    let key = Cow::Owned(key);
                     self.hints.leave_to_stream(&hub_key, &Place { site, key });
                     keys.insert(hub_key);
                 }
