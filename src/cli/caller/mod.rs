@@ -6,7 +6,7 @@ mod report;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use tokio::time::{Instant, timeout_at};
 use tonic::metadata::{Ascii, MetadataValue};
 use tonic::transport::Channel;
@@ -164,12 +164,13 @@ impl Caller {
 /// The host, with an IPv6 address still in its brackets, and the port.
 fn parse_server(url: &str) -> anyhow::Result<(String, u16)> {
     let wanted = "--server must look like https://HOST:PORT";
-    let url: http::Uri = url.parse().context(wanted)?;
+    let invalid = || Failure(Exit::Invalid, wanted.into());
+    let url: http::Uri = url.parse().map_err(|_| invalid())?;
     match (url.scheme_str(), url.host(), url.path()) {
         (Some("https") | None, Some(host), "" | "/") => {
             Ok((host.into(), url.port_u16().unwrap_or(443)))
         }
-        _ => bail!(wanted),
+        _ => Err(invalid().into()),
     }
 }
 
@@ -186,6 +187,8 @@ fn read(path: &Path) -> anyhow::Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use super::Exit;
+
     #[test]
     fn a_server_is_an_https_url_without_a_path() {
         for (url, expected) in [
@@ -197,10 +200,10 @@ mod tests {
             ("https://localhost/v1", None),
             ("", None),
         ] {
-            let parsed = super::parse_server(url).ok();
+            let parsed = super::parse_server(url).map_err(|error| Exit::of(&error));
             assert_eq!(
                 parsed.as_ref().map(|(host, port)| (&**host, *port)),
-                expected,
+                expected.ok_or(&Exit::Invalid),
                 "{url}"
             );
         }
