@@ -13,6 +13,7 @@ const SERVICE_PREFIX: &str = "octops.service-";
 pub const PREFIXES: [&str; 3] = ["octops.io/", ROUTE_PREFIX, SERVICE_PREFIX];
 /// It looks like an annotation for the route, but is the older way to give the class.
 const OLD_CLASS: &str = "octops-kubernetes.io/ingress.class";
+const ISSUER_KEYS: [&str; 2] = ["cert-manager.io/cluster-issuer", "cert-manager.io/issuer"];
 const IGNORED: &str = "has no effect with these settings, as in Octops";
 
 /// Without a mode Octops does nothing, so its other annotations stay unused.
@@ -69,7 +70,7 @@ pub fn ingress(annotations: &Field, ports: &[PortSpec]) -> Result<Option<Box<Ing
         }
     }
     if has_tls {
-        let tls = tls(&secret, &issuer, &mut ingress)?;
+        let tls = tls(annotations, &secret, &issuer, &mut ingress)?;
         if tls == Tls::default() {
             terminate.warn("with no Secret and no issuer, the certificate is the proxy's own");
         }
@@ -124,21 +125,28 @@ fn marks(annotations: &Field, prefix: &str) -> Result<Marks> {
     })
 }
 
-fn tls(secret: &Field, issuer: &Field, ingress: &mut Ingress) -> Result<Tls> {
+/// cert-manager writes each server's certificate into the route's Secret, however the issuer was
+/// named. So one in a copied annotation counts too, and does not stay on the route.
+fn tls(annotations: &Field, secret: &Field, issuer: &Field, ingress: &mut Ingress) -> Result<Tls> {
     let mut tls = Tls {
         secret_name: secret.take()?,
         ..Tls::default()
     };
-    if tls.secret_name.is_some() && ingress.mode == IngressMode::Domain {
-        issuer.note("is left out: the shared Secret must hold a wildcard certificate");
-        return Ok(tls);
-    }
-    // An issuer that is named in a copied annotation needs a Secret for each server too.
-    let copied = &mut ingress.route.annotations;
-    let cluster_issuer = copied.remove("cert-manager.io/cluster-issuer");
-    tls.cluster_issuer = issuer.take::<String>()?.or(cluster_issuer);
-    if tls.cluster_issuer.is_none() {
-        tls.issuer = copied.remove("cert-manager.io/issuer");
+    let is_wildcard = tls.secret_name.is_some() && ingress.mode == IngressMode::Domain;
+    let [cluster_wide, namespaced] = ISSUER_KEYS.map(|key| {
+        ingress.route.annotations.remove(key);
+        annotations.at(&format!("{ROUTE_PREFIX}{key}"))
+    });
+    for (field, is_cluster_wide) in [(issuer, true), (&cluster_wide, true), (&namespaced, false)] {
+        if is_wildcard {
+            field.note("is left out: the shared Secret must hold a wildcard certificate");
+        } else if tls.cluster_issuer.is_some() {
+            field.note("is left out: another annotation names the issuer");
+        } else if is_cluster_wide {
+            tls.cluster_issuer = field.take()?;
+        } else {
+            tls.issuer = field.take()?;
+        }
     }
     Ok(tls)
 }

@@ -70,6 +70,18 @@ fn each_annotation_is_carried_over_or_named() {
             Some("issuer-tls-name"),
         ),
         (
+            DOMAIN,
+            &format!("{tls}, .io/tls-secret-name: all, -cert-manager.io/cluster-issuer: ca"),
+            "{tls: {secretName: all}}",
+            Some("cert-manager.io/cluster-issuer"),
+        ),
+        (
+            DOMAIN,
+            &format!("{tls}, .io/issuer-tls-name: ca, -cert-manager.io/issuer: other"),
+            "{tls: {clusterIssuer: ca}}",
+            Some("cert-manager.io/issuer"),
+        ),
+        (
             PATH,
             &both,
             "{tls: {secretName: all, clusterIssuer: ca}}",
