@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::counters::{Counter, List};
 use super::game_server::{Address, LAST_ALLOCATED_ANNOTATION, SupersededAttempt};
@@ -27,9 +27,18 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Server {
+    #[serde(deserialize_with = "without_managed_fields")]
     pub metadata: ObjectMeta,
     #[serde(default)]
     pub status: ServerStatus,
+}
+
+/// They take many times the memory of the rest, and a list holds all of a cluster's servers.
+fn without_managed_fields<'de, D: Deserializer<'de>>(from: D) -> Result<ObjectMeta, D::Error> {
+    Ok(ObjectMeta {
+        managed_fields: None,
+        ..ObjectMeta::deserialize(from)?
+    })
 }
 
 /// Agones writes null for an empty list.

@@ -197,3 +197,12 @@ fn what_agones_lacks_is_named() {
         assert_eq!(super::lacks(&request).map(|it| it.as_str()), expected);
     }
 }
+
+#[test]
+fn a_server_is_read_without_its_managed_fields() {
+    let managed = json!([{"manager": "allocator", "fieldsV1": {"f:status": {}}}]);
+    let object = json!({"metadata": {"name": "a", "managedFields": managed}});
+    let metadata = serde_json::from_value::<Server>(object).unwrap().metadata;
+    assert_eq!(metadata.name.as_deref(), Some("a"));
+    assert_eq!(metadata.managed_fields, None);
+}
