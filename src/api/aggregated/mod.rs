@@ -97,6 +97,16 @@ struct Options {
     field_validation: Option<String>,
 }
 
+impl Options {
+    fn is_dry_run(&self) -> Result<bool, Error> {
+        match self.dry_run.as_deref() {
+            None => Ok(false),
+            Some("All") => Ok(true),
+            Some(_) => Err(Error::invalid("dryRun", "must be All, or left out")),
+        }
+    }
+}
+
 /// For every group: only the API server gets in, and it brings only those that it is told to.
 pub(super) fn routes(service: Arc<Service>) -> Router {
     Group::ALL.into_iter().fold(Router::new(), |routes, group| {
@@ -131,12 +141,13 @@ async fn create(
         }
         let Path(namespace) = namespace.map_err(|it| Error::invalid("path", it.body_text()))?;
         let Query(options) = options.map_err(|it| Error::invalid("query", it.body_text()))?;
+        let is_dry_run = options.is_dry_run()?;
         let mut object = decode(&head.headers, &body)?;
         let warnings = judge(schema::prune(&mut object)?, &options)?;
         let request_id = complete(&mut object, group, &namespace, &head.headers)?;
         let served = async {
             let asked = agones::read(object::read(&object["spec"], &namespace)?, request_id)?;
-            if options.dry_run.is_some() {
+            if is_dry_run {
                 return Ok(None);
             }
             let served = agones::serve(&service, &call, Verb::CreateIn(group), asked).await;

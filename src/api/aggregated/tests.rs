@@ -119,6 +119,19 @@ fn unknown_fields_are_dropped_and_judged_as_the_caller_asks() {
 }
 
 #[test]
+fn a_dry_run_is_asked_for_in_one_way() {
+    let read = |value: Option<&str>| {
+        let options = Options {
+            dry_run: value.map(str::to_owned),
+            field_validation: None,
+        };
+        options.is_dry_run().ok()
+    };
+    let values = [None, Some("All"), Some("false"), Some("")];
+    assert_eq!(values.map(read), [Some(false), Some(true), None, None]);
+}
+
+#[test]
 fn only_our_own_api_service_gets_our_bundle() {
     let needs = |name: &str, stored: Option<&str>| {
         let service = json!({"name": name, "namespace": "roadstead-system"});
