@@ -43,6 +43,8 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         &[
             "# The kubeconfig has the contexts hub and eu",
             "roadstead join eu --context hub --region eu-west --label site=metal",
+            "# Also let FederatedFleets place Fleets in its namespace games",
+            "roadstead join eu --context hub --fleet-namespace games",
             "# Print the objects instead, for GitOps",
             "roadstead join eu --context hub --dry-run",
         ],

@@ -221,6 +221,7 @@ async fn join(federation: &Federation, member: &Member) -> anyhow::Result<()> {
     command
         .args(["join", name, "--region", objects::region(name)])
         .args(["--member-server", &https(member.api_server_link)])
+        .arg("--all-fleet-namespaces")
         .arg("--kubeconfig")
         .arg(directory.kubeconfig(HUB))
         .stdin(Stdio::null())

@@ -11,6 +11,7 @@ use crate::harness::*;
 
 const KINDS: [&str; 3] = ["Secret", "Service", "Deployment"];
 const ACCOUNT: &str = "roadstead-hub-access";
+const FLEET_RIGHTS: &str = "roadstead-hub-fleets";
 const MEMBER_OBJECTS: [(&str, &str); 7] = [
     ("ServiceAccount", ACCOUNT),
     ("Secret", ACCOUNT),
@@ -111,6 +112,9 @@ async fn leave_and_join_remove_and_create_everything_and_end_no_match() {
     for (kind, name) in MEMBER_OBJECTS {
         assert_eq!(us.find(kind, name).await, None, "{kind} {name}");
     }
+    for kind in ["ClusterRole", "ClusterRoleBinding"] {
+        assert_eq!(us.find(kind, FLEET_RIGHTS).await, None, "{kind}");
+    }
     assert_eq!(estimator_objects(&hub, "eu").await.len(), 3);
     assert_eq!(
         ping(&server).await,
@@ -202,7 +206,59 @@ async fn what_a_dry_run_prints_joins_the_member_when_applied() {
     });
     sandbox.cluster("hub").apply_yaml(&manifest.await).await;
     sandbox.settled().await;
+
+    fleets_are_written_only_where_that_was_asked_for(&sandbox).await;
     sandbox.cli(&["leave", "us"]).await.ok();
+    let us = sandbox.cluster("us");
+    assert_eq!(us.find("RoleBinding", FLEET_RIGHTS).await, None);
+}
+
+/// `us` has joined without the right.
+async fn fleets_are_written_only_where_that_was_asked_for(sandbox: &Sandbox) {
+    let (hub, us) = (sandbox.cluster("hub"), sandbox.cluster("us"));
+    (sandbox.policy("us", json!({"targets": [{"cluster": "us"}]}))).await;
+    let spec = json!({"policy": "us", "fleet": simulated_fleet(0, 1)});
+    hub.apply(resource("FederatedFleet", "arena", spec)).await;
+    eventually("the status to name the flag", async || {
+        let status = &hub.try_get("FederatedFleet", "arena").await?["status"];
+        let message = status["members"][0]["message"].to_string();
+        ensure!(message.contains("--fleet-namespace"), "{status}");
+        Ok(())
+    })
+    .await;
+
+    let join = async |flags: &[&str]| sandbox.cli(&[&["join", "us"], flags].concat()).await;
+    let refusal = join(&["--fleet-namespace", "none"]).await.failure();
+    assert!(refusal.contains("no namespace none"), "{refusal}");
+    join(&["--fleet-namespace", &sandbox.namespace]).await.ok();
+    eventually("the Fleet", async || us.try_get("Fleet", "arena").await).await;
+
+    // Joining again, as for a new token, neither widens nor withdraws it.
+    join(&[]).await.ok();
+    let create = ["create", "roadstead.dev", "fleets", ""];
+    assert!(hub_may(us, &sandbox.namespace, create).await);
+    assert!(!hub_may(us, "kube-system", create).await);
+    hub.delete("FederatedFleet", "arena").await;
+    us.gone("Fleet", "arena").await;
+}
+
+async fn hub_may(
+    member: &Cluster,
+    namespace: &str,
+    [verb, group, resource, name]: [&str; 4],
+) -> bool {
+    let review = json!({"spec": {
+        "user": format!("system:serviceaccount:roadstead-system:{ACCOUNT}"),
+        "resourceAttributes": {
+            "namespace": namespace,
+            "verb": verb, "group": group, "resource": resource, "name": name,
+        },
+    }});
+    let request = http::Request::post("/apis/authorization.k8s.io/v1/subjectaccessreviews")
+        .header("content-type", "application/json")
+        .body(review.to_string().into_bytes());
+    let answer: Value = member.client.request(request.unwrap()).await.unwrap();
+    answer["status"]["allowed"] == true
 }
 
 #[tokio::test]
@@ -312,25 +368,7 @@ async fn the_finalizer_waits_for_a_hub_unless_forced() {
 #[tokio::test]
 async fn the_hubs_account_in_a_member_has_only_what_it_needs() {
     let sandbox = Sandbox::shared().await;
-    let may = async |verb: &str, group: &str, resource: &str, name: &str| {
-        let review = json!({"spec": {
-            "user": format!("system:serviceaccount:roadstead-system:{ACCOUNT}"),
-            "resourceAttributes": {
-                "namespace": "roadstead-system",
-                "verb": verb, "group": group, "resource": resource, "name": name,
-            },
-        }});
-        let request = http::Request::post("/apis/authorization.k8s.io/v1/subjectaccessreviews")
-            .header("content-type", "application/json")
-            .body(review.to_string().into_bytes());
-        let answer: Value = sandbox
-            .cluster("eu")
-            .client
-            .request(request.unwrap())
-            .await
-            .unwrap();
-        answer["status"]["allowed"] == true
-    };
+    let eu = sandbox.cluster("eu");
     for (verb, group, resource, name, allowed) in [
         ("watch", "roadstead.dev", "gameservers", "", true),
         ("patch", "", "secrets", "roadstead-agent-tls", true),
@@ -348,7 +386,7 @@ async fn the_hubs_account_in_a_member_has_only_what_it_needs() {
         ("list", "discovery.k8s.io", "endpointslices", "", true),
     ] {
         assert_eq!(
-            may(verb, group, resource, name).await,
+            hub_may(eu, "roadstead-system", [verb, group, resource, name]).await,
             allowed,
             "{verb} {resource} {name}"
         );

@@ -33,7 +33,7 @@ pub fn member_namespace() -> Value {
 
 /// The hub's account in the member, in the order of creation. A member with `endpoints` needs no
 /// tunnel.
-pub fn member_objects(may_tunnel: bool, may_write_fleets: bool) -> Vec<Value> {
+pub fn member_objects(may_tunnel: bool) -> Vec<Value> {
     let here = Some(SYSTEM_NAMESPACE);
     let mut objects = vec![
         // Made empty here because the hub may not create Secrets: it could make one of a token's
@@ -48,9 +48,6 @@ pub fn member_objects(may_tunnel: bool, may_write_fleets: bool) -> Vec<Value> {
     }]);
     if let Some(rules) = everywhere.as_array_mut() {
         rules.extend(rules_for_estimates());
-        rules.extend(may_write_fleets.then(|| {
-            json!({"apiGroups": ["roadstead.dev"], "resources": ["fleets"], "verbs": ["create", "update", "delete"]})
-        }));
     }
     let mut in_namespace = json!([
         {
@@ -165,21 +162,4 @@ pub fn member_cluster(namespace: &str, args: &super::Args) -> Value {
         member["spec"]["endpoints"] = json!(args.endpoint);
     }
     member
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_right_to_write_fleets_can_be_withheld() {
-        for granted in [true, false] {
-            let objects = member_objects(false, granted);
-            let role = objects
-                .iter()
-                .find(|it| it["kind"] == "ClusterRole")
-                .unwrap();
-            assert_eq!(role["rules"].to_string().contains("create"), granted);
-        }
-    }
 }

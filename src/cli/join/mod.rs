@@ -1,6 +1,7 @@
 //! `roadstead join`: an account in the member, and its kubeconfig and MemberCluster in the hub.
 
 pub(super) mod agones;
+mod fleets;
 mod kubeconfig;
 pub(super) mod manifest;
 pub(super) mod member;
@@ -14,6 +15,7 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
+use self::fleets::FleetRights;
 use self::manifest::ACCOUNT;
 use self::member::{Member, has_other_hub};
 use super::flags::parse_pair;
@@ -47,9 +49,8 @@ pub struct Args {
     /// A label for policies to select; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
     label: Vec<(String, String)>,
-    /// Do not let the hub write Fleets, which a FederatedFleet needs and which can run any pod
-    #[arg(long)]
-    no_fleet_writes: bool,
+    #[command(flatten)]
+    fleet_rights: FleetRights,
     /// Take the cluster from the hub that has it now, which loses its access
     #[arg(long, conflicts_with = "dry_run")]
     take_over: bool,
@@ -106,7 +107,8 @@ async fn join(args: &Args, globals: &Globals) -> anyhow::Result<MemberCluster> {
     kubeconfig::proxy(args, &config)?;
     let planned = register(&members, name, &wanted, true).await?;
     let provider = planned.spec.provider;
-    let objects = member_objects(provider, args, planned.spec.endpoints.is_empty());
+    let objects = member_objects(provider, args, planned.spec.endpoints.is_empty())?;
+    args.fleet_rights.check_namespaces(&member).await?;
     if provider == Provider::Agones {
         // Nothing there says which hub has the token, so a new one is all that taking over means.
         if args.take_over {
@@ -157,15 +159,28 @@ fn account(provider: Provider) -> &'static str {
     }
 }
 
-fn member_objects(provider: Provider, args: &Args, lacks_endpoints: bool) -> Vec<Value> {
+fn member_objects(
+    provider: Provider,
+    args: &Args,
+    lacks_endpoints: bool,
+) -> anyhow::Result<Vec<Value>> {
+    let rights = &args.fleet_rights;
     match provider {
-        Provider::Roadstead => manifest::member_objects(lacks_endpoints, !args.no_fleet_writes),
-        Provider::Agones => agones::member_objects(&args.member.name, lacks_endpoints),
+        Provider::Roadstead => {
+            Ok([manifest::member_objects(lacks_endpoints), rights.objects()].concat())
+        }
+        Provider::Agones if rights.is_asked_for() => bail!(
+            "--fleet-namespace, --all-fleet-namespaces: the hub makes no Fleet in an Agones cluster"
+        ),
+        Provider::Agones => Ok(agones::member_objects(&args.member.name, lacks_endpoints)),
     }
 }
 
 pub(super) async fn remove_member_objects(member: &Client) -> anyhow::Result<()> {
-    remove(member, manifest::member_objects(false, false)).await
+    // A binding that stayed would hold again for the next hub's account, which has the same name.
+    let rights = FleetRights::granted_in(member).await?;
+    let objects = [manifest::member_objects(false), rights.objects()];
+    remove(member, objects.concat()).await
 }
 
 pub(super) async fn remove(member: &Client, objects: Vec<Value>) -> anyhow::Result<()> {

@@ -15,7 +15,7 @@ pub async fn text(args: &Args, globals: &Globals) -> anyhow::Result<String> {
     if args.only != Some(Side::Hub) {
         let mut objects = vec![manifest::member_namespace()];
         let provider = args.provider.unwrap_or_default();
-        objects.extend(member_objects(provider, args, args.endpoint.is_empty()));
+        objects.extend(member_objects(provider, args, args.endpoint.is_empty())?);
         parts.push((format!("the member {name}"), objects));
     }
     if args.only != Some(Side::Member) {

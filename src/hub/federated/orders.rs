@@ -150,7 +150,15 @@ pub async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<Op
     match timeout(DEADLINE, request).await {
         Ok(Ok(answer)) => Ok(Some(answer)),
         Ok(Err(error)) if status_code(&error) == Some(409) => Ok(None),
-        Ok(Err(error)) => Err(describe(&error)),
+        Ok(Err(error)) => Err(with_remedy(describe(&error))),
         Err(_) => Err(format!("no answer in {DEADLINE:?}")),
     }
+}
+
+/// A plain `join` grants no right to write Fleets, so this is the first refusal that most will meet.
+fn with_remedy(cause: String) -> String {
+    if cause.contains(" cannot ") && cause.contains("resource \"fleets\"") {
+        return format!("{cause}; `roadstead join --fleet-namespace` grants that");
+    }
+    cause
 }

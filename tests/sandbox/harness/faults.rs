@@ -92,6 +92,7 @@ impl Sandbox {
             region,
             "--member-server",
             server,
+            "--all-fleet-namespaces",
         ])
         .await
         .ok();
