@@ -66,3 +66,46 @@ async fn the_guides_matchmaker_places_a_match_once() {
     let file = std::fs::read(in_repository("proto/openapi.json")).unwrap();
     assert!(served.unwrap().ok() == serde_json::from_slice::<Value>(&file).unwrap());
 }
+
+/// The page's lines outside its code blocks.
+fn prose(page: &Path) -> Vec<String> {
+    let text = std::fs::read_to_string(page).unwrap();
+    let parts = text.split("```").step_by(2);
+    parts.flat_map(str::lines).map(Into::into).collect()
+}
+
+/// As GitHub names a heading.
+fn anchor(line: &str) -> Option<String> {
+    let heading = line.strip_prefix('#')?.trim_start_matches('#').trim();
+    let mut anchor = heading.to_lowercase().replace(' ', "-");
+    anchor.retain(|letter| letter.is_alphanumeric() || "-_".contains(letter));
+    Some(anchor)
+}
+
+#[test]
+fn every_link_leads_somewhere_and_the_readme_to_every_page() {
+    let readme = in_repository("README.md");
+    let files = std::fs::read_dir(in_repository("docs")).unwrap();
+    let mut pages = Vec::from_iter(files.map(|file| file.unwrap().path()));
+    pages.retain(|path| path.extension().is_some_and(|it| it == "md"));
+    let (mut unlisted, mut broken) = (pages.clone(), Vec::new());
+    for page in pages.iter().chain([&readme]) {
+        let text = prose(page).join("\n");
+        let links = text.split("](").skip(1);
+        let links = links.map(|rest| rest.split_once(')').unwrap().0);
+        for link in links.filter(|link| !link.starts_with("https://")) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = match file {
+                "" => page.clone(),
+                file => page.parent().unwrap().join(file),
+            };
+            let is_section = |line: &String| anchor(line).is_some_and(|it| it == section);
+            if !target.exists() || !(section.is_empty() || prose(&target).iter().any(is_section)) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+            unlisted.retain(|it| *page != readme || *it != target);
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+    assert!(unlisted.is_empty(), "the README lacks {unlisted:#?}");
+}
