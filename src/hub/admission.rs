@@ -93,7 +93,7 @@ fn share(
     })
 }
 
-fn is_for(target: &Target, member: &Profile) -> bool {
+pub fn is_for(target: &Target, member: &Profile) -> bool {
     let selector = target.cluster_selector.as_ref().map(label_selector);
     target.cluster.as_ref() == Some(&member.name)
         || selector.is_some_and(|selector| selector.matches_labels(&member.labels))
