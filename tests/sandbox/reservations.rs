@@ -237,6 +237,35 @@ async fn a_placeholder_runs_on_a_node_and_yields_its_quota() {
 }
 
 #[tokio::test]
+async fn a_placeholder_never_preempts_a_match() {
+    let sandbox = Sandbox::shared().await;
+    let eu = sandbox.cluster("eu");
+    sandbox.make_room("eu", &[1]).await;
+    let lobby = sandbox.scarce(simulated_fleet(1, 1));
+    sandbox.fleet("eu", "lobby", lobby).await;
+    let request = json!({"fleet": "lobby"});
+    sandbox.agent("eu").allocate(request).await.ok();
+
+    reserve(eu, 1).await;
+    for (policy, reason, counts) in [
+        ("PreemptLowerPriority", "WouldPreempt", [0, 0, 0]),
+        ("Never", "Unschedulable", [0, 0, 1]),
+    ] {
+        let class = format!("{}-{}", sandbox.namespace, policy.to_lowercase());
+        eu.apply(json!({
+            "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass",
+            "metadata": {"name": class}, "value": 1000, "preemptionPolicy": policy,
+        }))
+        .await;
+        let mut fleet = sandbox.scarce(simulated_fleet(0, 1));
+        fleet["template"]["spec"]["template"]["spec"]["priorityClassName"] = json!(class);
+        eu.apply(resource("Fleet", "arena", fleet)).await;
+        await_status(eu, reason, counts).await;
+    }
+    assert_eq!(sandbox.servers("eu", "lobby", "Allocated").await.len(), 1);
+}
+
+#[tokio::test]
 async fn a_finished_servers_room_is_kept_for_a_short_time() {
     let sandbox = Sandbox::shared().await;
     let (eu, agent) = (sandbox.cluster("eu"), sandbox.agent("eu"));
@@ -312,6 +341,22 @@ async fn begin_hand_over(eu: &Cluster, placeholder: &Value, steps: usize) {
     }
 }
 
+/// What a leader leaves that stops just after it has begun to keep a room.
+async fn begin_keeping(eu: &Cluster, placeholder: &Value) {
+    let of = &placeholder["metadata"];
+    eu.apply(json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {"name": "ended-room", "labels": of["labels"], "annotations": {
+            "roadstead.dev/shape": of["annotations"]["roadstead.dev/shape"],
+            "roadstead.dev/reserved-node": placeholder["spec"]["nodeName"],
+            "roadstead.dev/kept-from": "ended",
+            "roadstead.dev/kept-seconds": "600",
+        }},
+        "spec": {"containers": placeholder["spec"]["containers"], "schedulingGates": [{"name": GATE}]},
+    }))
+    .await;
+}
+
 #[tokio::test]
 async fn a_new_leader_finishes_hand_overs_from_every_step() {
     let sandbox = Sandbox::exclusive().await;
@@ -324,8 +369,22 @@ async fn a_new_leader_finishes_hand_overs_from_every_step() {
     start_rival(eu, &fleet).await;
     edit(eu, "Fleet", json!({"buffer": 1})).await;
     await_status(eu, "Held", [6, 1, 0]).await;
+    sandbox.fleet("eu", "lobby", simulated_fleet(0, 1)).await;
+    let brief = json!({"fleet": "lobby", "servers": 1, "until": in_seconds(3600)});
+    eu.apply(resource("CapacityReservation", "brief", brief))
+        .await;
+    let for_lobby = async || eu.list("Pod", "roadstead.dev/reserved-for=lobby").await;
+    let held = eventually("the lobby's placeholder", async || {
+        let pod = for_lobby().await.pop().unwrap_or_default();
+        ensure!(pod["spec"]["nodeName"].is_string(), "{pod}");
+        Ok(pod)
+    })
+    .await;
 
     tokio::join!(sandbox.stop("eu-agent-0"), sandbox.stop("eu-agent-1"));
+    let expired = json!({"spec": {"until": in_seconds(-1)}});
+    eu.patch("CapacityReservation", "brief", expired).await;
+    begin_keeping(eu, &held).await;
     for (placeholder, steps) in await_placeholders(eu, 6).await.iter().zip([4, 3, 2, 1]) {
         begin_hand_over(eu, placeholder, steps).await;
     }
@@ -334,6 +393,11 @@ async fn a_new_leader_finishes_hand_overs_from_every_step() {
     await_servers(&sandbox, 2).await;
     await_status(eu, "Held", [1, 6, 0]).await;
     await_placeholders(eu, 1).await;
+    eventually("what ran out meanwhile to be released", async || {
+        ensure!(for_lobby().await.is_empty(), "{}", whereabouts(eu).await);
+        Ok(())
+    })
+    .await;
     await_rival(eu, 0).await;
     eu.delete("Deployment", "rival").await;
 }

@@ -28,6 +28,7 @@ pub struct PodOutline {
 #[serde(rename_all = "camelCase", default)]
 struct Placement {
     node_name: String,
+    priority: i32,
     tolerations: Vec<Toleration>,
     containers: Vec<ContainerPorts>,
     init_containers: Vec<ContainerPorts>,
@@ -79,6 +80,7 @@ pub struct PodFacts {
     pub scheduled: Option<Timestamp>,
     pub ips: Vec<String>,
     pub host_ports: Vec<u16>,
+    pub priority: i32,
     /// The scheduler puts it on cordoned nodes too.
     pub ignores_cordons: bool,
     /// One of its containers has yet to start.
@@ -161,6 +163,7 @@ impl From<PodOutline> for PodFacts {
             host_ports: ports
                 .filter_map(|it| u16::try_from(it.host_port?).ok())
                 .collect(),
+            priority: spec.priority,
             ignores_cordons: spec.tolerations.iter().any(tolerates_cordon),
             pending: status.phase.as_deref() == Some("Pending"),
             ready: condition(&status, "Ready", "True").is_some(),

@@ -15,6 +15,8 @@ use crate::agent::store::ServerKey;
 const CLAIM_LIFE: Duration = Duration::from_secs(20);
 /// A namespace that has admitted no taker for this long has no quota to spare for one.
 const QUOTA_PATIENCE: Duration = Duration::from_secs(3);
+/// A placeholder has no grace period. One that outstays its deletion this long has a finalizer.
+const LINGER: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Board {
@@ -152,6 +154,12 @@ impl Board {
 
     pub fn get(&self, key: &ObjectKey) -> Option<&Entry> {
         self.pods.get(key)
+    }
+
+    /// Whether a taker must still wait for this placeholder to go.
+    pub fn is_in_the_way(&self, placeholder: &ObjectKey, now: Instant) -> bool {
+        (self.get(placeholder))
+            .is_some_and(|it| it.pod.stage != Stage::Ended || now - it.since < LINGER)
     }
 
     pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Entry> {

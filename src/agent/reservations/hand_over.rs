@@ -85,7 +85,7 @@ fn survey(term: &Term, board: &mut Board, node: &str) -> (Scene, Vec<FleetKey>) 
             now - entry.since,
         );
         let Some(kept) = entry.pod.kept() else {
-            let placeholder = entry.pod.taken().filter(|it| board.get(it).is_some());
+            let placeholder = entry.pod.taken().filter(|it| board.is_in_the_way(it, now));
             scene.takers.push(Taker {
                 key,
                 stage,

@@ -81,6 +81,8 @@ pub struct RoomPod {
     /// Where it is bound, or else where it is meant to go. Empty if neither is known.
     pub node: String,
     pub stage: Stage,
+    /// Its priority, if it may preempt.
+    pub preempts_below: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -150,6 +152,7 @@ impl RoomPod {
                 Some(_) => Stage::Bound,
                 None => pod.unbound_stage(),
             },
+            preempts_below: pod.preempts_below(),
             role,
         })
     }
@@ -176,6 +179,11 @@ impl RoomPod {
 }
 
 impl MarkedPod {
+    pub fn preempts_below(&self) -> Option<i32> {
+        let priority = self.spec["priority"].as_i64()?.try_into().ok();
+        priority.filter(|_| self.spec["preemptionPolicy"] != "Never")
+    }
+
     fn has_ended(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
             || matches!(self.status["phase"].as_str(), Some("Failed" | "Succeeded"))

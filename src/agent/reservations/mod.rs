@@ -14,6 +14,7 @@ mod keep;
 mod marks;
 mod mould;
 pub mod placeholder;
+mod preemption;
 mod slots;
 mod status;
 mod upkeep;
@@ -59,11 +60,19 @@ pub struct Rooms {
     reservation_queue: WorkQueue<ObjectKey>,
     node_queue: WorkQueue<ObjectKey>,
     keeping: keep::Keeping,
+    pods_listed: CancellationToken,
+}
+
+impl Rooms {
+    /// Until this returns, a server would miss the placeholder that waits for it.
+    pub async fn listed(&self) {
+        self.pods_listed.cancelled().await;
+    }
 }
 
 /// Runs until dropped.
 pub async fn run(term: &Term) {
-    let (rooms, listed) = (&term.rooms, CancellationToken::new());
+    let rooms = &term.rooms;
     let reservations = rooms.reservations.follow(
         Api::<CapacityReservation>::all(term.client.clone()),
         Config::default(),
@@ -74,26 +83,26 @@ pub async fn run(term: &Term) {
         |key, _| rooms.reservation_queue.add_after(key.clone(), GATHER),
     );
     let upkeep = async {
-        tokio::join!(listed.cancelled(), rooms.reservations.listed());
+        tokio::join!(rooms.listed(), rooms.reservations.listed());
         drive(&rooms.reservation_queue, WORKERS, |key| {
             upkeep::step(term, key)
         })
         .await;
     };
     let hand_overs = drive(&rooms.node_queue, WORKERS, |key| hand_over::step(term, key));
-    tokio::join!(follow_pods(term, &listed), reservations, upkeep, hand_overs);
+    tokio::join!(follow_pods(term), reservations, upkeep, hand_overs);
 }
 
 /// One watch shows placeholders and takers, so a placeholder is never seen to go before its taker
 /// is seen to come.
-async fn follow_pods(term: &Term, listed: &CancellationToken) {
+async fn follow_pods(term: &Term) {
     let (rooms, api) = (&term.rooms, Api::<MarkedPod>::all(term.client.clone()));
     let mut changes = cluster::watch(api, Config::default().labels(ROOM_LABEL));
     while let Some(change) = changes.next().await {
         let (mut board, now) = (rooms.board.lock(), Instant::now());
         let changed = match change {
             Change::Listed(all) => {
-                listed.cancel();
+                rooms.pods_listed.cancel();
                 board.relist(all.into_iter().filter_map(RoomPod::read).collect(), now)
             }
             Change::Applied(pod) => {
@@ -176,17 +185,26 @@ fn pods(term: &Term, namespace: &str) -> Api<MarkedPod> {
 
 /// It is no failure if the pod exists.
 async fn create(term: &Term, namespace: &str, pod: Value) -> Result<(), ApiFailure> {
-    let api = pods(term, namespace);
-    let request = kube::core::Request::new(api.resource_url())
-        .create(&PostParams::default(), pod.to_string().into_bytes());
-    let created = ask(async {
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        term.client.request::<serde::de::IgnoredAny>(request).await
-    });
-    match created.await {
+    match submit(term, namespace, &pod, &PostParams::default()).await {
         Err(failure) if failure.code != Some(409) => Err(failure),
         _ => Ok(()),
     }
+}
+
+async fn submit(
+    term: &Term,
+    namespace: &str,
+    pod: &Value,
+    params: &PostParams,
+) -> Result<MarkedPod, ApiFailure> {
+    let api = pods(term, namespace);
+    let request =
+        kube::core::Request::new(api.resource_url()).create(params, pod.to_string().into_bytes());
+    ask(async {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        term.client.request::<MarkedPod>(request).await
+    })
+    .await
 }
 
 /// Deletes a placeholder. The board names no other pod here, so no server is ever touched.

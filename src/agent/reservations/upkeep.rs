@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::board::{Board, Entry};
 use super::marks::{Role, Slot, Stage};
 use super::mould::Mould;
+use super::preemption::Weakest;
 use super::status::{status, window};
 use super::{create, release, slots, trouble_with, wake_pending_servers};
 use crate::agent::driver::ask;
@@ -39,7 +40,7 @@ pub async fn step(term: &Term, key: ObjectKey) -> anyhow::Result<()> {
     let (now, uid) = (Timestamp::now(), reservation.uid().unwrap_or_default());
     let window = window(&reservation.spec, now);
     let fleet = FleetKey::new(&key.namespace, &reservation.spec.fleet);
-    let mould = mould(term, &fleet);
+    let (mould, weakest) = (mould(term, &fleet), Weakest::find(term));
     let wanted = if window.closed.is_some() {
         0
     } else {
@@ -66,7 +67,14 @@ pub async fn step(term: &Term, key: ObjectKey) -> anyhow::Result<()> {
             .as_ref()
             .map_or("", |it| &it.matched_slots);
         let matched = board.matched(&key, &uid, slots::parse(recorded));
-        let places = places(term, &board, &key.namespace, &uid, mould.as_ref().ok());
+        let places = places(
+            term,
+            &board,
+            &key.namespace,
+            &uid,
+            mould.as_ref().ok(),
+            weakest,
+        );
         let plan = plan(wanted, &matched, &places);
         // Under the same lock, so that no server claims one in between.
         for number in &plan.release {
@@ -84,7 +92,7 @@ pub async fn step(term: &Term, key: ObjectKey) -> anyhow::Result<()> {
     let trouble = match &mould {
         Ok(mould) => {
             let pods = Vec::from_iter(missing.into_iter().map(|it| mould.for_slot(&slot(it))));
-            create_all(term, &key.namespace, pods).await
+            create_all(term, &key.namespace, pods, weakest).await
         }
         Err(cause) => Some(cause.clone()),
     };
@@ -114,7 +122,14 @@ fn mould(term: &Term, fleet: &FleetKey) -> Result<Mould, Cause> {
         .map_err(|problem| Cause::new("UnsupportedTemplate", problem))
 }
 
-fn places(term: &Term, board: &Board, namespace: &str, uid: &str, mould: Option<&Mould>) -> Places {
+fn places(
+    term: &Term,
+    board: &Board,
+    namespace: &str,
+    uid: &str,
+    mould: Option<&Mould>,
+    weakest: Weakest,
+) -> Places {
     let number = |slot: &Option<Slot>| slot.as_ref().filter(|it| it.uid == uid).map(|it| it.number);
     let (mut places, mut taken) = (Places::new(), BTreeMap::new());
     for claim in board.claims(Instant::now()) {
@@ -131,7 +146,10 @@ fn places(term: &Term, board: &Board, namespace: &str, uid: &str, mould: Option<
             (Role::Taker { .. }, _) => taken.insert(number, Standing::HandingOver),
             (Role::Placeholder { shape, .. }, _) => {
                 let is_outdated = mould.is_some_and(|it| it.shape != *shape);
-                places.insert(number, standing(term, entry, is_outdated))
+                // A server of a lower priority may have come since it was made.
+                let is_threat = entry.pod.stage != Stage::Bound
+                    && weakest.objection(entry.pod.preempts_below).is_some();
+                places.insert(number, standing(term, entry, is_outdated || is_threat))
             }
         };
     }
@@ -139,14 +157,14 @@ fn places(term: &Term, board: &Board, namespace: &str, uid: &str, mould: Option<
     places
 }
 
-fn standing(term: &Term, entry: &Entry, is_outdated: bool) -> Standing {
+fn standing(term: &Term, entry: &Entry, must_go: bool) -> Standing {
     let pod = &entry.pod;
     let lost = |why: String| match pod.created.duration_until(Timestamp::now()) < SHORTEST_LIFE {
         true => Standing::Unschedulable(why),
         false => Standing::Useless,
     };
     match &pod.stage {
-        _ if entry.released || is_outdated => Standing::Useless,
+        _ if entry.released || must_go => Standing::Useless,
         Stage::Unschedulable(why) => Standing::Unschedulable(why.clone()),
         Stage::Ended => lost(format!("the node {} stopped a placeholder", pod.node)),
         Stage::Bound => match trouble_with(term, &pod.node) {
@@ -161,7 +179,15 @@ fn standing(term: &Term, entry: &Entry, is_outdated: bool) -> Standing {
 }
 
 /// Stops at the first refusal, which the rest would meet too.
-async fn create_all(term: &Term, namespace: &str, pods: Vec<serde_json::Value>) -> Option<Cause> {
+async fn create_all(
+    term: &Term,
+    namespace: &str,
+    pods: Vec<serde_json::Value>,
+    weakest: Weakest,
+) -> Option<Cause> {
+    if let Some(objection) = weakest.vet(term, namespace, pods.first()?).await {
+        return Some(objection);
+    }
     let creations = Vec::from_iter(pods.into_iter().map(|pod| create(term, namespace, pod)));
     let creations = futures::stream::iter(creations).buffered(CONCURRENT_WRITES);
     let failure = creations.try_collect::<()>().await.err()?;

@@ -44,6 +44,7 @@ impl Servers<'_> {
         spec: &ServerSpec,
     ) -> anyhow::Result<Room> {
         let (term, key) = (self.term, ServerKey::of(server));
+        term.rooms.listed().await;
         let Some(claim) = self.claim(server, spec) else {
             return Ok(Room::Any);
         };

@@ -23,6 +23,7 @@ fn placeholder(number: u32) -> RoomPod {
         slot: Some(slot),
         node: "node-1".into(),
         stage: Stage::Bound,
+        preempts_below: None,
     }
 }
 
@@ -124,6 +125,21 @@ fn a_taker_that_goes_unbound_frees_its_placeholder_and_matches_nothing() {
             .matched(&key("launch"), "abcde", Slots::new())
             .is_empty()
     );
+}
+
+#[test]
+fn a_placeholder_that_a_finalizer_keeps_holds_up_no_hand_over_for_long() {
+    let (mut board, name) = (board([placeholder(0)]), placeholder(0).key);
+    let deletion = Instant::now() + LINGER;
+    assert!(board.is_in_the_way(&name, deletion));
+    let deleted = RoomPod {
+        stage: Stage::Ended,
+        version: 2,
+        ..placeholder(0)
+    };
+    board.observe(deleted, deletion);
+    assert!(board.is_in_the_way(&name, deletion));
+    assert!(!board.is_in_the_way(&name, deletion + LINGER));
 }
 
 #[test]

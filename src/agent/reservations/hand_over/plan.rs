@@ -30,7 +30,7 @@ pub struct Taker {
     pub stage: Stage,
     /// At its stage.
     pub age: Duration,
-    /// Until that is gone.
+    /// Until that is gone, or is no longer waited for.
     pub placeholder: Option<ObjectKey>,
 }
 
