@@ -13,6 +13,8 @@ use super::fleet::{FleetSpec, SeatTotals};
 pub const FINALIZER: &str = "roadstead.dev/member-fleets";
 /// On each Fleet that the hub made: the namespace of its FederatedFleet. The hub touches no other.
 pub const ORIGIN_LABEL: &str = "roadstead.dev/hub-namespace";
+/// On each Fleet that the hub made: the member and the namespace, which tell it from a copy.
+pub const PLACE_ANNOTATION: &str = "roadstead.dev/made-in";
 
 /// The fleet, and how it is spread.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]

@@ -75,6 +75,22 @@ async fn await_buffers(sandbox: &Sandbox, expected: [u32; 2]) {
     .await;
 }
 
+/// A second fleet, without servers. Returns once both members have it.
+async fn federate_lobby(sandbox: &Sandbox) {
+    let lobby = resource(KIND, "lobby", json!({"fleet": simulated_fleet(0, 1)}));
+    sandbox.cluster("hub").apply(lobby).await;
+    for name in ["eu", "us"] {
+        sandbox.ready_servers(name, "lobby", 0).await;
+    }
+}
+
+async fn await_no_lobby(sandbox: &Sandbox) {
+    sandbox.cluster("hub").gone(KIND, "lobby").await;
+    for name in ["eu", "us"] {
+        assert_eq!(sandbox.cluster(name).find("Fleet", "lobby").await, None);
+    }
+}
+
 async fn template_in(sandbox: &Sandbox, member: &str) -> Value {
     sandbox.cluster(member).get("Fleet", "arena").await["spec"]["template"].take()
 }
@@ -256,14 +272,18 @@ async fn no_fleet_changes_without_estimators_even_under_a_new_leader() {
         reasons.iter().all(|it| **it == "CapacityUnknown")
     };
 
+    federate_lobby(&sandbox).await;
+
     // The estimators are pods of this node.
     sandbox.stop("hub-node").await;
     await_status(&sandbox, "the estimates to be missed", is_blind).await;
     tokio::join!(sandbox.stop("hub-0"), sandbox.stop("hub-1"));
     edit(&sandbox, json!({"graceSeconds": 601})).await;
+    sandbox.cluster("hub").delete(KIND, "lobby").await;
     tokio::join!(sandbox.start("hub-0"), sandbox.start("hub-1"));
     let blind = await_status(&sandbox, "a new leader's status", is_blind).await;
     assert_eq!(blind["status"]["summary"], "eu=2 us=3");
+    await_no_lobby(&sandbox).await;
     assert_eq!(generations().await, before);
 }
 
@@ -310,8 +330,18 @@ async fn only_the_hubs_own_fleets_follow_the_policy() {
         .await;
     us.gone("Fleet", "arena").await;
     sandbox.ready_servers("eu", "arena", 4).await;
-    us.apply(resource("Fleet", "arena", simulated_fleet(0, 1)))
-        .await;
+    await_status(&sandbox, "us to be forgotten", |it| {
+        member(it, "us").is_null()
+    })
+    .await;
+    // Somebody copies the hub's Fleet, marks and all.
+    let original = eu.get("Fleet", "arena").await;
+    let mut copy = resource("Fleet", "arena", simulated_fleet(0, 1));
+    for marks in ["labels", "annotations"] {
+        copy["metadata"][marks] = original["metadata"][marks].clone();
+    }
+    us.apply(copy).await;
+    sandbox.ready_servers("us", "arena", 0).await;
     hub.delete(KIND, "arena").await;
     hub.gone(KIND, "arena").await;
     assert_eq!(eu.find("Fleet", "arena").await, None);
@@ -337,15 +367,21 @@ async fn shares_leave_a_cordoned_or_lost_member_and_come_back() {
     change("eu", json!({"cordoned": false})).await;
     await_buffers(&sandbox, [2, 1]).await;
 
+    federate_lobby(&sandbox).await;
     sandbox.cut("eu").await;
+    hub.delete(KIND, "lobby").await;
+    us.gone("Fleet", "lobby").await;
     await_member(&sandbox, "eu", "Unreachable").await;
     await_buffers(&sandbox, [2, 1]).await;
     edit(&sandbox, json!({"graceSeconds": 1})).await;
     await_buffers(&sandbox, [2, 3]).await;
     edit(&sandbox, json!({"graceSeconds": 600})).await;
     await_status(&sandbox, "the longer grace", |_| true).await;
+    let waiting = hub.find(KIND, "lobby").await;
+    assert!(waiting.is_some(), "the deletion waits for eu");
     sandbox.heal("eu").await;
     await_member(&sandbox, "eu", "Returning").await;
+    await_no_lobby(&sandbox).await;
     await_buffers(&sandbox, [2, 3]).await;
     edit(&sandbox, json!({"graceSeconds": 1})).await;
     await_buffers(&sandbox, [2, 1]).await;

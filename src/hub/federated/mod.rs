@@ -11,6 +11,7 @@
 mod divide;
 mod orders;
 mod outpost;
+mod ownership;
 mod rollout;
 mod shares;
 mod status;

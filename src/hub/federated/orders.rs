@@ -6,11 +6,12 @@ use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use tokio::time::timeout;
 
+use super::ownership::{is_left_over, mark};
 use super::rollout::{Runner, is_settled, next_turn};
 use super::shares::{Portion, Room};
-use super::survey::{Post, is_ours};
+use super::survey::Post;
 use crate::cluster::{describe, status_code, unless_gone};
-use crate::resources::federated_fleet::{FederatedFleet, ORIGIN_LABEL, Progress};
+use crate::resources::federated_fleet::{FederatedFleet, Progress};
 use crate::resources::fleet::{Fleet, FleetSpec};
 
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -87,7 +88,9 @@ pub async fn carry_out(
         let found = ask(api.list(&by_name))
             .await?
             .and_then(|mut list| list.items.pop());
-        if let Some(fleet) = found.filter(|it| is_ours(it, federated)) {
+        if let Some(fleet) =
+            found.filter(|it| is_left_over(it, federated, &post.name, Some(namespace)))
+        {
             delete(client, &fleet).await?;
             return Err(AWAITED.into());
         }
@@ -115,9 +118,10 @@ async fn write(
             fleet.metadata = live.metadata.clone();
             ask(api.replace(&name, &params, &fleet)).await?
         }
+        // This pass's status records it, so that no restart lets a deletion overlook the member.
+        None if !post.is_on_record(federated) => return Ok(()),
         None => {
-            let origin = federated.namespace().unwrap_or_default();
-            fleet.labels_mut().insert(ORIGIN_LABEL.into(), origin);
+            mark(&mut fleet, federated, &post.name, &post.namespace);
             ask(api.create(&params, &fleet)).await?
         }
     };
@@ -136,9 +140,10 @@ async fn write(
 /// The agent then retires its idle servers, and lets its matches finish.
 async fn delete(client: &Client, fleet: &Fleet) -> Result<(), String> {
     let api = Api::<Fleet>::namespaced(client.clone(), &fleet.namespace().unwrap_or_default());
+    // The version spares one whose label has just been taken off.
     let params = DeleteParams::background().preconditions(Preconditions {
         uid: fleet.uid(),
-        resource_version: None,
+        resource_version: fleet.resource_version(),
     });
     ask(async { unless_gone(api.delete(&fleet.name_any(), &params).await) })
         .await

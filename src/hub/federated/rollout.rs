@@ -35,7 +35,7 @@ pub fn progress(fleet: &Fleet, wanted: &FleetSpec) -> Progress {
 /// A status of an earlier generation does not count: that may be an earlier template's.
 pub fn is_settled(fleet: &Fleet) -> bool {
     fleet.status.as_ref().is_some_and(|status| {
-        let is_empty = status.desired + status.ready + status.starting == 0;
+        let is_empty = [status.desired, status.ready, status.starting] == [0; 3];
         Some(status.observed_generation) == fleet.metadata.generation
             && (status.stable_revision == status.revision || is_empty)
     })

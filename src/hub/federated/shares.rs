@@ -11,15 +11,18 @@ use super::status::{RETURNING, UNREACHABLE};
 use crate::hub::admission::Share;
 use crate::resources::federated_fleet::MemberStatus;
 
+/// Servers that find no node for this long prove an estimate wrong. The scheduler backs off for 10 s.
+const REFUTATION: Duration = Duration::from_secs(15);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
     pub buffer: u32,
     pub grace: Duration,
-    /// How long servers may wait for nodes before declared room is doubted, and for how long it is.
+    /// How long servers may wait for nodes before declared room is doubted. Any doubt lasts as long.
     pub patience: Duration,
 }
 
-/// One member at one moment. All counts are of idle servers.
+/// One member at one moment. All counts but `busy` are of idle servers.
 #[derive(Clone, Debug)]
 pub struct Reading {
     pub name: String,
@@ -27,8 +30,15 @@ pub struct Reading {
     pub terms: Option<Share>,
     pub floor: u32,
     pub ready: u32,
+    /// Those that the scheduler has not turned away.
+    pub seated: u32,
+    pub busy: u32,
     /// Its Fleet is replacing one template with another.
     pub is_rolling: bool,
+    /// The rollout waits for it, whether or not its Fleet reports an update.
+    pub has_turn: bool,
+    /// The buffer of a Fleet that the hub has just found, and did not set.
+    pub inherited: Option<u32>,
     pub room: Room,
 }
 
@@ -57,6 +67,8 @@ pub struct Portion {
     pub is_returning: bool,
     /// It has no room for more than its share.
     pub is_full: bool,
+    /// It has less room than its estimate says.
+    pub is_refuted: bool,
 }
 
 #[derive(Default)]
@@ -73,6 +85,10 @@ struct Past {
     lows: VecDeque<(Instant, u32)>,
     stuck_since: Option<Instant>,
     doubted_until: Option<Instant>,
+    contradicted_since: Option<Instant>,
+    /// How many servers it held, busy ones included, when the scheduler took no more, and until when
+    /// that overrules its estimate.
+    proven_limit: Option<(u32, Instant)>,
     lowering_since: Option<Instant>,
     /// For the rest of an update that found the member full.
     ceiling: Option<u32>,
@@ -115,13 +131,22 @@ impl Shares {
     /// Whoever edits a fleet expects to see the effect, and may have changed what fits.
     pub fn forget_room(&mut self) {
         for past in self.0.values_mut() {
-            (past.lows, past.doubted_until) = (VecDeque::new(), None);
+            (past.lows, past.doubted_until, past.proven_limit) = (VecDeque::new(), None, None);
         }
     }
 
     pub fn decide(&mut self, rules: Rules, readings: &[Reading], now: Instant) -> Vec<Portion> {
         self.0
             .retain(|name, _| readings.iter().any(|it| it.name == *name));
+        for reading in readings {
+            if let Some(buffer) = reading.inherited {
+                self.past(reading).portion = Some(Portion {
+                    share: buffer,
+                    buffer,
+                    ..Portion::default()
+                });
+            }
+        }
         let bounds = readings
             .iter()
             .map(|it| self.past(it).bounds(it, rules, now));
@@ -151,12 +176,15 @@ impl Shares {
             };
             // An empty Fleet counts as updated, so a template that fits nowhere would go on to empty
             // one member after the other.
-            let is_on_trial = reading.is_rolling && reading.terms.is_some() && rules.buffer > 0;
+            let is_on_trial = (reading.is_rolling || reading.has_turn)
+                && reading.terms.is_some()
+                && rules.buffer > 0;
             let portion = Portion {
                 share,
                 buffer: buffer.max(u32::from(is_on_trial && last > 0)),
                 is_returning: past.has_moved,
                 is_full: room.is_some_and(|room| room <= share),
+                is_refuted: past.proven_limit.is_some(),
             };
             past.portion = Some(portion);
             portions.push(portion);
@@ -236,7 +264,9 @@ impl Past {
                 declared,
                 is_stuck,
             } => {
-                let present = self.leave_a_gap(present, reading.is_rolling, is_stuck);
+                let ceiling = self.leave_a_gap(present, reading, is_stuck);
+                let believed = self.believe(present, reading, is_stuck, rules.patience, now);
+                let (estimated, present) = (present.min(ceiling), believed.min(ceiling));
                 let trusted =
                     self.trusts_declared(is_stuck && declared > present, rules.patience, now);
                 let recent = if trusted {
@@ -250,18 +280,40 @@ impl Past {
                     least: reading.floor.min(steady),
                     steady,
                     recent,
-                    ..Bounds::default()
+                    unknown: estimated,
+                    is_pinned: false,
                 }
             }
         }
     }
 
     /// A rolling update needs one free place in which to start a new server. It is given once, or
-    /// a template that fits nowhere would empty the member.
-    fn leave_a_gap(&mut self, room: u32, is_rolling: bool, is_stuck: bool) -> u32 {
+    /// a template that fits nowhere would empty the member. Returns the most that it may have.
+    fn leave_a_gap(&mut self, room: u32, reading: &Reading, is_stuck: bool) -> u32 {
+        let room = room.min(reading.seated);
         let needed = (is_stuck && room > 1).then(|| room - 1);
-        self.ceiling = self.ceiling.or(needed).filter(|_| is_rolling);
-        self.ceiling.map_or(room, |ceiling| ceiling.min(room))
+        self.ceiling = self.ceiling.or(needed).filter(|_| reading.is_rolling);
+        self.ceiling.unwrap_or(u32::MAX)
+    }
+
+    /// An estimate leaves out such rules as anti-affinity, so the scheduler has the last word.
+    fn believe(
+        &mut self,
+        estimated: u32,
+        reading: &Reading,
+        is_stuck: bool,
+        patience: Duration,
+        now: Instant,
+    ) -> u32 {
+        self.proven_limit.take_if(|(_, until)| *until <= now);
+        let limit = self.proven_limit.map_or(u32::MAX, |(all, _)| all);
+        let room = estimated.min(limit.saturating_sub(reading.busy).max(reading.seated));
+        let is_contradicted = is_stuck && room > reading.seated;
+        if elapsed(&mut self.contradicted_since, is_contradicted, now) < REFUTATION {
+            return room;
+        }
+        self.proven_limit = Some((reading.seated.saturating_add(reading.busy), now + patience));
+        reading.seated
     }
 
     fn trusts_declared(&mut self, is_waiting: bool, patience: Duration, now: Instant) -> bool {

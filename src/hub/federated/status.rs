@@ -221,6 +221,10 @@ fn state(
         ),
         _ => trouble(post).unwrap_or_else(|| match post.room {
             Room::Unknown { .. } => cause("CapacityUnknown", limit),
+            _ if portion.is_full && portion.is_refuted => cause(
+                "Full",
+                "the scheduler took fewer servers than were estimated to fit",
+            ),
             _ if portion.is_full => cause("Full", format!("it is limited by {limit}")),
             _ => cause("Serving", ""),
         }),

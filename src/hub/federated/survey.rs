@@ -6,13 +6,14 @@ use kube::{Client, ResourceExt};
 
 use super::Context;
 use super::outpost::Namesakes;
+use super::ownership::{is_left_over, is_ours};
 use super::rollout::progress;
 use super::shares::{Reading, Room};
 use super::status::WRITE_FAILED;
 use crate::hub::admission::{Exclusion, Share, admit};
 use crate::hub::directory::Site;
 use crate::hub::room::Subject;
-use crate::resources::federated_fleet::{FederatedFleet, MemberStatus, ORIGIN_LABEL, Progress};
+use crate::resources::federated_fleet::{FederatedFleet, MemberStatus, Progress};
 use crate::resources::fleet::{Fleet, FleetStatus};
 
 /// One member's part in the fleet.
@@ -30,6 +31,8 @@ pub struct Post {
     /// What the last pass said of it.
     pub last: Option<MemberStatus>,
     pub room: Room,
+    /// Its servers for which the scheduler has found no node.
+    stuck: u32,
     /// What limits its room, or why that is not known.
     pub limit: String,
 }
@@ -73,6 +76,7 @@ impl Post {
             strays: Vec::new(),
             last: last.iter().find(|it| it.name == name).cloned(),
             room: Room::Unreachable,
+            stuck: 0,
             limit: String::new(),
         }
     }
@@ -81,9 +85,25 @@ impl Post {
         self.fleet.as_ref()?.status.as_ref()
     }
 
+    fn busy(&self) -> u32 {
+        let busy =
+            |it: &FleetStatus| (it.allocated.saturating_add(it.held)).saturating_add(it.reserved);
+        self.status().map_or(0, busy)
+    }
+
+    fn ready(&self) -> u32 {
+        self.status().map_or(0, |it| it.ready)
+    }
+
     /// Where the hub last made a Fleet here.
     pub fn last_namespace(&self) -> Option<&str> {
         (self.last.as_ref().map(|it| it.namespace.as_str())).filter(|it| !it.is_empty())
+    }
+
+    /// Whether a new leader would know to look for a Fleet here.
+    pub fn is_on_record(&self, federated: &FederatedFleet) -> bool {
+        let mut stored = federated.status.iter().flat_map(|it| &it.members);
+        stored.any(|it| it.name == self.name && !it.namespace.is_empty())
     }
 
     /// For a member that cannot be read, the last word stands.
@@ -100,11 +120,14 @@ impl Post {
         }
     }
 
-    pub fn reading(&self, federated: &FederatedFleet) -> Reading {
+    /// `others_wait` says that some member has yet to get the present template.
+    pub fn reading(&self, federated: &FederatedFleet, others_wait: bool) -> Reading {
+        let inherited = (self.fleet.as_ref()).filter(|_| self.last_namespace().is_none());
         let is_refused = self
             .last
             .as_ref()
             .is_some_and(|it| it.reason == WRITE_FAILED);
+        let starting = self.status().map_or(0, |it| it.starting);
         Reading {
             name: self.name.clone(),
             terms: self
@@ -112,17 +135,17 @@ impl Post {
                 .terms()
                 .filter(|_| self.fleet.is_some() || !is_refused),
             floor: federated.spec.floor_of(&self.name),
-            ready: self.status().map_or(0, |it| it.ready),
+            ready: self.ready(),
+            seated: (self.ready()).saturating_add(starting.saturating_sub(self.stuck)),
+            busy: self.busy(),
             is_rolling: self.status().is_some_and(|it| {
                 !it.stable_revision.is_empty() && it.stable_revision != it.revision
             }),
+            has_turn: others_wait && self.progress(federated) == Some(Progress::Updating),
+            inherited: inherited.map(|it| it.spec.buffer),
             room: self.room,
         }
     }
-}
-
-pub fn is_ours(fleet: &Fleet, federated: &FederatedFleet) -> bool {
-    fleet.labels().get(ORIGIN_LABEL) == federated.metadata.namespace.as_ref()
 }
 
 /// `None` if the policy is missing.
@@ -211,13 +234,12 @@ async fn visit(context: &Context, site: &Site, federated: &FederatedFleet, mut p
     }
     post.strays = fleets
         .into_values()
-        .filter(|it| is_ours(it, federated))
+        .filter(|it| is_left_over(it, federated, &post.name, post.last_namespace()))
         .collect();
     if !site.contact.is_up() {
         return post;
     }
-    let status = post.status().cloned().unwrap_or_default();
-    let busy = (status.allocated.saturating_add(status.held)).saturating_add(status.reserved);
+    let busy = post.busy();
     let most = federated.spec.fleet.max_replicas.saturating_sub(busy);
     post.room = Room::Unknown { most };
     if post.part.terms().is_none() {
@@ -245,11 +267,12 @@ async fn visit(context: &Context, site: &Site, federated: &FederatedFleet, mut p
     };
     let beside_matches = |more: u32| estimate.placed.saturating_add(more).saturating_sub(busy);
     // The counts come from two sources, and a Ready server fits whatever they say.
-    let present = beside_matches(estimate.fits).max(status.ready);
+    let present = beside_matches(estimate.fits).max(post.ready());
     let declared = federated
         .spec
         .declared_room_of(&post.name)
         .saturating_sub(busy);
+    post.stuck = estimate.stuck;
     post.room = Room::Known {
         present: present.min(most),
         declared: declared

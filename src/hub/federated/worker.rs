@@ -112,7 +112,9 @@ impl Worker<'_> {
             grace: Duration::from_secs(spec.grace_seconds().into()),
             patience: Duration::from_secs(spec.fleet.progress_deadline_seconds().into()),
         };
-        let readings = Vec::from_iter(posts.iter().map(|post| post.reading(federated)));
+        let others_wait =
+            (posts.iter()).any(|it| it.progress(federated) == Some(Progress::Outdated));
+        let readings = Vec::from_iter(posts.iter().map(|it| it.reading(federated, others_wait)));
         let portions = self.shares.decide(rules, &readings, Instant::now());
         let specs = orders::specs(federated, &posts, &portions);
         let writes = (posts.iter().zip(&specs))

@@ -15,12 +15,25 @@ const fn fits(present: u32) -> Room {
     }
 }
 
+const fn stuck(present: u32) -> Room {
+    Room::Known {
+        present,
+        declared: 0,
+        is_stuck: true,
+    }
+}
+
 /// Members in order of priority, with a grace of 30 s. Servers turn Ready between two looks.
 struct World {
     shares: Shares,
     rules: Rules,
     floor: u32,
     is_rolling: bool,
+    turn: Option<usize>,
+    inherited: [Option<u32>; 4],
+    /// In the first member: what the scheduler really takes, and its matches.
+    limit: u32,
+    busy: u32,
     start: Instant,
     ready: Vec<u32>,
 }
@@ -37,12 +50,17 @@ impl World {
             },
             floor: 0,
             is_rolling: false,
+            turn: None,
+            inherited: [None; 4],
+            limit: u32::MAX,
+            busy: 0,
             start: Instant::now(),
             ready: vec![0; 4],
         }
     }
 
     fn portions(&mut self, second: u64, rooms: &[Room]) -> Vec<Portion> {
+        self.ready[0] = self.ready[0].min(self.limit - self.busy);
         let reading = |(index, room): (usize, &Room)| Reading {
             name: index.to_string(),
             terms: Some(Share {
@@ -51,12 +69,17 @@ impl World {
             }),
             floor: self.floor,
             ready: self.ready[index],
+            seated: self.ready[index],
+            busy: if index == 0 { self.busy } else { 0 },
             is_rolling: self.is_rolling,
+            has_turn: self.turn == Some(index),
+            inherited: self.inherited[index],
             room: *room,
         };
         let readings = Vec::from_iter(rooms.iter().enumerate().map(reading));
         let now = self.start + Duration::from_secs(second);
         let portions = self.shares.decide(self.rules, &readings, now);
+        self.inherited = [None; 4];
         self.ready = portions.iter().map(|it| it.buffer).collect();
         portions
     }
@@ -131,12 +154,43 @@ fn declared_room_counts_until_no_node_has_come_for_it() {
 }
 
 #[test]
+fn servers_that_find_no_node_overrule_an_estimate_for_a_time() {
+    let mut world = World::new(10);
+    world.limit = 4;
+    world.expect(&[
+        (0, [AMPLE, AMPLE], [10, 0]),
+        (1, [stuck(100), AMPLE], [10, 0]),
+        (15, [stuck(100), AMPLE], [10, 0]),
+        (16, [stuck(100), AMPLE], [4, 6]),
+        (99, [AMPLE, AMPLE], [4, 6]),
+    ]);
+    world.busy = 3;
+    world.expect(&[(100, [AMPLE, AMPLE], [1, 9])]);
+    world.busy = 0;
+    world.expect(&[
+        (200, [AMPLE, AMPLE], [4, 9]),
+        (201, [AMPLE, AMPLE], [4, 6]),
+        // What fits nowhere else may as well wait there.
+        (202, [AMPLE, fits(2)], [8, 2]),
+        (203, [AMPLE, fits(2)], [8, 2]),
+        (700, [AMPLE, AMPLE], [10, 2]),
+    ]);
+}
+
+#[test]
+fn an_update_gets_its_free_place_though_the_estimate_is_too_high() {
+    let mut world = World::new(10);
+    world.limit = 4;
+    world.expect(&[(0, [AMPLE, AMPLE], [10, 0])]);
+    world.is_rolling = true;
+    world.expect(&[
+        (1, [stuck(100), AMPLE], [3, 7]),
+        (99, [stuck(100), AMPLE], [3, 7]),
+    ]);
+}
+
+#[test]
 fn an_update_on_a_full_member_gets_one_free_place() {
-    let stuck = |present| Room::Known {
-        present,
-        declared: 0,
-        is_stuck: true,
-    };
     let mut world = World::new(10);
     world.is_rolling = true;
     world.expect(&[
@@ -164,6 +218,23 @@ fn a_member_keeps_one_server_while_its_template_is_on_trial() {
     world.expect(&[(101, [fits(0), AMPLE], [0, 10])]);
     world.rules.buffer = 0;
     world.expect(&[(102, [fits(0), AMPLE], [0, 0])]);
+}
+
+#[test]
+fn a_member_keeps_one_server_in_its_turn_though_its_fleet_reports_no_update() {
+    let mut world = World::new(10);
+    world.expect(&[(0, [fits(6), AMPLE], [6, 4])]);
+    world.turn = Some(0);
+    world.expect(&[(1, [fits(0), AMPLE], [1, 10])]);
+}
+
+#[test]
+fn a_fleet_that_is_taken_up_keeps_its_servers_while_its_room_is_unknown() {
+    for room in [UNKNOWN, LOST] {
+        let mut world = World::new(10);
+        world.inherited[1] = Some(4);
+        world.expect(&[(0, [AMPLE, room], [6, 4]), (1, [AMPLE, room], [6, 4])]);
+    }
 }
 
 #[test]
