@@ -11,78 +11,14 @@ import time
 from pathlib import Path
 
 from chaos.sandbox import NAMESPACE, RESOURCES, Sandbox, running, until
-from chaos.wire import BROKEN, Json
+from chaos.wire import Json
 
-from .cluster import Endpoints, add_gateway, fleet
-from .player import Player
+from .cluster import add_gateway
+from .trial import PROXY, Trial
 
-PROXY = "127.0.0.1"
 MODES = ("Domain", "Path")
-ALLOCATIONS = f"/v1/namespaces/{NAMESPACE}/allocations"
-# The servers that a fleet starts at once. Traefik needs longer for the statuses of two such bursts
-# than a route is given to settle.
-BURST = 25
 # In each mode, this many of the matches have a game of their own.
 REAL_GAMES = 2
-
-
-class Trial:
-    def __init__(self, sandbox: Sandbox, tls: ssl.SSLContext, ingress: Json) -> None:
-        self._hub, self._member = sandbox.hubs["hub-0"], sandbox.clusters["eu"]
-        self._tls, self._ingress = tls, ingress
-        self.endpoints = Endpoints(self._member)
-        self.players: dict[str, Player] = {}
-        self.failures: list[str] = []
-
-    async def play(self, mode: str, count: int, is_real: bool) -> None:
-        """The fleet's servers start in bursts, which is when a proxy's status runs ahead."""
-        name = f"{mode.lower()}-{'real' if is_real else 'simulated'}"
-        await self._add_fleet(name, mode, count, is_real)
-        async with asyncio.TaskGroup() as joining:
-            for number in range(count):
-                joining.create_task(self._join(await self._allocate(name, number)))
-
-    async def churn(self, count: int) -> None:
-        await self._add_fleet("others", "Domain", count, is_real=False)
-        for number in range(count):
-            match = await self._allocate("others", number)
-            await self._call("DELETE", f"{ALLOCATIONS}/{match['requestId']}")
-            if number % 25 == 0:
-                await self.check_players()
-
-    async def check_players(self) -> None:
-        await asyncio.gather(*map(self._check, list(self.players)))
-
-    async def _add_fleet(self, name: str, mode: str, most: int, is_real: bool) -> None:
-        manifest = fleet(name, {"mode": mode, **self._ingress}, min(most, BURST), most, is_real)
-        await self._member.call("POST", f"{RESOURCES}/fleets", manifest)
-
-    async def _allocate(self, name: str, number: int) -> Json:
-        request = {"fleet": name, "requestId": f"{name}-{number}", "waitForCapacity": True}
-        return await until(f"a server of {name}", lambda: self._call("POST", ALLOCATIONS, request))
-
-    async def _call(self, method: str, path: str, body: Json = None) -> Json:
-        with self._hub.using(await self._hub.connect()) as connection:
-            status = await connection.ask(method, path, body)
-            reply = await connection.document()
-        return reply if status == 200 else None
-
-    async def _join(self, match: Json) -> None:
-        try:
-            self.players[match["gameServer"]] = await Player.connect(PROXY, self._tls, match["url"])
-        except BROKEN as error:
-            self.failures.append(f"{match['url']} did not open: {error!r}")
-        else:
-            await self._check(match["gameServer"])
-
-    async def _check(self, server: str) -> None:
-        try:
-            answer = await self.players[server].ping()
-        except BROKEN as error:
-            answer = repr(error)
-        if answer != f"PONG {self.endpoints.games[server]}":
-            self.failures.append(f"the player of {server} got {answer}")
-            del self.players[server]
 
 
 async def prepare(sandbox: Sandbox, args: argparse.Namespace) -> Json:
@@ -149,13 +85,15 @@ async def main(args: argparse.Namespace, folder: Path) -> list[str]:
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="hack/ingress", description=__doc__)
-    parser.add_argument("--matches", type=int, default=50, help="in each mode, from 3 to 400")
-    parser.add_argument("--others", type=int, default=50, help="servers that come and go afterwards")
+    parser.add_argument("--matches", type=int, default=100, help="in each mode, from 3 to 400")
+    parser.add_argument("--others", type=int, default=20, help="servers that come and go afterwards")
     parser.add_argument("--settle", type=int, metavar="SECONDS", help="the fleets' settleSeconds")
     parser.add_argument("--gateway-crds", metavar="PATH", help="install these, and use HTTPRoutes")
     args = parser.parse_args()
     if not REAL_GAMES < args.matches <= 400:
         parser.error("--matches must be from 3 to 400")
+    if args.others < 1:
+        parser.error("--others must be at least 1")
     return args
 
 

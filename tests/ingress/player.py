@@ -44,6 +44,9 @@ class Player:
             raise ConnectionError(status)
         return cls(reader, writer)
 
+    def leave(self) -> None:
+        self._writer.transport.abort()
+
     async def ping(self) -> str:
         mask = os.urandom(4)
         masked = bytes(a ^ b for a, b in zip(b"PING", mask))
