@@ -3,8 +3,8 @@
 //! A status is no proof of that. Traefik lists all routes, writes the status of each new one, at
 //! five a second, and only then loads them together. So the first route of a burst has its status
 //! long before it works. But every route of that pass existed when the first was accepted, and the
-//! pass is over once the proxy has stopped accepting those. A route that is never accepted holds up
-//! no other, and neither do routes that are made later.
+//! pass is over once the proxy has stopped answering those. Routes that are made later hold up no
+//! other.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
@@ -15,49 +15,54 @@ use crate::agent::key::ObjectKey;
 use crate::resources::server_spec::Ingress;
 
 const MEMORY: Duration = Duration::from_secs(Ingress::LONGEST_SETTLE_SECONDS as u64);
+/// A proxy that falls silent in the middle of a pass may be waiting for the API server. It is given
+/// this many times as long as one that has answered everything.
+const STALL_FACTOR: u32 = 4;
+/// A route that has waited this long is taken to be one that the proxy ignores.
+const IGNORED_AFTER: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Backlog {
-    /// When each route that has yet to be accepted was first seen so.
-    waiting: HashMap<ObjectKey, Instant>,
-    /// The oldest first.
-    accepted: VecDeque<Acceptance>,
+    waiting: HashMap<ObjectKey, Wait>,
+    /// With the time of the answer, the oldest first.
+    answered: VecDeque<(Wait, Instant)>,
 }
 
-struct Acceptance {
+struct Wait {
     proxy: String,
-    waiting_since: Instant,
-    at: Instant,
+    /// When the route was first seen without an answer.
+    since: Instant,
 }
 
 impl Backlog {
-    pub fn waits(&mut self, route: &ObjectKey, now: Instant) {
-        self.waiting.entry(route.clone()).or_insert(now);
+    pub fn waits(&mut self, route: &ObjectKey, proxy: String, now: Instant) {
+        let since = self.waiting.get(route).map_or(now, |it| it.since);
+        self.waiting.insert(route.clone(), Wait { proxy, since });
     }
 
     pub fn is_gone(&mut self, route: &ObjectKey) {
         self.waiting.remove(route);
     }
 
-    pub fn is_accepted(&mut self, route: &ObjectKey, proxy: String, now: Instant) {
-        while (self.accepted.front()).is_some_and(|it| it.at + MEMORY < now) {
-            self.accepted.pop_front();
+    /// A rejection takes the proxy as long as an acceptance.
+    pub fn is_answered(&mut self, route: &ObjectKey, now: Instant) {
+        while (self.answered.front()).is_some_and(|(_, at)| *at + MEMORY < now) {
+            self.answered.pop_front();
         }
-        if let Some(waiting_since) = self.waiting.remove(route) {
-            self.accepted.push_back(Acceptance {
-                proxy,
-                waiting_since,
-                at: now,
-            });
-        }
+        self.answered
+            .extend(self.waiting.remove(route).map(|wait| (wait, now)));
     }
 
-    /// When the proxy last accepted a route that was waiting at `moment`, or else that moment.
-    pub fn last_acceptance(&self, proxy: &str, moment: Instant) -> Instant {
-        (self.accepted.iter().rev())
-            .take_while(|it| it.at > moment)
-            .find(|it| it.waiting_since <= moment && it.proxy == proxy)
-            .map_or(moment, |it| it.at)
+    /// For a route that lacked nothing from `moment` on. Later news may move this either way.
+    pub fn served_at(&self, proxy: &str, moment: Instant, ingress: &Ingress) -> Instant {
+        let is_of_pass = |it: &Wait| it.since <= moment && it.proxy == proxy;
+        let last_answer = (self.answered.iter().rev())
+            .take_while(|(_, at)| *at > moment)
+            .find(|(wait, _)| is_of_pass(wait))
+            .map_or(moment, |(_, at)| *at);
+        let is_due = |it: &Wait| is_of_pass(it) && moment < it.since + IGNORED_AFTER;
+        let is_unfinished = ingress.wait_for_status() && self.waiting.values().any(is_due);
+        last_answer + ingress.settle() * if is_unfinished { STALL_FACTOR } else { 1 }
     }
 }
 
@@ -65,28 +70,57 @@ impl Backlog {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_route_waits_for_the_rest_of_its_pass_and_for_no_other() {
+    /// Each route is its proxy, when it was made, and when it was answered.
+    fn served_at(routes: &[(&str, u64, Option<u64>)], moment: u64, ingress: &Ingress) -> u64 {
         let start = Instant::now();
         let at = |second| start + Duration::from_secs(second);
         let mut backlog = Backlog::default();
-        for (name, proxy, made, accepted) in [
-            ("first", "a", 0, Some(1)),
-            ("of-the-same-pass", "a", 0, Some(4)),
-            ("of-another-proxy", "b", 0, Some(5)),
-            ("later", "a", 2, Some(6)),
-            ("never-accepted", "a", 0, None),
-        ] {
-            let key = ObjectKey::new("default", name);
-            backlog.waits(&key, at(made));
-            if let Some(second) = accepted {
-                backlog.is_accepted(&key, proxy.into(), at(second));
+        for (index, (proxy, made, answered)) in routes.iter().enumerate() {
+            let key = ObjectKey::new("default", &index.to_string());
+            backlog.waits(&key, proxy.to_string(), at(*made));
+            if let Some(second) = answered {
+                backlog.is_answered(&key, at(*second));
             }
         }
-        for (accepted, last) in [(1, 4), (4, 6), (6, 6), (9, 9)] {
-            assert_eq!(backlog.last_acceptance("a", at(accepted)), at(last));
+        (backlog.served_at("a", at(moment), ingress) - start).as_secs()
+    }
+
+    #[test]
+    fn a_route_waits_for_the_rest_of_its_pass_and_for_no_other() {
+        let routes = [
+            ("a", 0, Some(1)),
+            ("a", 0, Some(4)),
+            ("b", 0, Some(5)),
+            ("a", 2, Some(6)),
+            ("b", 0, None),
+            ("a", 10, None),
+        ];
+        for (moment, expected) in [(1, 4 + 5), (4, 6 + 5), (6, 6 + 5), (9, 9 + 5)] {
+            assert_eq!(served_at(&routes, moment, &Ingress::default()), expected);
         }
-        backlog.is_accepted(&ObjectKey::new("default", "first"), "a".into(), at(9999));
-        assert!(backlog.accepted.is_empty());
+    }
+
+    #[test]
+    fn a_silent_proxy_with_routes_left_is_given_longer_but_not_for_ever() {
+        let routes = [("a", 0, Some(1)), ("a", 0, Some(2)), ("a", 0, None)];
+        for (moment, wait_for_status, expected) in
+            [(1, true, 2 + 20), (1, false, 2 + 5), (120, true, 120 + 5)]
+        {
+            let ingress = Ingress {
+                wait_for_status: Some(wait_for_status),
+                ..Ingress::default()
+            };
+            assert_eq!(served_at(&routes, moment, &ingress), expected);
+        }
+    }
+
+    #[test]
+    fn old_answers_are_forgotten() {
+        let (mut backlog, start) = (Backlog::default(), Instant::now());
+        let key = ObjectKey::new("default", "a");
+        backlog.waits(&key, "a".into(), start);
+        backlog.is_answered(&key, start);
+        backlog.is_answered(&key, start + 2 * MEMORY);
+        assert!(backlog.answered.is_empty());
     }
 }

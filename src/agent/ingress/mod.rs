@@ -15,7 +15,6 @@ mod wanted;
 mod watches;
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
@@ -137,10 +136,11 @@ impl Routes {
         }
         let (settling, now) = (Hitch::settling(), Instant::now());
         let since = self.with_progress(server, |it| it.since(&settling, now));
-        let served_at = self.watches.last_acceptance(view.route.as_deref()?, since)
-            + Duration::from_secs(ingress.settle_seconds().into());
+        let served_at = (self.watches).served_at(view.route.as_deref()?, since, ingress);
         (served_at > now).then(|| {
-            self.queue.add_after(ServerKey::of(server), served_at - now);
+            // Answers to other routes do not wake this server, and may bring that time forward.
+            let pause = (served_at - now).min(ingress.settle());
+            self.queue.add_after(ServerKey::of(server), pause);
             settling
         })
     }

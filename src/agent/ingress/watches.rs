@@ -19,6 +19,7 @@ use crate::agent::driver::ask;
 use crate::agent::key::ObjectKey;
 use crate::agent::mirror::Mirror;
 use crate::agent::pods::SERVER_LABEL;
+use crate::resources::server_spec::Ingress;
 
 /// How often a kind that the cluster lacks is asked for.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
@@ -73,8 +74,8 @@ impl Watches {
         }))
     }
 
-    pub fn last_acceptance(&self, route: &Seen, moment: Instant) -> Instant {
-        self.backlog.lock().last_acceptance(&route.proxy(), moment)
+    pub fn served_at(&self, route: &Seen, moment: Instant, ingress: &Ingress) -> Instant {
+        (self.backlog.lock()).served_at(&route.proxy(), moment, ingress)
     }
 
     fn of(&self, kind: Kind) -> &Watched {
@@ -122,12 +123,11 @@ impl Watches {
     }
 
     fn note(&self, kind: Kind, key: &ObjectKey, seen: &Seen, exists: bool) {
-        let is_good = exists && seen.standing == Standing::Good;
         match (kind, &seen.controller) {
             (Kind::EndpointSlice, Some(service)) => {
                 let mut endpoints = self.endpoints.lock();
                 let slices = endpoints.entry(service.clone()).or_default();
-                match is_good {
+                match exists && seen.standing == Standing::Good {
                     true => slices.insert(key.name.clone()),
                     false => slices.remove(&key.name),
                 };
@@ -137,10 +137,10 @@ impl Watches {
             }
             (Kind::Ingress | Kind::HttpRoute, _) => {
                 let (mut backlog, now) = (self.backlog.lock(), Instant::now());
-                match (exists, is_good) {
-                    (false, _) => backlog.is_gone(key),
-                    (true, false) => backlog.waits(key, now),
-                    (true, true) => backlog.is_accepted(key, seen.proxy(), now),
+                match &seen.standing {
+                    _ if !exists => backlog.is_gone(key),
+                    Standing::Unanswered => backlog.waits(key, seen.proxy(), now),
+                    Standing::Good | Standing::Refused(_) => backlog.is_answered(key, now),
                 }
             }
             _ => {}

@@ -1,6 +1,7 @@
 //! How a proxy leads browsers to a server.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use kube::KubeSchema;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -67,8 +68,9 @@ impl Ingress {
     }
 
     /// Traefik, for one, loads its routes at most every 2 s.
-    pub fn settle_seconds(&self) -> u32 {
-        (self.settle_seconds.unwrap_or(5).unsigned_abs()).min(Self::LONGEST_SETTLE_SECONDS)
+    pub fn settle(&self) -> Duration {
+        let seconds = self.settle_seconds.unwrap_or(5).unsigned_abs();
+        Duration::from_secs(seconds.min(Self::LONGEST_SETTLE_SECONDS).into())
     }
 }
 
