@@ -7,6 +7,7 @@ pub mod kubeconfig;
 pub mod lease;
 mod queue;
 mod secret;
+mod token;
 mod watch;
 
 pub use apply::{api_for, apply, apply_all};
@@ -14,6 +15,7 @@ pub use balancer::{balancer_addresses, host_and_port};
 pub use condition::set_condition;
 pub use queue::WorkQueue;
 pub use secret::{secret_text, watch_secret};
+pub use token::account_token;
 pub use watch::{Change, Watcher, watch};
 
 /// The manager of the fields that Roadstead applies.

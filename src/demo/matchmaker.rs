@@ -16,15 +16,13 @@ use crate::{
         AllocateRequest, Allocation, GetAllocationRequest,
         allocation_service_client::AllocationServiceClient,
     },
-    sandbox::Manifest,
+    sandbox::{DEMO_FLEET, DEMO_NAMESPACE, Manifest},
     transport::{
         self,
         pki::{Credentials, Identity},
     },
 };
 
-pub const FLEET: &str = "demo";
-const NAMESPACE: &str = "default";
 const PING_TRIES: usize = 10;
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -63,9 +61,9 @@ impl Matchmaker {
 
     pub async fn allocate(&self, id: &str) -> anyhow::Result<Match> {
         let request = AllocateRequest {
-            namespace: NAMESPACE.to_owned(),
+            namespace: DEMO_NAMESPACE.to_owned(),
             request_id: id.to_owned(),
-            fleet: FLEET.to_owned(),
+            fleet: DEMO_FLEET.to_owned(),
             ..Default::default()
         };
         Match::from_reply(self.0.clone().allocate(request).await)
@@ -73,7 +71,7 @@ impl Matchmaker {
 
     pub async fn find(&self, id: &str) -> anyhow::Result<Match> {
         let request = GetAllocationRequest {
-            namespace: NAMESPACE.to_owned(),
+            namespace: DEMO_NAMESPACE.to_owned(),
             request_id: id.to_owned(),
         };
         Match::from_reply(self.0.clone().get_allocation(request).await)

@@ -3,25 +3,22 @@
 
 use std::{net::SocketAddr, path::Path};
 
-use super::{
-    matchmaker::{FLEET, Match},
-    tour::PREFERRED,
-};
-use crate::sandbox::{Sandbox, shell_word};
+use super::{matchmaker::Match, tour::PREFERRED};
+use crate::sandbox::{DEMO_FLEET, HUB, Sandbox, shell_word};
 
 pub fn text(sandbox: &Sandbox, running: &Match, page_link: &str) -> anyhow::Result<String> {
     let roadstead = invocation(&std::env::current_exe()?);
     let dir = shell_word(sandbox.dir());
-    let hub = shell_word(&sandbox.kubeconfig("hub"));
+    let hub = shell_word(&sandbox.kubeconfig(HUB));
     let member = shell_word(&sandbox.kubeconfig(PREFERRED));
-    let allocate = format!("{roadstead} allocate --kubeconfig {hub} --fleet {FLEET}");
+    let allocate = format!("{roadstead} allocate --kubeconfig {hub} --fleet {DEMO_FLEET}");
     let look = [
         format!("kubectl --kubeconfig {hub} get memberclusters"),
         format!("kubectl --kubeconfig {member} get fleets,gameservers,pods"),
     ];
     let look_at_hub = [
         format!("{roadstead} status --kubeconfig {hub}"),
-        format!("{roadstead} explain --kubeconfig {hub} --fleet {FLEET}"),
+        format!("{roadstead} explain --kubeconfig {hub} --fleet {DEMO_FLEET}"),
     ];
     let sections = [
         ("Allocate a server", vec![allocate.clone()]),

@@ -10,8 +10,9 @@ use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
+use super::blame::log_tail;
 use super::directory::try_lock;
-use super::process::{die_with_parent, log_tail};
+use super::orphans::die_with_parent;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.4.16";

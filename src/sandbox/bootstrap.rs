@@ -4,31 +4,20 @@ use std::process::Stdio;
 
 use anyhow::{Context, ensure};
 use futures::future::try_join_all;
-use k8s_openapi::api::authentication::v1::TokenRequest;
-use k8s_openapi::api::core::v1::{Service, ServiceAccount};
-use kube::api::{Api, Patch, PatchParams, PostParams};
-use serde::Serialize;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::Api;
 
-use super::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER, write_kubeconfig};
-use super::directory::write_private;
+use super::blame::blame;
+use super::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER};
 use super::federation::Federation;
-use super::kubernetes_api;
+use super::install::{install, issue_caller_certificate};
 use super::layout::{Cluster, HUB, Member};
 use super::manifest::{Manifest, https};
-use super::objects::{self, DEMO_BUFFER, DEMO_FLEET, DEMO_NAMESPACE};
-use super::probe;
-use super::process::{blame, die_with_parent};
-use super::roles::{NODE, account_kubeconfig};
-use crate::cluster;
-use crate::resources::{SYSTEM_NAMESPACE, crds};
-use crate::transport::pki::{Authority, Identity};
-
-const HUB_RBAC: &str = include_str!("../../rbac/hub.yaml");
-const AGENT_RBAC: &str = include_str!("../../rbac/agent.yaml");
-const ALLOCATOR_RBAC: &str = include_str!("../../rbac/allocator.yaml");
-/// No kubelet renews the roles' tokens.
-const TOKEN_SECONDS: i64 = 365 * 24 * 60 * 60;
+use super::objects::{self, DEMO_NAMESPACE, apply};
+use super::orphans::die_with_parent;
+use super::roles::NODE;
+use super::usable::await_member;
+use super::{kubernetes_api, probe};
 
 pub async fn run(
     federation: &Federation,
@@ -132,86 +121,6 @@ async fn start_controllers(federation: &Federation, cluster: &Cluster) -> anyhow
         })
 }
 
-/// What a chart and a cloud's load balancer would do, short of running the role.
-async fn install(federation: &Federation, cluster: &Cluster) -> anyhow::Result<()> {
-    let (role, rbac, definitions, address) = match federation.layout.member(&cluster.name) {
-        None => ("roadstead-hub", HUB_RBAC, crds::hub(), cluster.balancer),
-        Some(member) => (
-            "roadstead-agent",
-            AGENT_RBAC,
-            crds::member(),
-            member.agent_link,
-        ),
-    };
-    let plane = federation.plane(cluster);
-    let client = &plane.client;
-    try_join_all(
-        definitions
-            .iter()
-            .map(|definition| apply(client, definition)),
-    )
-    .await?;
-    apply(client, &objects::system_namespace()).await?;
-    cluster::apply_all(client, rbac).await?;
-    cluster::apply_all(client, ALLOCATOR_RBAC).await?;
-    kubernetes_api::grant(client, cluster).await?;
-    apply(client, &objects::caller_binding()).await?;
-
-    let service = objects::load_balancer(role, address);
-    apply(client, &service).await?;
-    Api::<Service>::namespaced(client.clone(), SYSTEM_NAMESPACE)
-        .patch_status(
-            role,
-            &PatchParams::default(),
-            &Patch::Merge(json!({"status": service["status"]})),
-        )
-        .await?;
-
-    let request = json!({"spec": {"audiences": [], "expirationSeconds": TOKEN_SECONDS}});
-    let granted: TokenRequest = Api::<ServiceAccount>::namespaced(client.clone(), SYSTEM_NAMESPACE)
-        .create_subresource("token", role, &PostParams::default(), &request)
-        .await?;
-    let token = serde_json::to_value(granted)?["status"]["token"]
-        .as_str()
-        .context("got no token")?
-        .to_owned();
-    write_kubeconfig(
-        &account_kubeconfig(&federation.directory, cluster),
-        &[&plane.admin.with_token(token)],
-    )?;
-
-    probe::until(|| async {
-        let served = client
-            .list_api_group_resources("roadstead.dev/v1")
-            .await?
-            .resources;
-        for plural in definitions
-            .iter()
-            .map(|definition| &definition.spec.names.plural)
-        {
-            ensure!(
-                served.iter().any(|resource| &resource.name == plural),
-                "{plural} are not served"
-            );
-        }
-        Ok(())
-    })
-    .await
-}
-
-async fn issue_caller_certificate(
-    federation: &Federation,
-    manifest: &Manifest,
-) -> anyhow::Result<()> {
-    let client = &federation.plane(&federation.layout.hub).client;
-    let authority =
-        Authority::load_or_create(client.clone(), SYSTEM_NAMESPACE, "roadstead-ca").await?;
-    let caller = authority.issue(Identity::Caller(objects::CALLER.to_owned()), &[])?;
-    write_private(&manifest.ca, authority.cert_pem())?;
-    write_private(&manifest.cert, caller.cert)?;
-    write_private(&manifest.key, caller.key)
-}
-
 /// Runs the command that an operator would.
 async fn join(federation: &Federation, member: &Member) -> anyhow::Result<()> {
     let (directory, name) = (&federation.directory, &member.cluster.name);
@@ -235,81 +144,4 @@ async fn join(federation: &Federation, member: &Member) -> anyhow::Result<()> {
         blame(directory, &process, format!("failed ({status})"))
     );
     Ok(())
-}
-
-async fn await_member(federation: &Federation, member: &Cluster) -> anyhow::Result<()> {
-    let (name, hub) = (&member.name, &federation.layout.hub);
-    let fleet = format!("/apis/roadstead.dev/v1/namespaces/{DEMO_NAMESPACE}/fleets/{DEMO_FLEET}");
-    let warm = probe::until(|| async {
-        let status = status_at(&federation.plane(member).client, &fleet).await?;
-        ensure!(
-            status["ready"].as_u64() >= Some(DEMO_BUFFER),
-            "its status is {status}"
-        );
-        Ok(())
-    });
-    warm.await.map_err(|error| {
-        blame_replicas(
-            federation,
-            member,
-            format!("the fleet in {name} is not ready: {error:#}"),
-        )
-    })?;
-
-    let registration = format!("/apis/roadstead.dev/v1/memberclusters/{name}");
-    let usable = probe::until(|| async {
-        let status = status_at(&federation.plane(hub).client, &registration).await?;
-        let mut conditions = status["conditions"].as_array().into_iter().flatten();
-        ensure!(
-            conditions.any(|it| it["type"] == "Ready" && it["status"] == "True"),
-            "its status is {status}"
-        );
-        for replica in &hub.replicas {
-            let metrics = probe::get(replica.ops, "/metrics").await?;
-            for gauge in ["member_up", "estimate_fresh"] {
-                let wanted = format!("roadstead_hub_{gauge}{{member=\"{name}\"}} 1");
-                ensure!(
-                    metrics.lines().any(|line| line == wanted),
-                    "{} lacks {wanted}",
-                    replica.name
-                );
-            }
-        }
-        Ok(())
-    });
-    usable.await.map_err(|error| {
-        blame_replicas(
-            federation,
-            hub,
-            format!("the hub cannot use {name}: {error:#}"),
-        )
-    })
-}
-
-/// Either replica may be the leader, so both logs are shown.
-fn blame_replicas(federation: &Federation, cluster: &Cluster, what: String) -> anyhow::Error {
-    let logs = cluster
-        .replicas
-        .iter()
-        .map(|replica| federation.directory.log(&replica.name));
-    anyhow::anyhow!(
-        "{what}{}",
-        logs.map(|log| super::process::log_tail(&log))
-            .collect::<String>()
-    )
-}
-
-async fn status_at(client: &kube::Client, path: &str) -> anyhow::Result<Value> {
-    let mut object: Value = client
-        .request(http::Request::get(path).body(Vec::new())?)
-        .await?;
-    Ok(object["status"].take())
-}
-
-async fn apply(client: &kube::Client, object: &impl Serialize) -> anyhow::Result<()> {
-    cluster::apply(
-        client,
-        &serde_json::from_value(serde_json::to_value(object)?)?,
-    )
-    .await
 }

@@ -18,8 +18,8 @@ use tokio::time::{sleep, timeout};
 use super::directory::{Directory, write_private};
 use super::federation::Federation;
 use super::link::Cut;
+use super::orphans::session_of;
 use super::probe::{self, PATIENCE};
-use super::process::session_of;
 
 const MAX_LINE: u64 = 64 << 10;
 const MAX_CONCURRENT_ORDERS: usize = 64;

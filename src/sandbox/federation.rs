@@ -11,12 +11,14 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::binaries::Binaries;
-use super::control_plane::{ControlPlane, feature_gates, write_kubeconfig};
+use super::control_plane::{ControlPlane, feature_gates};
+use super::credentials::write_kubeconfig;
 use super::directory::Directory;
 use super::layout::{Cluster, HUB, Layout};
 use super::link::{Backend, Cut, Link, Switch};
 use super::options::Options;
-use super::process::{self, Process};
+use super::orphans::sweep_session;
+use super::process::Process;
 use super::roles::Roles;
 
 /// When everything stops at once, nothing is left to drain to.
@@ -126,7 +128,7 @@ impl Federation {
                 .map(|process| process.stop(SHUTDOWN_GRACE)),
         )
         .await;
-        process::sweep_session().await;
+        sweep_session().await;
     }
 }
 

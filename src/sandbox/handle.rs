@@ -10,12 +10,13 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio_util::sync::CancellationToken;
 
 use super::binaries::Binaries;
+use super::blame::blame;
 use super::control::{self, Order};
+use super::credentials;
 use super::directory::Directory;
 use super::link::Cut;
 use super::manifest::Manifest;
 use super::options::Options;
-use super::process::blame;
 use super::supervisor::{self, Event, Plan};
 
 /// The rest of the user's environment stays out: a proxy would catch loopback traffic, and etcd
@@ -109,6 +110,10 @@ impl Sandbox {
     /// An administrator's kubeconfig for `hub` or a member.
     pub fn kubeconfig(&self, cluster: &str) -> PathBuf {
         self.directory.kubeconfig(cluster)
+    }
+
+    pub async fn client(&self, cluster: &str) -> anyhow::Result<kube::Client> {
+        credentials::connect(&self.kubeconfig(cluster)).await
     }
 
     pub async fn cut(&self, member: &str, cut: Cut) -> anyhow::Result<()> {

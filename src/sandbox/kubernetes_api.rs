@@ -5,6 +5,7 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use super::layout::{Cluster, HUB};
+use super::objects::apply;
 use super::probe;
 use crate::api::aggregated::Group;
 use crate::cluster;
@@ -50,7 +51,7 @@ pub async fn register(client: &Client, cluster: &Cluster) -> anyhow::Result<()> 
         })
     }));
     for object in objects {
-        cluster::apply(client, &serde_json::from_value(object)?).await?;
+        apply(client, &object).await?;
     }
     Ok(())
 }

@@ -9,12 +9,15 @@
 //! started it. `docs/sandbox.md` is the manual.
 
 mod binaries;
+mod blame;
 mod bootstrap;
 mod control;
 mod control_plane;
+mod credentials;
 mod directory;
 mod federation;
 mod handle;
+mod install;
 mod kubernetes_api;
 mod layout;
 mod link;
@@ -22,10 +25,12 @@ mod manifest;
 pub mod node;
 mod objects;
 mod options;
+mod orphans;
 mod probe;
 mod process;
 mod roles;
 mod supervisor;
+mod usable;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -34,6 +39,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::control::Order;
 use self::directory::Directory;
+pub use self::layout::HUB;
+pub use self::objects::{DEMO_FLEET, DEMO_NAMESPACE};
 pub use self::{handle::Sandbox, link::Cut, manifest::Manifest, options::Options};
 use crate::globals::Globals;
 use crate::telemetry;
@@ -185,7 +192,7 @@ async fn cancel_on_eof(stop: CancellationToken) {
 }
 
 fn summary(sandbox: &Sandbox, detached: bool) -> String {
-    let kubeconfig = shell_word(&sandbox.kubeconfig(layout::HUB));
+    let kubeconfig = shell_word(&sandbox.kubeconfig(HUB));
     let end = if detached {
         format!("roadstead sandbox down --dir {}", shell_word(sandbox.dir()))
     } else {
@@ -193,7 +200,7 @@ fn summary(sandbox: &Sandbox, detached: bool) -> String {
     };
     format!(
         "The sandbox is up.\n  \
-         Allocate:  roadstead allocate --kubeconfig {kubeconfig} --fleet demo\n  \
+         Allocate:  roadstead allocate --kubeconfig {kubeconfig} --fleet {DEMO_FLEET}\n  \
          Stop:      {end}\n"
     )
 }

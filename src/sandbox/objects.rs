@@ -2,16 +2,26 @@
 
 use std::net::SocketAddr;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::layout::Member;
 use super::roles::IMAGE;
+use crate::cluster;
 use crate::resources::SYSTEM_NAMESPACE;
 
 pub const CALLER: &str = "matchmaker";
 pub const DEMO_NAMESPACE: &str = "default";
 pub const DEMO_FLEET: &str = "demo";
 pub const DEMO_BUFFER: u64 = 2;
+
+pub async fn apply(client: &kube::Client, object: &impl Serialize) -> anyhow::Result<()> {
+    cluster::apply(
+        client,
+        &serde_json::from_value(serde_json::to_value(object)?)?,
+    )
+    .await
+}
 
 pub fn system_namespace() -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM_NAMESPACE}})

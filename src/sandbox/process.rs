@@ -1,9 +1,8 @@
-//! A child of the supervisor: started again when it exits, and never left behind.
+//! A child of the supervisor: started again when it exits, until it is told to stop.
 
 use std::ffi::OsString;
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::fs::{self, OpenOptions};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -14,12 +13,12 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use super::blame::blame;
 use super::directory::Directory;
+use super::orphans::die_with_parent;
 use super::probe::{self, Readiness};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
-const TAIL_LINES: usize = 12;
-const TAIL_BYTES: i64 = 6 << 10;
 
 #[derive(Clone)]
 pub struct Spec {
@@ -165,77 +164,4 @@ async fn keep(
     let _ = fs::remove_file(directory.pid(&spec.name));
     let status = child.wait().await.map(|status| status.to_string()).ok();
     tracing::info!(name = spec.name, status, "stopped");
-}
-
-/// Has the kernel kill the child when the thread that spawns it ends, even by SIGKILL. So spawn
-/// it from a task, not from `spawn_blocking`, whose threads come and go.
-#[expect(
-    unsafe_code,
-    reason = "there is no safe way to act between fork and exec"
-)]
-pub fn die_with_parent(command: &mut Command) -> &mut Command {
-    let parent = unix::getpid();
-    let arm = move || {
-        unix::set_parent_process_death_signal(Some(Signal::KILL))?;
-        if unix::getppid() == Some(parent) {
-            Ok(())
-        } else {
-            Err(io::ErrorKind::BrokenPipe.into())
-        }
-    };
-    // SAFETY: `arm` makes two system calls, and neither allocates nor locks.
-    unsafe { command.kill_on_drop(true).pre_exec(arm) }
-}
-
-/// Kills the other processes of the session that this process leads: whatever a pod left behind.
-pub async fn sweep_session() {
-    // A process may fork while it is being killed, and takes a moment to go.
-    for _ in 0..250 {
-        let others = session_members(unix::getpid());
-        if others.is_empty() {
-            return;
-        }
-        for pid in others {
-            let _ = unix::kill_process(pid, Signal::KILL);
-        }
-        sleep(Duration::from_millis(20)).await;
-    }
-}
-
-fn session_members(leader: Pid) -> Vec<Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-        .filter(|&pid| pid != leader && session_of(pid) == Some(leader))
-        .collect()
-}
-
-/// `None` once the process has ended, even if nobody has reaped it yet.
-pub fn session_of(pid: Pid) -> Option<Pid> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // After the name, which may hold anything: state, parent, group, session.
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    fields.next().filter(|&state| state != "Z")?;
-    Pid::from_raw(fields.nth(2)?.parse().ok()?)
-}
-
-/// An error about a process, followed by the end of its log.
-pub fn blame(directory: &Directory, name: &str, what: String) -> anyhow::Error {
-    anyhow::anyhow!("{name} {what}{}", log_tail(&directory.log(name)))
-}
-
-/// The last lines of a log, ready to append to a message. Empty if there are none.
-pub fn log_tail(path: &Path) -> String {
-    let mut bytes = Vec::new();
-    if let Ok(mut file) = File::open(path) {
-        // This fails on a short file, which is then read whole.
-        let _ = file.seek(SeekFrom::End(-TAIL_BYTES));
-        let _ = file.read_to_end(&mut bytes);
-    }
-    let text = String::from_utf8_lossy(&bytes);
-    let lines: Vec<_> = text.lines().collect();
-    match &lines[lines.len().saturating_sub(TAIL_LINES)..] {
-        [] => String::new(),
-        last => format!("\nthe end of {}:\n  {}", path.display(), last.join("\n  ")),
-    }
 }

@@ -127,7 +127,8 @@ async fn stop_unless_kept(mut input: Lines<BufReader<Stdin>>, stop: Cancellation
     }
 }
 
-/// Each sidecar and each caller costs the links two descriptors, and the usual soft limit is 1024.
+/// The usual soft limit is 1024. Each sidecar and each caller costs the links two descriptors, and
+/// a game pod costs its node, which inherits the limit, about eight.
 fn raise_file_limit() {
     let maximum = unix::getrlimit(Resource::Nofile).maximum;
     let _ = unix::setrlimit(

@@ -2,14 +2,13 @@
 
 use anyhow::{Context, anyhow, ensure};
 use http::header::AUTHORIZATION;
-use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service, ServiceAccount};
-use kube::api::{Api, PostParams};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use kube::Api;
 use kube::client::ConfigExt;
 use tower::{BoxError, Layer, ServiceExt};
 
 use crate::api::AUDIENCE;
-use crate::cluster::balancer_addresses;
+use crate::cluster::{account_token, balancer_addresses};
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::member_cluster::HUB_CA;
 use crate::transport::pki::Identity;
@@ -78,25 +77,15 @@ impl Cluster {
         if let Some(token) = own_token(self.config()?).await? {
             return Ok(token);
         }
-        let request = TokenRequest {
-            spec: TokenRequestSpec {
-                audiences: vec![AUDIENCE.into()],
-                expiration_seconds: Some(TOKEN_SECONDS),
-                bound_object_ref: None,
-            },
-            ..Default::default()
-        };
-        let accounts: Api<ServiceAccount> = self.system()?;
-        let granted =
-            (accounts.create_token_request(CLI_ACCOUNT, &PostParams::default(), &request))
-                .await
-                .with_context(|| {
-                    format!(
-                        "the kubeconfig has no token and cannot get one for ServiceAccount \
+        let accounts = self.system()?;
+        (account_token(&accounts, CLI_ACCOUNT, &[AUDIENCE], TOKEN_SECONDS).await).with_context(
+            || {
+                format!(
+                    "the kubeconfig has no token and cannot get one for ServiceAccount \
                      {SYSTEM_NAMESPACE}/{CLI_ACCOUNT}, so pass --token-file, or --cert and --key"
-                    )
-                })?;
-        (granted.status.map(|status| status.token)).context("the API server sent no token")
+                )
+            },
+        )
     }
 
     fn config(&self) -> anyhow::Result<&kube::Config> {

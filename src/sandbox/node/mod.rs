@@ -28,7 +28,6 @@ mod volumes;
 use std::{net::Ipv4Addr, ops::RangeInclusive, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 
 use crate::{globals::Globals, telemetry};
@@ -72,7 +71,6 @@ struct Node {
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     telemetry::init_logs();
-    raise_open_file_limit();
     let node = Arc::new(Node::new(&args, globals.client().await?)?);
     let names = registration::Names::new(&args.name, args.simulated_nodes);
     let registering = registration::register(&node, &names);
@@ -104,17 +102,5 @@ impl Node {
             client,
             stop: telemetry::stop_signal(),
         })
-    }
-}
-
-/// A game pod costs about eight descriptors here, and the usual soft limit is 1,024.
-fn raise_open_file_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(10_240);
-    if limit.current.is_some_and(|current| current < wanted) {
-        limit.current = Some(wanted);
-        if let Err(error) = setrlimit(Resource::Nofile, limit) {
-            tracing::warn!(%error, "cannot raise the limit on open files");
-        }
     }
 }
