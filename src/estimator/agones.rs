@@ -1,32 +1,14 @@
 //! Agones's servers and fleets, as entries of the same inventory as ours.
 
-use futures::{StreamExt, future};
-use kube::runtime::watcher::Config;
-use kube::{Api, Client, ResourceExt};
+use kube::ResourceExt;
 
-use super::feed::Feed;
-use super::inventory::{Sighting, has_free_seat, superseded};
-use super::watches::WATCH_SECONDS;
-use crate::cluster;
+use super::inventory::Sighting;
+use super::roadstead::{has_free_seat, superseded};
 use crate::proto::estimator as wire;
 use crate::resources::agones::{Fleet, REQUEST_LABEL, Server};
 use crate::resources::game_server::AGONES_FLEET_LABEL;
 
-/// Never returns.
-pub async fn follow(client: Client, feed: &Feed) {
-    let config = Config::default().timeout(WATCH_SECONDS);
-    let servers = cluster::watch(Api::all(client.clone()), config.clone()).for_each(|change| {
-        feed.change(|inventory| inventory.observe_servers_as(change, sight));
-        future::ready(())
-    });
-    let fleets = cluster::watch(Api::all(client), config).for_each(|change| {
-        feed.change(|inventory| inventory.observe_fleets_as(change, growth));
-        future::ready(())
-    });
-    tokio::join!(servers, fleets);
-}
-
-fn sight(server: &Server) -> Sighting {
+pub fn sight(server: &Server) -> Sighting {
     let ready_labels = server.is_ready().then(|| {
         let mut labels = server.labels().clone();
         // It is left from an earlier match, and would make a pool of each server that is reused.
@@ -52,7 +34,7 @@ fn sight(server: &Server) -> Sighting {
 }
 
 /// It has no room, since Agones starts no server for a request that waits.
-fn growth(fleet: &Fleet) -> wire::Fleet {
+pub fn growth(fleet: &Fleet) -> wire::Fleet {
     let mut labels = fleet.server_labels();
     labels.insert(AGONES_FLEET_LABEL.into(), fleet.name_any());
     wire::Fleet {

@@ -1,29 +1,22 @@
 //! What a member has, reduced to what routing needs, and which parts of that have changed. No I/O.
 
+mod table;
+
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use kube::ResourceExt;
 
+use self::table::Table;
 use crate::cluster::Change;
 use crate::proto::estimator as wire;
-use crate::resources::counters::{Counter, List};
-use crate::resources::fleet::Fleet;
-use crate::resources::game_server::{
-    AGONES_FLEET_LABEL, Claim, FLEET_LABEL, GameServer, SupersededAttempt,
-};
-
-/// The reasons of a fleet's condition Ready that do not say that its servers fail to start.
-const UNTROUBLED: [&str; 6] = [
-    "BufferFull",
-    "Filling",
-    "Updating",
-    "AtMaxReplicas",
-    "NoRoomToSurge",
-    "InvalidSchedule",
-];
 
 /// A namespace and a name.
-type Key = (String, String);
+pub type Key = (String, String);
+
+pub fn key_of(object: &impl ResourceExt) -> Key {
+    (object.namespace().unwrap_or_default(), object.name_any())
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
@@ -36,7 +29,7 @@ pub enum Entry {
 #[derive(Default)]
 pub struct Inventory {
     offers: BTreeMap<Key, Offer>,
-    pools: Table<Pool, u32>,
+    pools: Table<Arc<Pool>, u32>,
     /// By namespace and fleet: the servers that can be joined, and those of them with a seat.
     occupancies: Table<Key, (u32, u32)>,
     fleets: Table<Key, wire::Fleet>,
@@ -63,13 +56,13 @@ pub struct Sighting {
 
 /// What one server adds to the tables, so that it can be taken out again.
 struct Offer {
-    pool: Option<Pool>,
+    pool: Option<Arc<Pool>>,
     /// The fleet, and whether the server has a free seat, if it can be joined.
     joinable: Option<(Key, bool)>,
     request_ids: Vec<String>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Pool {
     namespace: String,
     fleet: String,
@@ -77,53 +70,37 @@ struct Pool {
 }
 
 impl Inventory {
-    pub fn observe_servers(&mut self, change: Change<GameServer>) {
-        self.observe_servers_as(change, sight);
-    }
-
-    pub fn observe_fleets(&mut self, change: Change<Fleet>) {
-        self.observe_fleets_as(change, growth);
-    }
-
     /// After `Lost`, everything stays as it was: unknown is not zero.
-    pub fn observe_servers_as<S: ResourceExt>(
-        &mut self,
-        change: Change<S>,
-        sight: fn(&S) -> Sighting,
-    ) {
+    pub fn observe_servers(&mut self, change: Change<(Key, Sighting)>) {
         match change {
             Change::Listed(servers) => {
                 while let Some(key) = self.offers.keys().next().cloned() {
                     self.remove_server(&key);
                 }
-                for server in &servers {
-                    self.put_server(key_of(server), sight(server));
+                for (key, server) in servers {
+                    self.put_server(key, server);
                 }
                 (self.servers_fresh, self.servers_listed) = (true, true);
             }
-            Change::Applied(server) => self.put_server(key_of(&server), sight(&server)),
-            Change::Deleted(server) => self.remove_server(&key_of(&server)),
+            Change::Applied((key, server)) => self.put_server(key, server),
+            Change::Deleted((key, _)) => self.remove_server(&key),
             Change::Lost(_) => self.servers_fresh = false,
         }
     }
 
-    pub fn observe_fleets_as<F: ResourceExt>(
-        &mut self,
-        change: Change<F>,
-        growth: fn(&F) -> wire::Fleet,
-    ) {
+    pub fn observe_fleets(&mut self, change: Change<(Key, wire::Fleet)>) {
         match change {
             Change::Listed(fleets) => {
                 for key in Vec::from_iter(self.fleets.rows.keys().cloned()) {
                     self.fleets.set(key, None);
                 }
-                for fleet in &fleets {
-                    self.fleets.set(key_of(fleet), Some(growth(fleet)));
+                for (key, fleet) in fleets {
+                    self.fleets.set(key, Some(fleet));
                 }
                 (self.fleets_fresh, self.fleets_listed) = (true, true);
             }
-            Change::Applied(fleet) => self.fleets.set(key_of(&fleet), Some(growth(&fleet))),
-            Change::Deleted(fleet) => self.fleets.set(key_of(&fleet), None),
+            Change::Applied((key, fleet)) => self.fleets.set(key, Some(fleet)),
+            Change::Deleted((key, _)) => self.fleets.set(key, None),
             Change::Lost(_) => self.fleets_fresh = false,
         }
     }
@@ -173,10 +150,12 @@ impl Inventory {
 
     fn put_server(&mut self, key: Key, server: Sighting) {
         self.remove_server(&key);
-        let pool = server.ready_labels.map(|labels| Pool {
-            namespace: key.0.clone(),
-            fleet: server.fleet.clone(),
-            labels,
+        let pool = server.ready_labels.map(|labels| {
+            self.share(Pool {
+                namespace: key.0.clone(),
+                fleet: server.fleet.clone(),
+                labels,
+            })
         });
         if let Some(pool) = &pool {
             self.count(pool.clone(), 1);
@@ -215,7 +194,13 @@ impl Inventory {
         }
     }
 
-    fn count(&mut self, pool: Pool, step: i32) {
+    /// A pool's servers keep one copy of its labels between them.
+    fn share(&self, pool: Pool) -> Arc<Pool> {
+        let known = self.pools.rows.get_key_value(&pool);
+        known.map_or_else(|| Arc::new(pool), |(known, _)| known.clone())
+    }
+
+    fn count(&mut self, pool: Arc<Pool>, step: i32) {
         let before = self.pools.rows.get(&pool).copied().unwrap_or(0);
         let ready = before.saturating_add_signed(step);
         self.pools.set(pool, (ready > 0).then_some(ready));
@@ -234,72 +219,11 @@ impl Inventory {
     }
 }
 
-fn sight(server: &GameServer) -> Sighting {
-    let status = server.status();
-    let claim = |claim: &Claim| (claim.request_id.clone(), details(claim));
-    Sighting {
-        fleet: server.fleet().unwrap_or_default().to_owned(),
-        ready_labels: server.is_available().then(|| server.labels().clone()),
-        has_seat: (server.is_joinable()).then(|| has_free_seat(&status.counters, &status.lists)),
-        claims: Vec::from_iter(server.live_claims().into_iter().map(claim)),
-    }
-}
-
-pub fn has_free_seat(counters: &BTreeMap<String, Counter>, lists: &BTreeMap<String, List>) -> bool {
-    counters.values().any(|it| it.available() > 0) || lists.values().any(|it| it.available() > 0)
-}
-
-/// A fleet without its key.
-fn growth(fleet: &Fleet) -> wire::Fleet {
-    let mut labels = fleet.spec.server_template().metadata.labels;
-    labels.extend([FLEET_LABEL, AGONES_FLEET_LABEL].map(|key| (key.into(), fleet.name_any())));
-    let mut conditions = fleet.status.iter().flat_map(|status| &status.conditions);
-    let troubled = conditions.any(|it| it.type_ == "Ready" && !UNTROUBLED.contains(&&*it.reason));
-    let busy = fleet.status.as_ref().map_or(0, |status| {
-        (status.allocated.saturating_add(status.held)).saturating_add(status.reserved)
-    });
-    let room = match troubled || fleet.metadata.deletion_timestamp.is_some() {
-        true => 0,
-        false => fleet.spec.max_replicas.saturating_sub(busy),
-    };
-    wire::Fleet {
-        labels,
-        room,
-        ..wire::Fleet::default()
-    }
-}
-
-fn key_of(object: &impl ResourceExt) -> Key {
-    (object.namespace().unwrap_or_default(), object.name_any())
-}
-
-pub fn superseded(earlier: &SupersededAttempt) -> wire::Superseded {
-    wire::Superseded {
-        member: earlier.member.clone(),
-        attempt: earlier.attempt.clone(),
-        expires_unix_ms: earlier.expires.as_millisecond(),
-    }
-}
-
-/// A claim without its key.
-fn details(claim: &Claim) -> wire::Claim {
-    wire::Claim {
-        attempts: claim
-            .attempts
-            .iter()
-            .map(|attempt| attempt.id.clone())
-            .collect(),
-        supersedes: claim.supersedes.iter().map(superseded).collect(),
-        held: claim.hold.is_some(),
-        ..wire::Claim::default()
-    }
-}
-
-fn pool_entry((pool, ready): (Pool, Option<u32>)) -> Entry {
+fn pool_entry((pool, ready): (Arc<Pool>, Option<u32>)) -> Entry {
     Entry::Pool(wire::Pool {
-        namespace: pool.namespace,
-        fleet: pool.fleet,
-        labels: pool.labels,
+        namespace: pool.namespace.clone(),
+        fleet: pool.fleet.clone(),
+        labels: pool.labels.clone(),
         ready: ready.unwrap_or(0),
     })
 }
@@ -332,42 +256,4 @@ fn claim_entry((key, details): ((Key, String), Option<wire::Claim>)) -> Entry {
         removed: details.is_none(),
         ..details.unwrap_or_default()
     })
-}
-
-/// A map that knows its net changes, so that a relist which finds nothing new sends nothing.
-struct Table<K, V> {
-    rows: BTreeMap<K, V>,
-    /// For each row set since the changes were last taken, what it was then.
-    before: BTreeMap<K, Option<V>>,
-}
-
-impl<K, V> Default for Table<K, V> {
-    fn default() -> Self {
-        Self {
-            rows: BTreeMap::new(),
-            before: BTreeMap::new(),
-        }
-    }
-}
-
-impl<K: Ord + Clone, V: PartialEq + Clone> Table<K, V> {
-    fn set(&mut self, key: K, value: Option<V>) {
-        let old = match value {
-            Some(value) => self.rows.insert(key.clone(), value),
-            None => self.rows.remove(&key),
-        };
-        self.before.entry(key).or_insert(old);
-    }
-
-    fn all(&self) -> impl Iterator<Item = (K, Option<V>)> {
-        (self.rows.iter()).map(|(key, value)| (key.clone(), Some(value.clone())))
-    }
-
-    fn take_changes(&mut self) -> impl Iterator<Item = (K, Option<V>)> {
-        let touched = std::mem::take(&mut self.before);
-        touched.into_iter().filter_map(|(key, before)| {
-            let now = self.rows.get(&key);
-            (now != before.as_ref()).then(|| (key, now.cloned()))
-        })
-    }
 }

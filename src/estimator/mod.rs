@@ -9,6 +9,7 @@ mod agones;
 mod feed;
 mod files;
 mod inventory;
+mod roadstead;
 mod room;
 mod service;
 #[cfg(test)]
@@ -107,13 +108,7 @@ async fn keep_following(
     surveyor: &Arc<Surveyor>,
 ) {
     loop {
-        let client = access.client.clone();
-        let watching = async {
-            match provider {
-                Provider::Roadstead => watches::follow(client, feed, surveyor).await,
-                Provider::Agones => agones::follow(client, feed).await,
-            }
-        };
+        let watching = watches::follow(provider, access.client.clone(), feed, surveyor);
         let next = tokio::select! {
             next = files.next_access() => next,
             () = watching => files.next_access().await,

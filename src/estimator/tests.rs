@@ -10,12 +10,32 @@ use serde_json::json;
 use tonic::{Code, Status};
 
 use super::feed::{BACKLOG, Feed, MESSAGE_BYTES};
+use super::inventory::{Key, key_of};
+use super::roadstead::{growth, sight};
 use crate::cluster::Change;
 use crate::proto::estimator::{Superseded, Update};
 use crate::resources::fleet::Fleet;
 use crate::resources::game_server::{FLEET_LABEL, GameServer, State};
 
 type Labels = BTreeMap<String, String>;
+
+fn digested<K: ResourceExt, D>(change: Change<K>, digest: fn(&K) -> D) -> Change<(Key, D)> {
+    let keyed = |object: K| (key_of(&object), digest(&object));
+    match change {
+        Change::Listed(all) => Change::Listed(all.into_iter().map(keyed).collect()),
+        Change::Applied(object) => Change::Applied(keyed(object)),
+        Change::Deleted(object) => Change::Deleted(keyed(object)),
+        Change::Lost(cause) => Change::Lost(cause),
+    }
+}
+
+fn show_servers(feed: &Feed, change: Change<GameServer>) {
+    feed.change(|inventory| inventory.observe_servers(digested(change, sight)));
+}
+
+fn show_fleets(feed: &Feed, change: Change<Fleet>) {
+    feed.change(|inventory| inventory.observe_fleets(digested(change, growth)));
+}
 
 /// What the hub would believe.
 #[derive(Debug, Default, PartialEq)]
@@ -267,12 +287,12 @@ proptest! {
             match step {
                 Step::Servers(change) => {
                     servers.observe(*change.clone());
-                    feed.change(|inventory| inventory.observe_servers(*change));
+                    show_servers(&feed, *change);
                     continue;
                 }
                 Step::Fleets(change) => {
                     fleets.observe(*change.clone());
-                    feed.change(|inventory| inventory.observe_fleets(*change));
+                    show_fleets(&feed, *change);
                     continue;
                 }
                 Step::Publish => feed.publish(),
@@ -288,8 +308,8 @@ proptest! {
 
 fn empty_member() -> Feed {
     let feed = Feed::default();
-    feed.change(|inventory| inventory.observe_servers(Change::Listed(Vec::new())));
-    feed.change(|inventory| inventory.observe_fleets(Change::Listed(Vec::new())));
+    show_servers(&feed, Change::Listed(Vec::new()));
+    show_fleets(&feed, Change::Listed(Vec::new()));
     feed
 }
 
@@ -298,7 +318,7 @@ fn a_large_generation_comes_in_bounded_messages() {
     let feed = empty_member();
     let mut early = Reader::new(&feed);
     let servers = (0..8000).map(ready_server).collect();
-    feed.change(|inventory| inventory.observe_servers(Change::Listed(servers)));
+    show_servers(&feed, Change::Listed(servers));
     let mut late = Reader::new(&feed);
     for reader in [&mut early, &mut late] {
         let updates = reader.catch_up();
@@ -318,7 +338,7 @@ fn a_slow_reader_is_dropped_and_holds_nobody_up() {
     let (mut slow, mut quick) = (Reader::new(&feed), Reader::new(&feed));
     slow.catch_up();
     for number in 0..=BACKLOG {
-        feed.change(|inventory| inventory.observe_servers(Change::Applied(ready_server(number))));
+        show_servers(&feed, Change::Applied(ready_server(number)));
         feed.publish();
         quick.catch_up();
     }
@@ -351,10 +371,10 @@ fn one_more_seat_is_one_more_claim_however_many_there_are() {
         Change::Applied(server("games", "lobby", labels, status))
     };
     let feed = empty_member();
-    feed.change(|inventory| inventory.observe_servers(lobby(300)));
+    show_servers(&feed, lobby(300));
     let mut reader = Reader::new(&feed);
     reader.catch_up();
-    feed.change(|inventory| inventory.observe_servers(lobby(301)));
+    show_servers(&feed, lobby(301));
     feed.publish();
     let [delta] = &reader.catch_up()[..] else {
         panic!("not one message");
@@ -382,7 +402,7 @@ fn a_fleet_has_room_up_to_its_maximum_unless_its_servers_fail() {
         let status = json!({"allocated": allocated, "conditions": [ready]});
         fleet.status = serde_json::from_value(status).unwrap();
         let feed = empty_member();
-        feed.change(|inventory| inventory.observe_fleets(Change::Applied(fleet)));
+        show_fleets(&feed, Change::Applied(fleet));
         let told = &Reader::new(&feed).catch_up()[0].fleets[0];
         assert_eq!((told.room, &*told.labels[FLEET_LABEL]), (expected, "arena"));
     }

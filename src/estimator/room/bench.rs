@@ -12,6 +12,9 @@ use serde_json::{Value, json};
 use self::cluster::{Cluster, FLEET, NAMESPACE};
 use super::Surveyor;
 use crate::cluster::Change;
+use crate::estimator::feed::Feed;
+use crate::estimator::inventory::key_of;
+use crate::estimator::roadstead::sight;
 use crate::proto::estimator::{RoomRequest, room_request::Subject};
 
 /// Pods that move between two queries, so that each query pays for a refresh.
@@ -73,12 +76,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let name = format!("fleet with {QUEUED} pending pods");
     queries.push(bench.time_query(&name, None).await?);
+    let peak = memory_mib("VmHWM")?;
+    bench.list_servers()?;
     let figures = json!({
         "nodes": bench.args.nodes,
         "pods": bench.args.pods,
         "loadSeconds": load.as_secs_f64(),
         "memoryMiB": memory,
-        "peakMemoryMiB": memory_mib("VmHWM")?,
+        "peakMemoryMiB": peak,
+        "peakMemoryWithServersMiB": memory_mib("VmHWM")?,
         "queries": queries,
         "refreshes": refreshes,
     });
@@ -99,6 +105,20 @@ impl Bench {
         state.member.cache.observe_nodes(Change::Listed(nodes));
         state.member.cache.observe_pods(Change::Listed(pods));
         Ok(cluster::list_the_rest(&mut state.member)?)
+    }
+
+    /// The estimator's other job: each pod's GameServer, listed and then sent to a hub.
+    fn list_servers(&self) -> anyhow::Result<()> {
+        let servers = (0..self.args.pods)
+            .map(|number| cluster::server(number).map(|it| (key_of(&it), sight(&it))));
+        let servers = servers.collect::<Result<_, _>>()?;
+        let feed = Feed::default();
+        feed.change(|inventory| {
+            inventory.observe_fleets(Change::Listed(Vec::new()));
+            inventory.observe_servers(Change::Listed(servers));
+        });
+        drop(feed.subscribe());
+        Ok(())
     }
 
     /// Deletes the oldest pods, and binds a new one to each of their nodes.

@@ -8,6 +8,7 @@ use crate::estimator::room::member::Member;
 use crate::estimator::room::objects::{Node, Pod};
 use crate::resources::SYSTEM_NAMESPACE;
 use crate::resources::agent_settings::{AgentSettings, SETTINGS_CONFIG_MAP, SETTINGS_KEY};
+use crate::resources::game_server::GameServer;
 
 pub const NAMESPACE: &str = "games";
 pub const FLEET: &str = "arena";
@@ -86,6 +87,24 @@ impl Cluster {
                 .replace("\"@port\"", &port.to_string()),
         )
     }
+}
+
+/// Nine in ten have a match.
+pub fn server(number: u32) -> Result<GameServer> {
+    let mut status = json!({"state": "Ready", "address": "203.0.113.7"});
+    if !number.is_multiple_of(10) {
+        let id = format!("{number:036}");
+        let attempts = json!([{"id": id, "epoch": 1}]);
+        status["claims"] = json!([{"requestId": id, "fingerprint": "", "attempts": attempts}]);
+        status["state"] = json!("Allocated");
+    }
+    let labels = json!({"roadstead.dev/fleet": FLEET, "agones.dev/fleet": FLEET});
+    let server = json!({
+        "metadata": {"namespace": NAMESPACE, "name": format!("{FLEET}-{number:08}"), "labels": labels},
+        "spec": {"revision": "1"},
+        "status": status,
+    });
+    serde_json::from_str(&server.to_string())
 }
 
 fn node_name(number: u32) -> String {

@@ -1,0 +1,80 @@
+//! Roadstead's own servers and fleets, as entries of the inventory.
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+
+use super::inventory::Sighting;
+use crate::proto::estimator as wire;
+use crate::resources::counters::{Counter, List};
+use crate::resources::fleet::Fleet;
+use crate::resources::game_server::{
+    AGONES_FLEET_LABEL, Claim, FLEET_LABEL, GameServer, SupersededAttempt,
+};
+
+/// The reasons of a fleet's condition Ready that do not say that its servers fail to start.
+const UNTROUBLED: [&str; 6] = [
+    "BufferFull",
+    "Filling",
+    "Updating",
+    "AtMaxReplicas",
+    "NoRoomToSurge",
+    "InvalidSchedule",
+];
+
+pub fn sight(server: &GameServer) -> Sighting {
+    let status = server.status();
+    let claim = |claim: &Claim| (claim.request_id.clone(), details(claim));
+    Sighting {
+        fleet: server.fleet().unwrap_or_default().to_owned(),
+        ready_labels: server.is_available().then(|| server.labels().clone()),
+        has_seat: (server.is_joinable()).then(|| has_free_seat(&status.counters, &status.lists)),
+        claims: Vec::from_iter(server.live_claims().into_iter().map(claim)),
+    }
+}
+
+pub fn has_free_seat(counters: &BTreeMap<String, Counter>, lists: &BTreeMap<String, List>) -> bool {
+    counters.values().any(|it| it.available() > 0) || lists.values().any(|it| it.available() > 0)
+}
+
+/// A fleet without its key.
+pub fn growth(fleet: &Fleet) -> wire::Fleet {
+    let mut labels = fleet.spec.server_template().metadata.labels;
+    labels.extend([FLEET_LABEL, AGONES_FLEET_LABEL].map(|key| (key.into(), fleet.name_any())));
+    let mut conditions = fleet.status.iter().flat_map(|status| &status.conditions);
+    let troubled = conditions.any(|it| it.type_ == "Ready" && !UNTROUBLED.contains(&&*it.reason));
+    let busy = fleet.status.as_ref().map_or(0, |status| {
+        (status.allocated.saturating_add(status.held)).saturating_add(status.reserved)
+    });
+    let room = match troubled || fleet.metadata.deletion_timestamp.is_some() {
+        true => 0,
+        false => fleet.spec.max_replicas.saturating_sub(busy),
+    };
+    wire::Fleet {
+        labels,
+        room,
+        ..wire::Fleet::default()
+    }
+}
+
+pub fn superseded(earlier: &SupersededAttempt) -> wire::Superseded {
+    wire::Superseded {
+        member: earlier.member.clone(),
+        attempt: earlier.attempt.clone(),
+        expires_unix_ms: earlier.expires.as_millisecond(),
+    }
+}
+
+/// A claim without its key.
+fn details(claim: &Claim) -> wire::Claim {
+    wire::Claim {
+        attempts: claim
+            .attempts
+            .iter()
+            .map(|attempt| attempt.id.clone())
+            .collect(),
+        supersedes: claim.supersedes.iter().map(superseded).collect(),
+        held: claim.hold.is_some(),
+        ..wire::Claim::default()
+    }
+}
