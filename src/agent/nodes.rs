@@ -10,14 +10,12 @@ use kube::{Api, ResourceExt};
 
 use super::key::ObjectKey;
 use super::term::Term;
+use crate::resources::agent_settings::DRAIN_TAINTS;
 use crate::resources::game_server::Address;
 
 pub const NODE_CORDONED: &str = "NodeCordoned";
 pub const NODE_NOT_READY: &str = "NodeNotReady";
 pub const NODE_DELETED: &str = "NodeDeleted";
-
-/// Node autoscalers announce a drain with these, and set no `unschedulable`.
-const DRAIN_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct NodeRules {

@@ -11,6 +11,8 @@ pub const SETTINGS_CONFIG_MAP: &str = "roadstead-agent-settings";
 pub const SETTINGS_KEY: &str = "settings.json";
 /// On the node's network a sidecar takes ports for gRPC, for HTTP and for probes.
 pub const HOST_NETWORK_PORTS: usize = 3;
+/// Node autoscalers announce a drain with these, and set no `unschedulable`.
+pub const DRAIN_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

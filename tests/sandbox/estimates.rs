@@ -7,6 +7,7 @@ use std::fs;
 
 use anyhow::{Context, ensure};
 use futures::FutureExt;
+use jiff::{SignedDuration, Timestamp};
 use kube::api::{DeleteParams, ListParams, PostParams};
 use reqwest::Method;
 use rustix::process::{Pid, Signal, kill_process};
@@ -57,6 +58,17 @@ async fn delete_all(cluster: &Cluster, kind: &str, selector: &str) {
         .delete_collection(&at_once, &which)
         .await
         .unwrap();
+}
+
+async fn bound_once_decided(cluster: &Cluster, selector: &str) -> usize {
+    eventually("the scheduler to decide on every pod", async || {
+        let pods = cluster.list("Pod", selector).await;
+        let is_bound = |pod: &&Value| pod["spec"]["nodeName"].is_string();
+        let is_refused = |pod: &&Value| condition(pod, "PodScheduled")["reason"] == "Unschedulable";
+        ensure!(pods.iter().all(|it| is_bound(&it) || is_refused(&it)));
+        Ok(pods.iter().filter(is_bound).count())
+    })
+    .await
 }
 
 /// Later tests must not find these nodes, even if this one fails.
@@ -123,8 +135,30 @@ async fn a_fleet_grows_by_its_estimate_and_no_further() {
             "unlimitedWithMoreNodes": true, "upperBound": null,
         });
         estimated(&hub, &arena, "eu", expected).await;
+
+        // Reserved room is the fleet's alone, in the estimate and under the scheduler.
+        let until = (Timestamp::now() + SignedDuration::from_hours(1)).to_string();
+        let launch = json!({"fleet": "arena", "servers": 2, "until": until});
+        eu.apply(resource("CapacityReservation", "launch", launch))
+            .await;
+        estimated(&hub, &arena, "eu", json!({"fits": 6, "reserved": 2})).await;
+        let container =
+            json!({"name": "a", "image": "none", "resources": {"requests": {"cpu": "255m"}}});
+        let rival = json!({"nodeSelector": {POOL: "arena"}, "containers": [container]});
+        let expected = json!({"fits": 4, "reserved": null});
+        estimated(&hub, &json!({"pod": {"spec": rival}}), "eu", expected).await;
+        for number in 0..5 {
+            let mut pod = core("Pod", &format!("rival-{number}"), rival.clone());
+            pod["metadata"]["labels"] = json!({"app": "rival"});
+            create(eu, pod).await;
+        }
+        assert_eq!(bound_once_decided(eu, "app=rival").await, 4);
+        estimated(&hub, &arena, "eu", json!({"fits": 2, "reserved": 2})).await;
+        delete_all(eu, "Pod", "app=rival").await;
+
         eu.apply(fleet("arena", 8, "245m")).await;
-        estimated(&hub, &arena, "eu", json!({"fits": 0, "stuck": 2})).await;
+        let expected = json!({"fits": 0, "stuck": 2, "reserved": null, "upperBound": null});
+        estimated(&hub, &arena, "eu", expected).await;
         eventually("six servers on nodes", async || {
             let pods = eu.list("Pod", "roadstead.dev/fleet=arena").await;
             let bound = pods

@@ -79,6 +79,9 @@ impl Admission {
             let message = format!("{excess}, which a LimitRange has set");
             return Err(Bound::refusal("limitRange", message));
         }
+        if let Some(excess) = beyond_the_pods_own(pod) {
+            return Err(Bound::refusal("podResources", excess));
+        }
         self.add_priority_class(pod)?;
         self.add_runtime_class(pod)
     }
@@ -173,11 +176,28 @@ fn request_the_limits(pod: &mut PodSpec) {
     own.requests.fill_from(&own.limits);
 }
 
+/// A sidecar or a LimitRange's defaults can outgrow pod-level resources that the template alone fits.
+fn beyond_the_pods_own(pod: &PodSpec) -> Option<String> {
+    let own = &pod.resources;
+    if let Some(name) = pod.peak(|it| &it.requests).first_above(&own.requests) {
+        return Some(format!("the containers request more {name} than the pod"));
+    }
+    if let Some(name) = own.requests.first_above(&own.limits) {
+        return Some(format!("the pod requests more {name} than its limit"));
+    }
+    pod.containers.iter().find_map(|container| {
+        let name = container.resources.limits.first_above(&own.limits)?;
+        Some(format!(
+            "the container {} has a higher limit of {name} than the pod",
+            container.name
+        ))
+    })
+}
+
 pub fn request_above_limit(pod: &PodSpec) -> Option<String> {
     pod.all_containers().find_map(|container| {
         let own = &container.resources;
-        let mut limits = own.limits.iter();
-        let (name, _) = limits.find(|(name, limit)| own.requests.get(name) > Some(*limit))?;
+        let name = own.requests.first_above(&own.limits)?;
         Some(format!(
             "the container {} requests more {name} than its limit",
             container.name

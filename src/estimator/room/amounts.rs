@@ -52,6 +52,14 @@ impl Amounts {
         self.0.is_empty()
     }
 
+    /// The name of one that exceeds its bound. What either side leaves out exceeds nothing.
+    pub fn first_above<'a>(&self, bounds: &'a Self) -> Option<&'a str> {
+        let exceeded = bounds
+            .iter()
+            .find(|(name, bound)| self.get(name) > Some(*bound));
+        exceeded.map(|it| it.0)
+    }
+
     pub fn set(&mut self, name: &str, amount: i64) {
         *self.entry(name) = amount;
     }

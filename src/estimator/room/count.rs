@@ -49,11 +49,9 @@ pub fn count(inquiry: &Inquiry, snapshot: &Snapshot) -> Room {
         below_max_replicas: inquiry.below_max_replicas,
         ..Room::default()
     };
-    if !inquiry.serve_the_queue(&mut berths, &mut room) {
-        unmodelled.insert("pendingPods");
-    }
-
     let needs = inquiry.candidate.spec.needs();
+    unmodelled.extend(inquiry.serve_the_queue(&needs, &mut berths, &mut room));
+
     let (on_nodes, tally) = inquiry.fill_nodes(&needs, &berths);
     room.fits = on_nodes;
     (room.limited_by, room.message) = tally.verdict();
@@ -61,7 +59,9 @@ pub fn count(inquiry: &Inquiry, snapshot: &Snapshot) -> Room {
         .by_name()
         .map(|(name, nodes)| (name.to_owned(), nodes))
         .collect();
-    let supply = inquiry.port_supply(&berths).filter(|it| it.pods < on_nodes);
+    let supply = inquiry
+        .port_supply(snapshot)
+        .filter(|it| it.pods < on_nodes);
     for bound in supply.iter().chain(&inquiry.admitted) {
         if bound.pods <= room.fits {
             (room.fits, room.limited_by) = (bound.pods, bound.limited_by.to_owned());
@@ -78,9 +78,14 @@ pub fn count(inquiry: &Inquiry, snapshot: &Snapshot) -> Room {
 
 impl Inquiry {
     /// Other workloads' pods go first, while the fleet's placeholders still keep them out. Then the
-    /// placeholders make way, and the fleet's own waiting servers are seated. Returns false if the
-    /// count depends on where the scheduler will put a pod.
-    fn serve_the_queue(&self, berths: &mut [Berth<'_>], room: &mut Room) -> bool {
+    /// placeholders make way, and the fleet's own waiting servers are seated. Returns the names of what
+    /// only the scheduler can settle.
+    fn serve_the_queue(
+        &self,
+        needs: &Amounts,
+        berths: &mut [Berth<'_>],
+        room: &mut Room,
+    ) -> Vec<&'static str> {
         let waiting = || self.company.queue.iter().map(|pod| &**pod);
         let is_own = |pod: &Pod| pod.serves(&self.fleet) || pod.holds_for(&self.fleet);
         // A server is gated while it takes over from a placeholder, which others count instead.
@@ -93,25 +98,32 @@ impl Inquiry {
                 room.reserved += u32::from(!placeholder.leaving);
             }
         }
-        for (_, wait, seated) in queue::seat(waiting().filter(|it| it.serves(&self.fleet)), berths)
-        {
+        let mut is_contradicted = false;
+        let own = waiting().filter(|it| it.serves(&self.fleet));
+        for (pod, wait, seated) in queue::seat(own, berths) {
             is_certain &= seated.is_some();
+            room.stuck += u32::from(wait.unschedulable);
             if seated == Some(true) {
                 room.placed += 1;
                 room.reserved = room.reserved.saturating_sub(1);
-            } else {
-                room.stuck += u32::from(wait.unschedulable);
+                // What a server of an earlier template leaves depends on where it goes.
+                is_certain &= pod.needs == *needs;
+                // The scheduler has yet to try again, or has a rule that cannot be seen from here.
+                is_contradicted |= wait.unschedulable;
             }
         }
-        is_certain
+        let doubts = [
+            (!is_certain).then_some("pendingPods"),
+            is_contradicted.then_some("stuckServers"),
+        ];
+        doubts.into_iter().flatten().collect()
     }
 
     fn fill_nodes<'a>(&self, needs: &'a Amounts, berths: &[Berth<'_>]) -> (u32, Tally<'a>) {
         let filter = self.candidate.spec.filter();
         let (mut total, mut tally) = (0_u32, Tally::default());
         for (node, space) in berths.iter().flatten() {
-            // The agent gives out no server of a cordoned node, whatever its pod tolerates.
-            let withheld = (node.cordoned && !self.fleet.is_empty()).then_some(Exclusion::Cordoned);
+            let withheld = (node.withheld && !self.fleet.is_empty()).then_some(Exclusion::Cordoned);
             match filter.excludes(node).or(withheld) {
                 Some(exclusion) => *tally.excluded.entry(exclusion).or_default() += 1,
                 None => {
@@ -142,19 +154,18 @@ impl Inquiry {
     }
 
     /// The agent gives each number to as many servers as it counts nodes, whatever their protocols.
-    fn port_supply(&self, berths: &[Berth<'_>]) -> Option<Bound> {
-        let working = || {
-            berths
-                .iter()
-                .flatten()
-                .filter(|it| it.0.ready && !it.0.cordoned)
-        };
+    /// A server of any fleet has its numbers before it has a node.
+    fn port_supply(&self, snapshot: &Snapshot) -> Option<Bound> {
+        let working =
+            || (snapshot.nodes.iter().flatten()).filter(|it| it.0.ready && !it.0.withheld);
         let in_pool = |node: &Node| {
             (self.node_pool.as_ref()).is_none_or(|(key, value)| node.labels.get(key) == Some(value))
         };
         let servers = self.candidate.draws.iter().map(|draw| {
-            let nodes = working().filter(|it| in_pool(it.0)).count().max(1) as u64;
-            let given: u64 = working().map(|it| draw.supplied(&it.1.used_ports)).sum();
+            let nodes = working().filter(|it| in_pool(&it.0)).count().max(1) as u64;
+            let placed = working().map(|it| draw.supplied(&it.1.used_ports));
+            let waiting = self.company.queue.iter().map(|it| draw.supplied(&it.ports));
+            let given: u64 = placed.chain(waiting).sum();
             let left = (nodes * u64::from(draw.range_length())).saturating_sub(given);
             u32::try_from(left / u64::from(draw.numbers_per_server())).unwrap_or(u32::MAX)
         });

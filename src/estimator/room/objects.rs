@@ -7,6 +7,7 @@ use super::ports::HostPort;
 use super::quota::Charge;
 use super::selection::{Labels, NodeFilter, PodTerm, Taint};
 use super::spec::{Metadata, PodSpec, Resources};
+use crate::resources::agent_settings::DRAIN_TAINTS;
 use crate::resources::capacity_reservation::PLACEHOLDER_LABEL;
 use crate::resources::game_server::{FLEET_LABEL, SERVER_LABEL};
 
@@ -18,6 +19,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub ready: bool,
     pub cordoned: bool,
+    /// Cordoned, or being drained. The agent gives out no server there, whatever its pod tolerates.
+    pub withheld: bool,
     pub allocatable: Amounts,
 }
 
@@ -104,6 +107,7 @@ impl From<NodeObject> for Node {
             status,
         }: NodeObject,
     ) -> Self {
+        let is_draining = (spec.taints.iter()).any(|it| DRAIN_TAINTS.contains(&&*it.key));
         Self {
             name: metadata.name,
             labels: metadata.labels,
@@ -112,6 +116,7 @@ impl From<NodeObject> for Node {
                 .condition("Ready")
                 .is_some_and(|it| it.status == "True"),
             cordoned: spec.unschedulable,
+            withheld: spec.unschedulable || is_draining,
             allocatable: status.allocatable.rounded(),
         }
     }

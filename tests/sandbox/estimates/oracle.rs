@@ -82,7 +82,7 @@ impl<'a> Trial<'a> {
         }
         let fits = usize::try_from(estimate["fits"].as_u64().unwrap()).unwrap();
         self.add_copies(&inside, "copy", fits + EXTRA).await;
-        let bound = bound_once_decided(&inside).await;
+        let bound = bound_once_decided(&inside, "").await;
 
         tokio::join!(
             delete_all(&inside, "Pod", ""),
@@ -192,12 +192,13 @@ impl<'a> Trial<'a> {
 
     /// Returns how many the API server admitted.
     async fn add_copies(&self, inside: &Cluster, name: &str, count: usize) -> usize {
-        const VERDICTS: [&str; 5] = [
+        const VERDICTS: [&str; 6] = [
             "exceeded quota",
             "must specify",
             "usage per",
             "limit to request ratio",
             "must be less than or equal to",
+            "aggregate container requests",
         ];
         for number in 0..count {
             let copy = core("Pod", &format!("{name}-{number}"), self.layout.pod.clone());
@@ -215,15 +216,4 @@ impl<'a> Trial<'a> {
         }
         count
     }
-}
-
-async fn bound_once_decided(inside: &Cluster) -> usize {
-    eventually("the scheduler to decide on every pod", async || {
-        let pods = inside.list("Pod", "").await;
-        let is_bound = |pod: &&Value| pod["spec"]["nodeName"].is_string();
-        let is_refused = |pod: &&Value| condition(pod, "PodScheduled")["reason"] == "Unschedulable";
-        ensure!(pods.iter().all(|it| is_bound(&it) || is_refused(&it)));
-        Ok(pods.iter().filter(is_bound).count())
-    })
-    .await
 }

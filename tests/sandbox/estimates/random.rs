@@ -189,6 +189,12 @@ impl Dice {
             ]))
         });
         spec["tolerations"] = json!(Vec::from_iter(tolerations));
+        if self.chance(0.2) {
+            spec["resources"] = self.one_of(json!([
+                {"requests": {"cpu": "1"}},
+                {"limits": {"cpu": "1500m", "memory": "3Gi"}},
+            ]));
+        }
         spec
     }
 

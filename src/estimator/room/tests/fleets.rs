@@ -103,10 +103,69 @@ fn waiting_servers_come_first_and_the_rest_are_stuck() {
         with(server("stuck-1", "", 7002), refused.clone()),
         with(server("stuck-2", "", 7003), refused),
     ];
-    for (cpu, expected) in [("2", (0, 2, 2)), ("3", (0, 3, 1)), ("6", (2, 4, 0))] {
+    // Where the count finds room that the scheduler has not, the scheduler may be right.
+    for (cpu, expected) in [
+        ("2", (0, 2, 2, "")),
+        ("3", (0, 3, 2, "stuckServers")),
+        ("6", (2, 4, 2, "stuckServers")),
+    ] {
         let room = World::new(&[node("a", cpu)], &pods).servers(json!({}));
-        assert_eq!((room.fits, room.placed, room.stuck), expected, "{cpu}");
-        assert!(room.unmodelled.is_empty());
+        let doubts = room.unmodelled.concat();
+        assert_eq!(
+            (room.fits, room.placed, room.stuck, &*doubts),
+            expected,
+            "{cpu}"
+        );
+    }
+    let larger = json!({"template": {"spec": spec("2")}});
+    let room = World::new(&[node("a", "6")], &pods[..2]).servers(larger);
+    assert_eq!((room.fits, &*room.unmodelled.concat()), (1, "pendingPods"));
+}
+
+#[test]
+fn another_fleets_stuck_server_keeps_its_number() {
+    let nowhere = json!({
+        "metadata": {"labels": {FLEET_LABEL: "lobby"}},
+        "spec": {"nodeSelector": {"no": "node"}},
+    });
+    let world = World::new(&[node("a", "99")], &[with(server("s", "", 7000), nowhere)]);
+    let room = world.servers(ports(&[json!({})]));
+    assert_eq!(verdict(&room), (9, "hostPorts"));
+}
+
+#[test]
+fn a_node_whose_servers_the_agent_withholds_takes_only_other_pods() {
+    let drain = json!({"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]});
+    let tolerant = with(spec("1"), json!({"tolerations": [{"operator": "Exists"}]}));
+    for of_node in [json!({"unschedulable": true}), drain] {
+        let world = World::new(&[with(node("a", "2"), json!({"spec": of_node}))], &[]);
+        let room = world.servers(json!({"template": {"spec": tolerant}}));
+        assert_eq!(verdict(&room), (0, "cordoned"), "{of_node}");
+        assert_eq!(world.copies_of(tolerant.clone()).fits, 2, "{of_node}");
+    }
+}
+
+#[test]
+fn pod_level_resources_must_cover_the_sidecar_too() {
+    let world = World::new(&[node("a", "4")], &[]);
+    let limited =
+        json!([{"name": "game", "resources": {"requests": {"cpu": 1}, "limits": {"cpu": 3}}}]);
+    let refused = (0, "podResources");
+    for (pod, expected) in [
+        (json!({"resources": {"requests": {"cpu": "1"}}}), (4, "cpu")),
+        (json!({"resources": {"requests": {"cpu": "900m"}}}), refused),
+        (json!({"resources": {"limits": {"cpu": "900m"}}}), refused),
+        (
+            json!({"resources": {"limits": {"cpu": "3"}}, "containers": limited}),
+            (3, "cpu"),
+        ),
+        (
+            json!({"resources": {"limits": {"cpu": "2"}}, "containers": limited}),
+            refused,
+        ),
+    ] {
+        let room = world.servers(json!({"template": {"spec": pod}}));
+        assert_eq!(verdict(&room), expected, "{pod}");
     }
 }
 

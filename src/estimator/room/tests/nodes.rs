@@ -233,6 +233,21 @@ fn a_fixed_host_port_allows_one_on_each_node_where_it_is_free() {
 }
 
 #[test]
+fn a_long_queue_for_one_port_is_seated_within_the_tries() {
+    let nodes: Vec<_> = (0..1000).map(|it| node(&it.to_string(), "2")).collect();
+    let waiting = |number: u32| {
+        let mut pod = with(
+            pod(&number.to_string(), "", "1"),
+            json!({"spec": port(53, "UDP", "")}),
+        );
+        pod["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "1"}});
+        pod
+    };
+    let world = World::new(&nodes, &Vec::from_iter((0..1200).map(waiting)));
+    assert_eq!(world.copies_of(spec("1")).fits, 1000);
+}
+
+#[test]
 fn what_is_not_modelled_is_named() {
     let world = World::new(&[node("a", "2")], &[]);
     let spread = |when| json!({"topologySpreadConstraints": [{"whenUnsatisfiable": when}]});
