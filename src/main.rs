@@ -116,7 +116,7 @@ impl Command {
             Self::Hub(args) => hub::run(args, globals).await,
             Self::Estimator(args) => estimator::run(args, globals).await,
             Self::Agent(args) => agent::run(args, globals).await,
-            Self::Sidecar(args) => sidecar::run(args, globals).await,
+            Self::Sidecar(args) => sidecar::run(args).await,
             Self::BenchEstimator(args) => estimator::bench::run(args).await,
             Self::DemoGame(args) => demo::game::run(args, globals).await,
             Self::Placeholder => agent::placeholder::run().await,

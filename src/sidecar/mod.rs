@@ -10,6 +10,7 @@
 //! adapter on its left. With `--local` there is no link, and the ledger keeps the server itself.
 
 mod agones;
+mod front;
 mod game;
 mod gsdk;
 mod health;
@@ -21,26 +22,22 @@ mod outbox;
 #[cfg(test)]
 mod tests;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::serve::ListenerExt;
 use futures::StreamExt;
-use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::globals::Globals;
 use crate::telemetry::{self, Ops};
+use front::Front;
 use game::Game;
-use gsdk::config::{BuildMetadata, Config};
+use gsdk::config::BuildMetadata;
 use link::Link;
 
-/// How long requests that are under way may take to finish. A health stream never does.
-const DRAIN: Duration = Duration::from_millis(500);
 /// How long a stop waits for the agent to take the game's last call: a third of a pod's usual grace.
 const FLUSH: Duration = Duration::from_secs(10);
 
@@ -88,14 +85,7 @@ pub struct Args {
     ops_listen: SocketAddr,
 }
 
-/// Where the game finds us.
-struct Front {
-    grpc: TcpListener,
-    http: TcpListener,
-    gsdk: Option<Config>,
-}
-
-pub async fn run(args: Args, _: &Globals) -> anyhow::Result<()> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     telemetry::init_logs();
     let stop = telemetry::stop_signal();
     let game = Arc::new(Game::new(stop.clone(), args.journal.clone()));
@@ -184,81 +174,4 @@ async fn serve_locally(
     };
     tokio::try_join!(front.serve(game, || println!("{variables}"), stop), aside)?;
     Ok(())
-}
-
-impl Front {
-    async fn open(args: &Args) -> anyhow::Result<Self> {
-        let address = args.address.unwrap_or(Ipv4Addr::LOCALHOST.into());
-        let grpc = listen(address, args.grpc_port)
-            .await
-            .context("--grpc-port")?;
-        let http = listen(address, args.http_port)
-            .await
-            .context("--http-port")?;
-        let mut heartbeats = http.local_addr()?;
-        if address.is_unspecified() {
-            heartbeats.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
-        let folder = args.gsdk_folder.as_ref().map(std::path::absolute);
-        let gsdk = folder.transpose().context("--gsdk-folder")?;
-        let gsdk = gsdk.map(|folder| Config {
-            folder,
-            build_metadata: args.build_metadata.clone(),
-            heartbeats,
-        });
-        Ok(Self { grpc, http, gsdk })
-    }
-
-    /// Calls `configured` once the game may start.
-    async fn serve(
-        self,
-        game: &Arc<Game>,
-        configured: impl FnOnce(),
-        stop: &CancellationToken,
-    ) -> anyhow::Result<()> {
-        let mut http_routes = agones::rest::routes(game.clone());
-        if self.gsdk.is_some() {
-            http_routes = http_routes.merge(gsdk::routes(game.clone()));
-        }
-        let configure = async {
-            if let Some(config) = &self.gsdk {
-                config.provide(game).await.context("--gsdk-folder")?;
-            }
-            configured();
-            Ok(())
-        };
-        tokio::try_join!(
-            serve_routes(self.grpc, agones::grpc::routes(game.clone()), stop),
-            serve_routes(self.http, http_routes, stop),
-            configure,
-            async { Ok(stop.run_until_cancelled(game.end_reservations()).await) },
-        )?;
-        Ok(())
-    }
-}
-
-async fn listen(address: IpAddr, port: u16) -> anyhow::Result<TcpListener> {
-    let address = SocketAddr::new(address, port);
-    TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}"))
-}
-
-async fn serve_routes(
-    listener: TcpListener,
-    routes: axum::Router,
-    stop: &CancellationToken,
-) -> anyhow::Result<()> {
-    // A failure costs only latency.
-    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-    let serving =
-        axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned());
-    let drained = async {
-        stop.cancelled().await;
-        tokio::time::sleep(DRAIN).await;
-    };
-    tokio::select! {
-        outcome = serving => Ok(outcome?),
-        () = drained => Ok(()),
-    }
 }

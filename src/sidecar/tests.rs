@@ -2,6 +2,7 @@
 
 use futures::{StreamExt, stream::BoxStream};
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -89,7 +90,7 @@ async fn soon<T>(future: impl Future<Output = T>) -> T {
 }
 
 async fn any_port() -> TcpListener {
-    listen(Ipv4Addr::LOCALHOST.into(), 0).await.unwrap()
+    TcpListener::bind("127.0.0.1:0").await.unwrap()
 }
 
 impl Rig {
