@@ -32,7 +32,7 @@ impl Default for Retries {
 pub enum Room {
     /// The scheduler finds one.
     Any,
-    Claimed(Claim),
+    Claimed(Box<Claim>),
     /// The server has new ports, which bring it back here.
     Renumbered,
 }
@@ -52,7 +52,7 @@ impl Servers<'_> {
         // The placeholder has held the Static ones.
         numbers.retain(|it| spec.ports.iter().all(|port| port.host_port != Some(*it)));
         let Err(in_use) = reservations::book_ports(term, &key, &claim, numbers) else {
-            return Ok(Room::Claimed(claim));
+            return Ok(Room::Claimed(Box::new(claim)));
         };
         let (nodes, free) = (term.node_count(), |port| {
             (!in_use.contains(&port)).then_some(0)
