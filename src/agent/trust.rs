@@ -16,12 +16,13 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::cluster::{secret_text, watch_secret};
-use crate::resources::member_cluster::{AGENT_TLS_SECRET, MEMBER_ANNOTATION, REGION_ANNOTATION};
+use crate::resources::member_cluster::{
+    AGENT_CA, AGENT_TLS_SECRET, MEMBER_ANNOTATION, REGION_ANNOTATION,
+};
 use crate::telemetry::Ops;
 use crate::transport::pki::{self, Authority, Credentials, Identity};
 use crate::transport::{self, ServerTls};
 
-const OWN_CA_SECRET: &str = "roadstead-agent-ca";
 const RENEWAL_CHECK: Duration = Duration::from_secs(3600);
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -49,7 +50,7 @@ impl Trust {
         namespace: &str,
         hosts: Vec<String>,
     ) -> anyhow::Result<Self> {
-        let authority = Authority::load_or_create(client.clone(), namespace, OWN_CA_SECRET).await?;
+        let authority = Authority::load_or_create(client.clone(), namespace, AGENT_CA).await?;
         let own = authority.issue(Identity::Local, &hosts)?;
         let tls = ServerTls::default();
         tls.set_local(own.clone(), authority.cert_pem())?;
@@ -120,7 +121,7 @@ impl Trust {
             let stored = Authority::from_secret(&secret?).ok()?;
             Some(stored.cert_pem().to_owned())
         };
-        (watch_secret(&self.secrets, OWN_CA_SECRET))
+        (watch_secret(&self.secrets, AGENT_CA))
             .filter_map(move |secret| std::future::ready(read(secret)))
             .boxed()
     }
@@ -165,20 +166,16 @@ impl Trust {
     /// The key stays, because running game pods hold a copy of the CA. Our own roles do not heed a
     /// CA's dates, so only the Secret, from which callers take it, needs the new certificate.
     async fn extend_own_ca(&self) -> anyhow::Result<()> {
-        let mut secret = timeout(DEADLINE, self.secrets.get(OWN_CA_SECRET)).await??;
+        let mut secret = timeout(DEADLINE, self.secrets.get(AGENT_CA)).await??;
         let stored = Authority::from_secret(&secret)?;
         self.note_expiry("local_ca", stored.cert_pem());
         if !pki::needs_renewal(stored.cert_pem(), jiff::Timestamp::now()) {
             return Ok(());
         }
-        let extended = stored.extended(OWN_CA_SECRET).context(OWN_CA_SECRET)?;
-        secret.data = extended.to_secret(OWN_CA_SECRET).data;
+        let extended = stored.extended(AGENT_CA).context(AGENT_CA)?;
+        secret.data = extended.to_secret(AGENT_CA).data;
         let params = PostParams::default();
-        timeout(
-            DEADLINE,
-            self.secrets.replace(OWN_CA_SECRET, &params, &secret),
-        )
-        .await??;
+        timeout(DEADLINE, self.secrets.replace(AGENT_CA, &params, &secret)).await??;
         self.note_expiry("local_ca", extended.cert_pem());
         tracing::info!("renewed the agent's own CA");
         Ok(())

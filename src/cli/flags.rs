@@ -1,5 +1,7 @@
 //! Values that several commands take.
 
+use crate::resources::member_cluster::is_member_name;
+
 pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
     let (key, value) = pair.ok_or("expected KEY=VALUE")?;
@@ -7,11 +9,7 @@ pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn parse_short_name(name: &str) -> Result<String, &'static str> {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    if !(1..=43).contains(&name.len())
-        || !name.chars().all(allowed)
-        || name.trim_matches('-') != name
-    {
+    if !is_member_name(name) {
         return Err("use at most 43 lower-case letters, digits and inner hyphens");
     }
     Ok(name.to_owned())

@@ -12,11 +12,15 @@ pub const DEFAULT_KUBECONFIG_KEY: &str = "kubeconfig";
 /// Holds a deleted member until its estimator's objects are gone.
 pub const FINALIZER: &str = "roadstead.dev/estimator";
 
+/// A member's name becomes part of its estimator's, which is a DNS label.
+pub const MAX_NAME_LENGTH: usize = 43;
 /// As many as `spec.endpoints` may have.
 pub const MAX_ENDPOINTS: usize = 8;
 
 /// In the hub: the Secret that holds the CA, and the ConfigMap with its public half.
 pub const HUB_CA: &str = "roadstead-ca";
+/// In a member: the Secret that holds the agent's own CA.
+pub const AGENT_CA: &str = "roadstead-agent-ca";
 /// In a member: the Service whose load balancer leads to the agent.
 pub const AGENT_SERVICE: &str = "roadstead-agent";
 /// In a member: the Secret in which the hub keeps the agent's certificate.
@@ -221,6 +225,15 @@ pub enum Connection {
     Endpoints,
     LoadBalancer,
     Tunnel,
+}
+
+/// Whether it is spelled as a member's name must be.
+pub fn is_member_name(name: &str) -> bool {
+    (1..=MAX_NAME_LENGTH).contains(&name.len())
+        && name.trim_matches('-') == name
+        && name
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 /// Whether the schema admits this endpoint.

@@ -6,10 +6,9 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{HUB, MAX_MEMBERS};
+use crate::resources::member_cluster::{MAX_NAME_LENGTH, is_member_name};
 
 const DEFAULT_MEMBERS: [&str; 2] = ["eu", "us"];
-/// A member's name becomes part of its estimator's, which is a DNS label.
-const MAX_NAME_LENGTH: usize = 43;
 const RESERVED_NAMES: [&str; 2] = [HUB, "local"];
 
 #[derive(clap::Args, Clone, Serialize, Deserialize)]
@@ -60,14 +59,6 @@ impl Options {
         }
         Ok(())
     }
-}
-
-fn is_member_name(name: &str) -> bool {
-    (1..=MAX_NAME_LENGTH).contains(&name.len())
-        && name.trim_matches('-') == name
-        && name
-            .bytes()
-            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 #[cfg(test)]

@@ -10,11 +10,10 @@ use tower::{BoxError, Layer, ServiceExt};
 use crate::api::AUDIENCE;
 use crate::cluster::{account_token, balancer_addresses};
 use crate::resources::SYSTEM_NAMESPACE;
-use crate::resources::member_cluster::HUB_CA;
+use crate::resources::member_cluster::{AGENT_CA, HUB_CA};
 use crate::transport::pki::Identity;
 
 const HUB_SERVICE: &str = "roadstead-hub";
-const AGENT_CA: &str = "roadstead-agent-ca";
 /// Granted in `rbac/allocator.yaml`.
 const CLI_ACCOUNT: &str = "roadstead-cli";
 /// The shortest life that Kubernetes gives a token.
