@@ -29,7 +29,7 @@ pub fn sight(server: &GameServer) -> Sighting {
         fleet: server.fleet().unwrap_or_default().to_owned(),
         ready_labels: server.is_available().then(|| server.labels().clone()),
         has_seat: (server.is_joinable()).then(|| has_free_seat(&status.counters, &status.lists)),
-        claims: Vec::from_iter(server.live_claims().into_iter().map(claim)),
+        claims: Vec::from_iter(server.live_claims().iter().map(claim)),
     }
 }
 
