@@ -157,3 +157,26 @@ fn missing(kind: Kind) -> Hitch {
     let message = format!("{field}: the cluster has no {name} in {version}; install {remedy}");
     Hitch::fault(reason, message)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_rejection_shows_that_the_proxy_is_still_at_work() {
+        let route = serde_json::from_value(json!({"metadata": {"name": "bad"}})).unwrap();
+        let mut route = Seen::new(Kind::HttpRoute, route);
+        let (watches, key) = (Watches::default(), ObjectKey::new("default", "bad"));
+        let (start, ingress) = (Instant::now(), Ingress::default());
+        watches.note(Kind::HttpRoute, &key, &route, true);
+        sleep(Duration::from_secs(3)).await;
+        route.standing = Standing::Refused("NoMatchingListenerHostname".into());
+        watches.note(Kind::HttpRoute, &key, &route, true);
+        assert_eq!(
+            watches.served_at(&route, start, &ingress),
+            Instant::now() + ingress.settle()
+        );
+    }
+}
