@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::process::Stdio;
 
 use anyhow::ensure;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -37,7 +38,6 @@ async fn forgetful_proxy(backend: SocketAddr) -> (SocketAddr, watch::Sender<bool
 #[tokio::test]
 async fn a_frozen_watch_is_flagged_as_stale_and_replaced() {
     let sandbox = Sandbox::shared().await;
-    let manifest = sandbox.manifest();
     let kubeconfig = fs::read_to_string(sandbox.kubeconfig("eu")).unwrap();
     let mut kubeconfig: Value = serde_json::from_str(&kubeconfig).unwrap();
     let server = &mut kubeconfig["clusters"][0]["cluster"]["server"];
@@ -47,9 +47,12 @@ async fn a_frozen_watch_is_flagged_as_stale_and_replaced() {
 
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
-    fs::copy(&manifest.ca, dir.path().join("ca.crt")).unwrap();
-    fs::copy(&manifest.cert, dir.path().join("tls.crt")).unwrap();
-    fs::copy(&manifest.key, dir.path().join("tls.key")).unwrap();
+    let hub = sandbox.cluster("hub").system();
+    let secret = hub.get("Secret", "roadstead-estimator-eu").await;
+    for name in ["ca.crt", "tls.crt", "tls.key"] {
+        let pem = STANDARD.decode(text(&secret["data"][name])).unwrap();
+        fs::write(dir.path().join(name), pem).unwrap();
+    }
     // Nothing else listens at this address, so the port stays free.
     let free = TcpListener::bind("127.0.0.2:0").await.unwrap();
     let ops = free.local_addr().unwrap();
@@ -58,7 +61,7 @@ async fn a_frozen_watch_is_flagged_as_stale_and_replaced() {
         .args(["--tls-dir=.", "--listen=127.0.0.1:0"])
         .arg(format!("--ops-listen={ops}"))
         .current_dir(dir.path())
-        .stderr(Stdio::null())
+        .stderr(fs::File::create(sandbox.dir().join("logs/spare-estimator.log")).unwrap())
         .spawn()
         .unwrap();
     let until_fresh_is = async |wanted: f64| {
