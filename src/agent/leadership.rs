@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_stream::wrappers::IntervalStream;
 use tokio_util::sync::CancellationToken;
 
@@ -16,8 +18,8 @@ use crate::api::member::Client;
 use crate::cluster::lease::Leadership;
 
 const PULSE: Duration = Duration::from_millis(100);
-/// Bridges a planned handover, and keeps a lost leader's cost to a caller under a second.
-const GRACE: Duration = Duration::from_millis(800);
+/// In pulses. Bridges a planned handover, and keeps a lost leader's cost to a caller under a second.
+const GRACE: u32 = 8;
 
 /// Runs until dropped. `listed` is cancelled once the store holds every server, and `retiring` by
 /// a replica that must lead no more.
@@ -96,16 +98,8 @@ async fn follow(replica: &Replica, desk: &Desk, trust: &Trust) {
 
 /// Keeps `desk.serving` true to the facts. Runs until dropped.
 pub async fn report_serving(desk: Arc<Desk>) {
-    let last_good = parking_lot::Mutex::new(None::<Instant>);
-    let publish = || {
-        let serving = last_good.lock().is_some_and(|at| at.elapsed() < GRACE);
-        desk.serving
-            .send_if_modified(|was| std::mem::replace(was, serving) != serving);
-    };
-    let good = || {
-        *last_good.lock() = Some(Instant::now());
-        publish();
-    };
+    let report = Report::new(desk.serving.clone());
+    let good = || report.renew();
     let probe = async {
         let mut routes = desk.route.subscribe();
         loop {
@@ -116,13 +110,47 @@ pub async fn report_serving(desk: Arc<Desk>) {
             }
         }
     };
-    let expire = async {
+    tokio::join!(probe, report.let_lapse());
+}
+
+/// Says that this replica serves, until the grace passes without a renewal.
+struct Report {
+    serving: watch::Sender<bool>,
+    silent_pulses: Mutex<u32>,
+}
+
+impl Report {
+    fn new(serving: watch::Sender<bool>) -> Self {
+        let silent_pulses = Mutex::default();
+        Self {
+            serving,
+            silent_pulses,
+        }
+    }
+
+    fn renew(&self) {
+        *self.silent_pulses.lock() = 0;
+        self.publish(true);
+    }
+
+    /// Counts its own pulses, not the time. A burst that keeps this process from reading the
+    /// leader's pongs would otherwise have the hub revoke every call of that burst.
+    async fn let_lapse(&self) {
         loop {
             sleep(PULSE).await;
-            publish();
+            let mut silent = self.silent_pulses.lock();
+            if *silent < GRACE {
+                *silent += 1;
+            } else if self.publish(false) {
+                tracing::info!("not serving: no leader answers, or its writes do not");
+            }
         }
-    };
-    tokio::join!(probe, expire);
+    }
+
+    /// True if that is news.
+    fn publish(&self, serving: bool) -> bool {
+        (self.serving).send_if_modified(|was| std::mem::replace(was, serving) != serving)
+    }
 }
 
 /// Calls `good` whenever the route proves to work.
@@ -148,5 +176,30 @@ async fn watch_over(route: Route, good: &(dyn Fn() + Sync)) {
             Route::Here(_) | Route::Nowhere => {}
         }
         sleep(PULSE).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, advance};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_ends_the_report_and_a_pause_of_this_replica_does_not() {
+        let report = Arc::new(Report::new(watch::Sender::new(false)));
+        let (mut serving, lapsing) = (report.serving.subscribe(), report.clone());
+        tokio::spawn(async move { lapsing.let_lapse().await });
+        report.renew();
+        tokio::task::yield_now().await;
+        advance(Duration::from_secs(5)).await;
+        sleep(PULSE / 2).await;
+        assert!(*serving.borrow());
+
+        report.renew();
+        let renewed = Instant::now();
+        serving.wait_for(|it| !it).await.unwrap();
+        let silence = renewed.elapsed().as_millis();
+        assert!((800..=900).contains(&silence), "{silence}");
     }
 }
