@@ -50,7 +50,7 @@ scenario("the link opens the federation and explains the failover", async (page)
   await sees(page, "#members tr", /eu\s*eu-west\s*Up/);
   await sees(page, "#members tr", /us\s*us-east\s*Up/);
   await sees(page, "#fleets tr", "demo");
-  await sees(page, "#fleets td:last-child", /^[\d,]+$/);
+  await sees(page, "#fleets td:nth-child(6)", /^[\d,]+$/);
   assert.equal(page.url(), PAGE, "the token has left the address bar");
   await sees(page, "#replica", new URL(PAGE).host);
   await sees(page, "#capacity .legend", /eu\d.*us\d/);
