@@ -67,7 +67,12 @@ async fn a_live_cluster_imports_as_its_manifests_do() {
     let live = sandbox
         .cli(&[&common[..], &["--context", "us"]].concat())
         .await;
-    assert_eq!(live.stderr.lines().count(), 3, "{live:?}");
+    let named: Vec<_> = (live.stderr.lines().map(|it| it.split(": ").nth(2))).collect();
+    let lost = [
+        "spec.allocationOverflow",
+        "spec.template.spec.sdkServer.logLevel",
+    ];
+    assert_eq!(named, lost.map(Some), "{live:?}");
     assert_eq!(live.json()["items"], json!(expected));
 
     let everywhere = sandbox.cli(&["import", "--context", "us", "-A"]).await.ok();
