@@ -15,6 +15,8 @@ from .speed import at_rate
 CHURN_RATE = 5
 CHURN_BATCH = 50
 SAMPLE_MINUTES = 5
+# Nodes and pods.
+ESTIMATOR_SIZES = ((500, 10_000), (5000, 100_000))
 
 
 async def scale(rig: Rig) -> None:
@@ -79,17 +81,29 @@ async def _release(rig: Rig, hub: str, request_id: str) -> None:
 
 
 async def estimator(rig: Rig) -> None:
-    """The estimator's own benchmark, which needs no cluster."""
-    for _ in rig.runs():
-        process = await asyncio.create_subprocess_exec(rig.binary, "bench-estimator", stdout=PIPE)
-        output, _ = await process.communicate()
-        if process.returncode:
-            raise Stuck("the estimator's benchmark failed")
-        found = json.loads(output)
-        figures = {"seconds to load": found["loadSeconds"], "peak MiB": found["peakMemoryMiB"]}
-        for query in found["queries"]:
-            figures[f"{query['name']}, p50 ms"] = query["p50Ms"]
-            figures[f"{query['name']}, p99 ms"] = query["p99Ms"]
-        for refresh in found["refreshes"]:
-            figures[f"refresh of {refresh['changedNodes']} nodes, p50 µs"] = refresh["p50Micros"]
-        rig.results.add(f"The estimator, {found['nodes']:,} nodes, {found['pods']:,} pods", figures)
+    """The estimator's own benchmark, which needs no cluster, at two sizes."""
+    for nodes, pods in ESTIMATOR_SIZES:
+        for _ in rig.runs():
+            figures = await _estimator_figures(rig, f"--nodes={nodes}", f"--pods={pods}")
+            rig.results.add(f"The estimator, {nodes:,} nodes, {pods:,} pods", figures)
+
+
+async def _estimator_figures(rig: Rig, *flags: str) -> dict[str, float]:
+    command = (rig.binary, "bench-estimator", *flags)
+    process = await asyncio.create_subprocess_exec(*command, stdout=PIPE)
+    output, _ = await process.communicate()
+    if process.returncode:
+        raise Stuck("the estimator's benchmark failed")
+    found = json.loads(output)
+    figures = {
+        "seconds to load": found["loadSeconds"],
+        "resident MiB": found["memoryMiB"],
+        "peak MiB": found["peakMemoryMiB"],
+        "peak MiB, with servers": found["peakMemoryWithServersMiB"],
+    }
+    for query in found["queries"]:
+        figures[f"{query['name']}, p50 ms"] = query["p50Ms"]
+        figures[f"{query['name']}, p99 ms"] = query["p99Ms"]
+    for refresh in found["refreshes"]:
+        figures[f"refresh of {refresh['changedNodes']} nodes, p50 µs"] = refresh["p50Micros"]
+    return figures
