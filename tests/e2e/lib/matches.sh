@@ -38,11 +38,16 @@ is_live() {
   same "the answer of $server" "$(tell_game "$1" PING)" "PONG $server"
 }
 
+# end_match MATCH...: returns once their servers are gone.
 end_match() {
-  local server
-  server=$(field "$1" gameServer)
-  tell_game "$1" EXIT
-  eventually prints '' on "$(field "$1" cluster)" get "gameserver/$server" --ignore-not-found -o name
+  local match server
+  for match; do
+    tell_game "$match" EXIT
+  done
+  for match; do
+    server=$(field "$match" gameServer)
+    eventually prints '' on "$(field "$match" cluster)" get "gameserver/$server" --ignore-not-found -o name
+  done
 }
 
 # servers CLUSTER STATE: their names, in order.
@@ -55,22 +60,23 @@ is_warm() {
   on "$1" get fleet demo -o json | jq -e '.status.ready >= .spec.buffer'
 }
 
-# hubs_report METRIC MEMBER VALUE: at every replica that is not stopping.
+# hubs_report MEMBER VALUE METRIC...: at every replica that is not stopping.
 hubs_report() {
-  local pod pods
+  local pod pods metric page
   pods=$(system hub get pods -l app.kubernetes.io/component=hub -o json |
     jq -er '.items[] | select(.metadata.deletionTimestamp | not) | .metadata.name') || return
   for pod in $pods; do
-    kubectl --context hub get --raw "/api/v1/namespaces/roadstead-system/pods/$pod:8080/proxy/metrics" |
-      grep -Fx "roadstead_hub_$1{member=\"$2\"} $3" || return
+    page=$(system hub get --raw "/api/v1/namespaces/roadstead-system/pods/$pod:8080/proxy/metrics") || return
+    for metric in "${@:3}"; do
+      grep -Fx "roadstead_hub_$metric{member=\"$1\"} $2" <<<"$page" || return
+    done
   done
 }
 
 # await_member MEMBER [CLUSTER]
 await_member() {
   eventually is_warm "${2:-$1}"
-  eventually hubs_report member_up "$1" 1
-  eventually hubs_report estimate_fresh "$1" 1
+  eventually hubs_report "$1" 1 member_up estimate_fresh
 }
 
 # Makes the policy only-MEMBER.

@@ -46,7 +46,6 @@ as_documented install fleet
 for_each "${MEMBERS[*]}" await_member
 as_documented install allocate
 as_documented install kubernetes-api
-await_member eu
 as_documented api kubectl-create
 grep -qx '  state: Allocated' "$E2E_DIR/logs/manual-kubectl-create.log" || fail "kubectl create got no server"
 await_member eu

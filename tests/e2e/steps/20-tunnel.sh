@@ -24,4 +24,4 @@ match=$(allocate tunnel only-us)
 same "the match's cluster" "$(field "$match" cluster)" us
 is_live "$match"
 say "allocated through the tunnel"
-end_match "$match"
+tell_game "$match" EXIT

@@ -26,7 +26,7 @@ NFT
 # At once, so that the hub learns of the partition from this request.
 during=$(is_allocated_in during us)
 say "failed over to us"
-eventually hubs_report member_up eu 0
+eventually hubs_report eu 0 member_up
 kubectl --context hub wait membercluster/eu --for condition=Ready=False --timeout 120s
 is_live "$before"
 
@@ -38,8 +38,6 @@ say "healed"
 same "a retry's server" "$(field "$(allocate during)" gameServer)" "$(field "$during" gameServer)"
 is_live "$before"
 
-for match in "$before" "$during" "$after"; do
-  end_match "$match"
-done
+end_match "$before" "$during" "$after"
 # An attempt that the partition held back may have arrived since, and must not keep a server.
 eventually prints '' servers eu Allocated

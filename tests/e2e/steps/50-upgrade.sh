@@ -77,6 +77,6 @@ for member in "${MEMBERS[@]}"; do
   prints "${identities[$member]}" identity_of "${matches[$member]}"
   # The load ended all its other matches, so a further server would be one that a retry leaked.
   eventually prints "$(field "${matches[$member]}" gameServer)" servers "$member" Allocated
-  # This takes the old sidecar's word to an agent that is two replacements younger.
-  end_match "${matches[$member]}"
 done
+# This takes the old sidecars' word to agents that are two replacements younger.
+end_match "${matches[@]}"
