@@ -8,6 +8,7 @@ import os
 import ssl
 import sys
 from base64 import b64encode
+from itertools import cycle
 from urllib.parse import urlsplit
 
 # Only a failing check waits this long, in seconds.
@@ -47,9 +48,9 @@ class Player:
     def leave(self) -> None:
         self._writer.transport.abort()
 
-    async def ping(self) -> str:
+    async def ask(self, text: str) -> str:
         mask = os.urandom(4)
-        masked = bytes(a ^ b for a, b in zip(b"PING", mask))
+        masked = bytes(a ^ b for a, b in zip(text.encode(), cycle(mask)))
         self._writer.write(bytes([TEXT, MASKED | len(masked)]) + mask + masked)
         async with asyncio.timeout(PATIENCE):
             kind, length = await self._reader.readexactly(2)
@@ -60,7 +61,7 @@ class Player:
 
 async def main(proxy: str, ca_file: str, url: str) -> None:
     player = await Player.connect(proxy, ssl.create_default_context(cafile=ca_file), url)
-    print(await player.ping())
+    print(await player.ask("PING"))
 
 
 if __name__ == "__main__":

@@ -114,9 +114,9 @@ class Trial:
 
     async def _check(self, server: str) -> None:
         try:
-            answer = await self.players[server].ping()
+            answers = [await self.players[server].ask(text) for text in ("PING", server)]
         except BROKEN as error:
-            answer = repr(error)
-        if answer != f"PONG {self.endpoints.games[server]}":
-            self.failures.append(f"the player of {server} got {answer}")
+            answers = [repr(error)]
+        if answers != [f"PONG {self.endpoints.games[server]}", server]:
+            self.failures.append(f"the player of {server} got {answers}")
             del self.players[server]
