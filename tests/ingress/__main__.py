@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from chaos.sandbox import NAMESPACE, RESOURCES, Sandbox, running, until
+from chaos.sandbox import NAMESPACE, RESOURCES, Sandbox, Stuck, running, until
 from chaos.wire import Json
 
 from .cluster import add_gateway
@@ -75,7 +75,10 @@ async def main(args: argparse.Namespace, folder: Path) -> list[str]:
             trial = Trial(sandbox, ssl.create_default_context(cafile=folder / "proxy.crt"), ingress)
             async with asyncio.TaskGroup() as tasks:
                 endpoints = tasks.create_task(trial.endpoints.run())
-                await measure(trial, args)
+                try:
+                    await measure(trial, args)
+                except Stuck as stuck:
+                    trial.failures.insert(0, f"the trial is unfinished: {stuck}")
                 endpoints.cancel()
             return trial.failures
         finally:

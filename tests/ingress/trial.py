@@ -29,9 +29,10 @@ class Trial:
         """The fleet's servers start in bursts, which is when a proxy's status runs ahead."""
         name = f"{mode.lower()}-{'real' if is_real else 'simulated'}"
         await self._add_fleet(name, mode, count, is_real)
-        async with asyncio.TaskGroup() as joining:
-            for number in range(count):
-                joining.create_task(self._join(await self._allocate(name, number)))
+        joining = []
+        for number in range(count):
+            joining.append(asyncio.create_task(self._join(await self._allocate(name, number))))
+        await asyncio.gather(*joining)
 
     async def churn(self, count: int) -> None:
         """Returns once the proxy has served and dropped the routes of that many other servers."""
