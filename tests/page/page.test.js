@@ -77,6 +77,8 @@ scenario("it follows allocations and an outage as they happen", async (page) => 
     assert.ok(!(await texts(page, ".decision td:nth-child(2)")).includes("live"));
     await sees(page, "#members tr", /us-east\s*Down/);
     await sees(page, ".problem", "us is down");
+    await sees(page, "#figures div", /^Ready servers\d+in 1 of 2 members/);
+    await sees(page, "#fleets .closed", "us");
   } finally {
     roadstead("sandbox", "heal", "us", "--dir", SANDBOX);
   }

@@ -34,23 +34,30 @@ const more = (hidden, what) => (hidden > 0 ? [element("p", "empty", `${count(hid
 /** What a member last reported may be long untrue. @param {Status} status */
 const currentMembers = ({ members }) => new Set(members.filter((it) => it.estimate === "FRESH").map((it) => it.name));
 
+/** No new match can have their Ready servers or their room. @param {Status} status */
+const closedMembers = ({ members }) =>
+  new Set(members.filter((it) => it.health === "DOWN" || it.cordoned || it.leaving).map((it) => it.name));
+
 /** @param {Status} status @param {Activity} activity */
 function showFigures(status, { end, decisions }) {
   const { members } = status;
   const current = currentMembers(status);
-  const fleets = status.fleets.filter((fleet) => current.has(fleet.cluster));
-  const partial = current.size < members.length ? `in ${current.size} of ${members.length} members` : "in all members";
-  const total = (/** @type {typeof COUNTS[number]} */ field) =>
-    current.size === 0 && members.length > 0 ? "?" : count(sum(fleets, (fleet) => fleet[field]));
+  const closed = closedMembers(status);
+  const open = new Set([...current].filter((name) => !closed.has(name)));
+  /** @param {typeof COUNTS[number]} field @param {Set<string>} among @returns {[string, string]} */
+  const total = (field, among) => [
+    current.size === 0 && members.length > 0 ? "?" : count(sum(status.fleets, (it) => (among.has(it.cluster) ? it[field] : 0))),
+    among.size < members.length ? `in ${among.size} of ${members.length} members` : "in all members",
+  ];
   const up = members.filter((member) => member.health === "UP").length;
   const minute = decisions.points.filter((point) => point.time >= end - 60);
   const [served, refused] = [sum(minute, (it) => it.served), sum(minute, (it) => it.full + it.failed)];
   /** @type {[string, string, string, Tone?][]} */
   const figures = [
     ["Members up", count(up), `of ${members.length} registered`, up < members.length ? "bad" : undefined],
-    ["Ready servers", total("ready"), partial],
-    ["Allocated", total("allocated"), partial],
-    ["Room for more matches", total("room"), partial],
+    ["Ready servers", ...total("ready", open)],
+    ["Allocated", ...total("allocated", current)],
+    ["Room for more matches", ...total("room", open)],
     ["Served in the last minute", count(served), "by this replica"],
     ["Refused in the last minute", count(refused), "by this replica", refused > 0 ? "warn" : undefined],
   ];
@@ -98,6 +105,7 @@ function showMembers(status) {
 /** @param {Status} status */
 function showFleets(status) {
   const current = currentMembers(status);
+  const closed = closedMembers(status);
   const qualify = new Set(status.fleets.map((fleet) => fleet.namespace)).size > 1;
   /** @type {Map<string, Fleet[]>} */
   const byName = new Map();
@@ -108,17 +116,19 @@ function showFleets(status) {
   const rows = [...byName.values()].slice(0, MAX_ROWS).map((parts) => {
     const spread = parts.map(({ cluster, ready }) => {
       const known = current.has(cluster);
-      return element("span", known && ready > 0 ? "part" : "part warn", `${cluster} `, element("b", "", known ? count(ready) : "?"));
+      const mark = closed.has(cluster) ? "part closed" : known && ready > 0 ? "part" : "part warn";
+      return element("span", mark, `${cluster} `, element("b", "", known ? count(ready) : "?"));
     });
     const where = cell("", ...spread);
     where.title = spread.map((part) => part.textContent).join(", ");
     const [{ namespace, name }] = parts;
-    const counted = parts.filter((part) => current.has(part.cluster));
+    const counted = parts.filter((part) => current.has(part.cluster))
+      .map((part) => (closed.has(part.cluster) ? { ...part, ready: 0, room: 0 } : part));
     return element("tr", "",
       cell("", qualify && element("span", "quiet", `${namespace} / `), element("span", "strong", name)),
       where,
       ...(counted.length > 0 ? totals(counted, true) : unknown()),
-      fits(parts));
+      fits(parts.filter((part) => !closed.has(part.cluster))));
   });
   const headings = ["Name", "Ready by member", "#Ready", "#Allocated", "#Room", "#Fits"];
   show(byId("fleets"), table(headings, rows, "No fleets."), ...more(byName.size - MAX_ROWS, "fleets"));

@@ -108,10 +108,10 @@ byId("sign-out").addEventListener("click", () => {
 byId("pause").addEventListener("click", () => {
   paused = !paused;
   byId("pause").textContent = paused ? "Resume" : "Pause";
+  show(byId("connection"), state("plain", paused ? "Paused" : "Resuming"));
   if (!paused) return refresh();
   clearTimeout(timer);
   turn += 1;
-  show(byId("connection"), state("plain", "Paused"));
 });
 selector.addEventListener("change", () => choose(selector.value));
 addEventListener("hashchange", followLink);
