@@ -91,8 +91,9 @@ mod tests {
 
     #[test]
     fn names_the_rule_by_which_the_router_ordered_two_members() {
+        type Worsen = fn(&mut Candidate<'_>);
         // In the router's order of importance: each makes a member worse.
-        let rules: [(&str, fn(&mut Candidate<'_>)); 5] = [
+        let rules: [(&str, Worsen); 5] = [
             ("PROSPECTS", |it| it.outlook = Outlook::Empty),
             ("PREFERRED_REGION", |it| it.fit.preference = 1),
             ("UNMEASURED", |it| it.fit.unmeasured = true),
