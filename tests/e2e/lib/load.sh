@@ -25,7 +25,8 @@ retried() {
 play_matches() {
   local round=0 match
   while load_goes_on; do
-    match=$(retried try_allocate "load-$1-$((++round))" "$1")
+    round=$((round + 1))
+    match=$(retried try_allocate "load-$1-$round" "$1")
     is_live "$match"
     tell_game "$match" EXIT
     # Starting pods is what two cores run out of.
