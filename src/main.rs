@@ -23,6 +23,10 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::globals::Globals;
 
+/// glibc's allocator took a fifth of the hub's time, and never gave back what a burst had taken.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// One endpoint that allocates dedicated game servers across Kubernetes clusters.
 #[derive(Parser)]
 #[command(version, after_help = cli::exit::HELP)]
