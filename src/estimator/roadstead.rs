@@ -43,9 +43,7 @@ pub fn growth(fleet: &Fleet) -> wire::Fleet {
     labels.extend([FLEET_LABEL, AGONES_FLEET_LABEL].map(|key| (key.into(), fleet.name_any())));
     let mut conditions = fleet.status.iter().flat_map(|status| &status.conditions);
     let troubled = conditions.any(|it| it.type_ == "Ready" && !UNTROUBLED.contains(&&*it.reason));
-    let busy = fleet.status.as_ref().map_or(0, |status| {
-        (status.allocated.saturating_add(status.held)).saturating_add(status.reserved)
-    });
+    let busy = fleet.status.as_ref().map_or(0, |status| status.busy());
     let room = match troubled || fleet.metadata.deletion_timestamp.is_some() {
         true => 0,
         false => fleet.spec.max_replicas.saturating_sub(busy),

@@ -86,9 +86,7 @@ impl Post {
     }
 
     fn busy(&self) -> u32 {
-        let busy =
-            |it: &FleetStatus| (it.allocated.saturating_add(it.held)).saturating_add(it.reserved);
-        self.status().map_or(0, busy)
+        self.status().map_or(0, FleetStatus::busy)
     }
 
     fn ready(&self) -> u32 {

@@ -55,6 +55,13 @@ pub struct FleetStatus {
     pub conditions: Vec<Condition>,
 }
 
+impl FleetStatus {
+    /// Servers that are taken, by a match, a hold or their own game.
+    pub fn busy(&self) -> u32 {
+        (self.allocated.saturating_add(self.held)).saturating_add(self.reserved)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SeatTotals {
