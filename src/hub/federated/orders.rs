@@ -155,14 +155,16 @@ pub async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<Op
     match timeout(DEADLINE, request).await {
         Ok(Ok(answer)) => Ok(Some(answer)),
         Ok(Err(error)) if status_code(&error) == Some(409) => Ok(None),
-        Ok(Err(error)) => Err(with_remedy(describe(&error))),
+        Ok(Err(error)) => Err(with_remedy(&error)),
         Err(_) => Err(format!("no answer in {DEADLINE:?}")),
     }
 }
 
 /// A plain `join` grants no right to write Fleets, so this is the first refusal that most will meet.
-fn with_remedy(cause: String) -> String {
-    if cause.contains(" cannot ") && cause.contains("resource \"fleets\"") {
+fn with_remedy(error: &kube::Error) -> String {
+    let cause = describe(error);
+    // A quota, a webhook and the hub's own cluster refuse with 403 too. Only the text tells them apart.
+    if status_code(error) == Some(403) && cause.contains("resource \"fleets\"") {
         return format!("{cause}; `roadstead join --fleet-namespace` grants that");
     }
     cause
