@@ -1,4 +1,6 @@
 //! Keeps a finished server's room for its fleet's next one.
+//!
+//! Its placeholder never loses its gate. The scheduler so never tries it, and it preempts nothing.
 
 use std::time::Duration;
 

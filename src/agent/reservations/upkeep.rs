@@ -40,7 +40,7 @@ pub async fn step(term: &Term, key: ObjectKey) -> anyhow::Result<()> {
     let (now, uid) = (Timestamp::now(), reservation.uid().unwrap_or_default());
     let window = window(&reservation.spec, now);
     let fleet = FleetKey::new(&key.namespace, &reservation.spec.fleet);
-    let (mould, weakest) = (mould(term, &fleet), Weakest::find(term));
+    let (mould, weakest) = (mould(term, &fleet), Weakest::new(term));
     let wanted = if window.closed.is_some() {
         0
     } else {
@@ -73,7 +73,7 @@ pub async fn step(term: &Term, key: ObjectKey) -> anyhow::Result<()> {
             &key.namespace,
             &uid,
             mould.as_ref().ok(),
-            weakest,
+            &weakest,
         );
         let plan = plan(wanted, &matched, &places);
         // Under the same lock, so that no server claims one in between.
@@ -92,7 +92,7 @@ pub async fn step(term: &Term, key: ObjectKey) -> anyhow::Result<()> {
     let trouble = match &mould {
         Ok(mould) => {
             let pods = Vec::from_iter(missing.into_iter().map(|it| mould.for_slot(&slot(it))));
-            create_all(term, &key.namespace, pods, weakest).await
+            create_all(term, &key.namespace, pods, &weakest).await
         }
         Err(cause) => Some(cause.clone()),
     };
@@ -128,7 +128,7 @@ fn places(
     namespace: &str,
     uid: &str,
     mould: Option<&Mould>,
-    weakest: Weakest,
+    weakest: &Weakest<'_>,
 ) -> Places {
     let number = |slot: &Option<Slot>| slot.as_ref().filter(|it| it.uid == uid).map(|it| it.number);
     let (mut places, mut taken) = (Places::new(), BTreeMap::new());
@@ -183,9 +183,9 @@ async fn create_all(
     term: &Term,
     namespace: &str,
     pods: Vec<serde_json::Value>,
-    weakest: Weakest,
+    weakest: &Weakest<'_>,
 ) -> Option<Cause> {
-    if let Some(objection) = weakest.vet(term, namespace, pods.first()?).await {
+    if let Some(objection) = weakest.vet(namespace, pods.first()?).await {
         return Some(objection);
     }
     let creations = Vec::from_iter(pods.into_iter().map(|pod| create(term, namespace, pod)));
