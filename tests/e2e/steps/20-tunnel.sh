@@ -24,4 +24,4 @@ match=$(allocate tunnel only-us)
 same "the match's cluster" "$(field "$match" cluster)" us
 is_live "$match"
 say "allocated through the tunnel"
-tell_game "$match" EXIT
+end_match "$match"

@@ -37,4 +37,4 @@ end_match "$match"
 wait "$drain" || fail "the drain failed: $(<"$E2E_DIR/logs/drain.log")"
 say "the drain finished"
 kubectl --context eu uncordon "$node"
-tell_game "$elsewhere" EXIT
+end_match "$elsewhere"
