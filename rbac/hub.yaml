@@ -64,10 +64,11 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [get, list, watch, create, update, patch, delete]
-  # The authority's public half, for callers. RBAC cannot limit a create by name.
+  # The journal of revocations. Its pages have generated names, and RBAC cannot limit by label.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create]
+    verbs: [create, list, watch, delete]
+  # The authority's public half, for callers. The rule above lets the hub create it.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [roadstead-ca]

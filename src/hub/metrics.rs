@@ -30,6 +30,8 @@ pub struct Metrics {
     pub revocations_pending: Gauge,
     pub revocations_settled: Counter,
     pub revocations_dropped: Counter,
+    pub revocations_unstored: Gauge,
+    pub journal_pages: Gauge,
     pub duplicates: Counter,
     pub certificate_expiry: Gauge,
 }
@@ -106,6 +108,12 @@ impl Metrics {
             revocations_pending: add(ops, "revocations_pending", "Attempts being revoked"),
             revocations_settled: add(ops, "revocations_settled", "Attempts revoked for good"),
             revocations_dropped: add(ops, "revocations_dropped", "Revocations given up"),
+            revocations_unstored: add(
+                ops,
+                "revocations_unstored",
+                "Revocations that are not in the journal",
+            ),
+            journal_pages: add(ops, "journal_pages", "Pages of revocations in the journal"),
             duplicates: add(
                 ops,
                 "duplicate_requests",

@@ -5,7 +5,8 @@
 //!                                         ▲  ▲  │             ▲
 //! estimator ─► estimate ─┬─► route ───────┘  │  ▼             │
 //!                        ├─► hints ──────────┘  revocations ──┘
-//!                        └─► sweep ─────────────┘
+//!                        └─► sweep ─────────────┘  ▲
+//!                                                  └─► journal ◄─► API server
 //! ```
 
 mod admission;
@@ -20,6 +21,7 @@ mod estimate_stream;
 mod federated;
 mod forward;
 mod hints;
+mod journal;
 mod link;
 mod metrics;
 mod overview;
@@ -42,7 +44,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use kube::Client;
+use kube::{Api, Client};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -52,6 +54,7 @@ use self::discovery::Discovery;
 use self::estimate::Knowledge;
 use self::forward::Forwarder;
 use self::hints::Hints;
+use self::journal::Journal;
 use self::metrics::Metrics;
 use self::overview::HubOverview;
 use self::revocations::Revocations;
@@ -137,7 +140,9 @@ impl Hub {
         let allow_unsafe = self.args.registration.allow_unsafe_kubeconfig;
         let discovery = Discovery::new(certificates.dialer(), metrics.clone(), allow_unsafe);
         let directory = discovery.directory();
-        let revocations = Revocations::new(metrics.clone());
+        let journal = Journal::new(metrics.revocations_unstored.clone());
+        let revocations = Revocations::new(journal.clone(), metrics.clone());
+        let reader = journal::Reader::new(journal.clone(), revocations.clone(), metrics.clone());
         let hints = Hints::new(revocations.clone());
         let sweep = Sweep::new(hints.clone(), revocations.clone(), metrics.clone());
         let forwarder = Forwarder::new(
@@ -184,12 +189,22 @@ impl Hub {
             }
             Ok(())
         };
-        // Links outlast the stop signal, since the calls that are draining need them.
+        let keep_journal = async {
+            let pages = Api::namespaced(self.client.clone(), &self.namespace);
+            // Before the members are listed, every entry would seem to be for a removed one.
+            listed.cancelled().await;
+            tokio::join!(
+                journal.store_in(&pages),
+                reader.run(&pages, directory.clone())
+            );
+        };
+        // Links and the journal outlast the stop signal, since the calls that are draining need them.
         tokio::select! {
             done = futures::future::try_join(serve, lead) => done.map(drop),
-            _ = futures::future::join4(
+            _ = futures::future::join5(
                 discovery.run(self.client.clone(), &self.namespace, listed.clone()),
                 sweep.run(directory.clone()),
+                keep_journal,
                 activity.sample(&*overview),
                 certificates.keep_current(&keeper.secrets, args),
             ) => Ok(()),

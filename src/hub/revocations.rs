@@ -13,6 +13,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::contact::Contact;
 use super::directory::Place;
+use super::journal::{Entry, Journal, Receipt};
 use super::metrics::Metrics;
 use crate::allocation::{Key, Superseded};
 use crate::api::shares::Share;
@@ -25,7 +26,7 @@ const CLOCK_SKEW: Duration = Duration::from_secs(5);
 /// Jitter adds up to as much again.
 const REPEAT: Duration = Duration::from_secs(1);
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
-/// Servers store the attempts that they supersede. Older ones are revoked by this replica alone.
+/// Servers store the attempts that they supersede. Older ones are in the journal alone.
 const MAX_SUPERSEDED: usize = 8;
 
 /// Clones share one set of pending revocations.
@@ -34,6 +35,7 @@ pub struct Revocations {
     pending: Arc<Mutex<Pending>>,
     /// Has a token for each revocation that its member has not yet confirmed even once.
     unconfirmed: TaskTracker,
+    journal: Journal,
     metrics: Metrics,
 }
 
@@ -93,10 +95,11 @@ impl Pending {
 }
 
 impl Revocations {
-    pub fn new(metrics: Metrics) -> Self {
+    pub fn new(journal: Journal, metrics: Metrics) -> Self {
         Self {
             pending: Arc::default(),
             unconfirmed: TaskTracker::new(),
+            journal,
             metrics,
         }
     }
@@ -128,10 +131,22 @@ impl Revocations {
     /// Revokes what may be another replica's attempt. False if there is no room for it now.
     pub fn adopt(&self, place: &Place<'_>, attempt: Superseded) -> bool {
         let debt = Debt::new(place, attempt, None);
-        debt.map(|debt| self.revoke(debt)).is_some()
+        debt.map(|debt| self.revoke(debt, None)).is_some()
     }
 
-    fn revoke(&self, debt: Debt) {
+    /// Revokes an attempt of this replica, and tells the others.
+    fn owe(&self, debt: Debt) -> Receipt {
+        let receipt = self.journal.record(Entry::new(&debt.key, &debt.attempt));
+        self.revoke(debt, Some(receipt));
+        receipt
+    }
+
+    /// Waits a short while for a revocation to be safe from this replica's death.
+    pub async fn stored(&self, receipt: Receipt) {
+        self.journal.wait_for(receipt).await;
+    }
+
+    fn revoke(&self, debt: Debt, receipt: Option<Receipt>) {
         // There is no runtime when calls are dropped as the process ends.
         let Ok(runtime) = Handle::try_current() else {
             return;
@@ -145,21 +160,27 @@ impl Revocations {
             let (key, attempt) = (&debt.key, &debt.attempt);
             match settle(&debt.contact, key, attempt, unconfirmed).await {
                 Some(()) => drop(this.metrics.revocations_settled.inc()),
-                None => {
-                    this.metrics.revocations_dropped.inc();
-                    let member = &attempt.member;
-                    tracing::warn!(member, request = %key, "a removed member may keep a server allocated");
-                }
+                None => this.note_dropped(&attempt.member, key),
+            }
+            if let Some(receipt) = receipt {
+                this.journal.withdraw(receipt);
             }
             this.pending.lock().remove(&debt);
             this.metrics.revocations_pending.dec();
         });
     }
 
-    /// Before a stop: waits, at most `patience`, for each revocation to be confirmed once.
+    pub fn note_dropped(&self, member: &str, key: &Key) {
+        self.metrics.revocations_dropped.inc();
+        tracing::warn!(member, request = %key, "a removed member may keep a server allocated");
+    }
+
+    /// Before a stop: waits, at most `patience`, for each revocation to be stored, and confirmed once.
     pub async fn flush(&self, patience: Duration) {
         self.unconfirmed.close();
-        if timeout(patience, self.unconfirmed.wait()).await.is_err() {
+        let confirmed = timeout(patience, self.unconfirmed.wait());
+        let (confirmed, ()) = tokio::join!(confirmed, self.journal.flush(patience));
+        if confirmed.is_err() {
             let count = self.unconfirmed.len();
             tracing::warn!(count, "stopping with revocations unconfirmed");
         }
@@ -211,12 +232,17 @@ impl RevokeOnDrop {
     pub fn disarm(mut self) {
         self.armed = None;
     }
+
+    /// As dropping it, for one who will wait until the revocation is stored.
+    pub fn revoke(mut self) -> Option<Receipt> {
+        self.armed.take().map(|debt| self.revocations.owe(debt))
+    }
 }
 
 impl Drop for RevokeOnDrop {
     fn drop(&mut self) {
         if let Some(debt) = self.armed.take() {
-            self.revocations.revoke(debt);
+            self.revocations.owe(debt);
         }
     }
 }

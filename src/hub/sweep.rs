@@ -1,5 +1,5 @@
-//! Acts on the claims that estimators stream. Every replica does, so that a revocation outlives
-//! the replica that owed it.
+//! Acts on the claims that estimators stream. Every replica does, so that a superseded attempt
+//! is revoked even if its replica died before it could write to the journal.
 
 use std::borrow::Cow;
 use std::collections::HashSet;

@@ -1,6 +1,7 @@
 //! A member goes on allocating, and gives no server twice, while its agents' leader changes.
 
 mod frozen_watch;
+mod journal;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

@@ -17,6 +17,7 @@ use crate::api::member;
 use crate::hub::decisions::Try;
 use crate::hub::directory::Place;
 use crate::hub::hints::Hint;
+use crate::hub::journal::Receipt;
 use crate::hub::revocations::{MAX_ATTEMPT_LIFE, RevokeOnDrop};
 use crate::telemetry::spans;
 
@@ -104,6 +105,8 @@ pub struct Call<'a> {
     pub deadline: Instant,
     /// Members that were asked and failed. Asking them again draws on the retry budget.
     failed: Mutex<HashSet<String>>,
+    /// For the last attempt that was given up on.
+    owed: Mutex<Option<Receipt>>,
     /// What a release has ended, or may have. It is the answer once no member holds the id.
     pub ended: Mutex<Option<Allocation>>,
 }
@@ -115,8 +118,14 @@ impl<'a> Call<'a> {
             key,
             deadline,
             failed: Mutex::default(),
+            owed: Mutex::default(),
             ended: Mutex::default(),
         }
+    }
+
+    /// Nothing if the call has given up on no attempt.
+    pub fn into_receipt(self) -> Option<Receipt> {
+        self.owed.into_inner()
     }
 
     pub fn hints(&self, places: &[Place<'_>]) -> Vec<Hint> {
@@ -243,6 +252,9 @@ impl<'a> Call<'a> {
             },
             (miss, cause) = self.give_up(place, patience) => (miss, cause.to_owned()),
         };
+        if let Some(guard) = guard {
+            *self.owed.lock() = guard.revoke();
+        }
         let (member, call) = (place.member(), question.name());
         tracing::warn!(member, call, request = %self.key, cause, "gave up on an attempt");
         Err(miss)

@@ -112,17 +112,27 @@ impl Dispatcher {
         key: &Key,
         deadline: Instant,
     ) -> Result<Allocation, Error> {
-        let _turn = timeout_at(deadline, self.turns.take(key))
+        let turn = timeout_at(deadline, self.turns.take(key))
             .await
             .map_err(|_| {
                 let message = "an earlier call with this request id is still in progress";
                 Error::new(Reason::Deadline, message)
             })?;
         self.retries.deposit();
-        self.rounds(task, Call::new(self, key, deadline)).await
+        let call = Call::new(self, key, deadline);
+        let outcome = self.rounds(task, &call).await;
+        drop(turn);
+        // A refused caller may never come back. An answer does not wait: its server records what
+        // it supersedes, and would be lost if the caller hung up meanwhile.
+        if outcome.is_err()
+            && let Some(receipt) = call.into_receipt()
+        {
+            self.revocations.stored(receipt).await;
+        }
+        outcome
     }
 
-    async fn rounds(&self, task: Task<'_>, call: Call<'_>) -> Result<Allocation, Error> {
+    async fn rounds(&self, task: Task<'_>, call: &Call<'_>) -> Result<Allocation, Error> {
         let mut pauses = ExponentialBuilder::new()
             .with_min_delay(MIN_PAUSE)
             .with_max_delay(MAX_PAUSE)
@@ -133,13 +143,13 @@ impl Dispatcher {
         loop {
             let federation = self.directory.borrow().clone();
             let round = match task {
-                Task::Allocate(request) => allocate::round(&call, &federation, request).await,
+                Task::Allocate(request) => allocate::round(call, &federation, request).await,
                 Task::Commit {
                     cluster,
                     game_server,
-                } => commit::round(&call, &federation, cluster, game_server).await,
-                Task::Get => lookup::round(&call, &federation, Question::Get).await,
-                Task::Release => lookup::round(&call, &federation, Question::Release).await,
+                } => commit::round(call, &federation, cluster, game_server).await,
+                Task::Get => lookup::round(call, &federation, Question::Get).await,
+                Task::Release => lookup::round(call, &federation, Question::Release).await,
             };
             let error = match round {
                 Ok(allocation) => return Ok(allocation),

@@ -4,10 +4,12 @@ mod catalog;
 mod failover;
 mod fake;
 mod holds;
+mod journal;
 mod load;
 mod metrics;
 mod request_ids;
 mod revocation;
+mod shelf;
 mod waiting;
 mod world;
 
@@ -26,6 +28,14 @@ const SECOND: Duration = Duration::from_secs(1);
 async fn timed<T>(call: impl Future<Output = T>) -> (T, Duration) {
     let started = Instant::now();
     (call.await, started.elapsed())
+}
+
+/// Another replica's link to the same member. It starts down.
+fn second_link(member: &Fake) -> Fake {
+    let mut link = Fake::new(member.name, 0);
+    link.books = member.books.clone();
+    link.set_up(false);
+    link
 }
 
 fn for_fleet(request_id: &str, fleet: &str) -> Request {

@@ -24,14 +24,6 @@ async fn abandon(hub: &Replica, member: &Fake) {
     assert_eq!(member.matches(), 1);
 }
 
-/// Another replica's link to the same member. It starts down.
-fn second_link(member: &Fake) -> Fake {
-    let mut link = Fake::new(member.name, 0);
-    link.books = member.books.clone();
-    link.set_up(false);
-    link
-}
-
 #[tokio::test(start_paused = true)]
 async fn an_abandoned_server_is_reclaimed_however_long_its_member_is_away() {
     let (eu, us, hub) = lost_reply().await;

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::fake::Fake;
+use super::shelf::Shelf;
 use crate::allocation::{self, Allocation, Key, Request};
 use crate::api::Allocator;
 use crate::hub::contact::Contact;
@@ -16,6 +17,7 @@ use crate::hub::directory::{Federation, Profile, Site};
 use crate::hub::estimate::Estimate;
 use crate::hub::forward::Forwarder;
 use crate::hub::hints::Hints;
+use crate::hub::journal::{Journal, Reader};
 use crate::hub::metrics::Metrics;
 use crate::hub::revocations::Revocations;
 use crate::hub::sweep::Sweep;
@@ -29,7 +31,11 @@ pub struct Replica {
     pub metrics: Metrics,
     members: Vec<Fake>,
     pub federation: watch::Sender<Arc<Federation>>,
+    pub journal: Journal,
+    pub shelf: Shelf,
+    revocations: Revocations,
     _sweep: AbortOnDropHandle<()>,
+    _writer: AbortOnDropHandle<()>,
 }
 
 pub fn key(request_id: &str) -> Key {
@@ -85,18 +91,39 @@ impl Replica {
 
         let (federation, directory) = watch::channel(Arc::new(federation));
         let metrics = Metrics::new(&Ops::new());
-        let revocations = Revocations::new(metrics.clone());
+        let (journal, shelf) = (
+            Journal::new(metrics.revocations_unstored.clone()),
+            Shelf::default(),
+        );
+        let writer = {
+            let (journal, shelf) = (journal.clone(), shelf.clone());
+            async move { journal.write(|page| shelf.clone().create(page)).await }
+        };
+        let revocations = Revocations::new(journal.clone(), metrics.clone());
         let hints = Hints::new(revocations.clone());
         let sweep = Sweep::new(hints.clone(), revocations.clone(), metrics.clone());
         let replica = Self {
             _sweep: AbortOnDropHandle::new(tokio::spawn(sweep.run(directory.clone()))),
-            forwarder: Forwarder::new(directory, hints, revocations, metrics.clone()),
+            _writer: AbortOnDropHandle::new(tokio::spawn(writer)),
+            forwarder: Forwarder::new(directory, hints, revocations.clone(), metrics.clone()),
             members: members.iter().copied().cloned().collect(),
             metrics,
             federation,
+            journal,
+            shelf,
+            revocations,
         };
         replica.catch_up();
         replica
+    }
+
+    /// It sees only the pages that a test shows it.
+    pub fn reader(&self) -> Reader {
+        Reader::new(
+            self.journal.clone(),
+            self.revocations.clone(),
+            self.metrics.clone(),
+        )
     }
 
     /// Streams lag until a test calls this.

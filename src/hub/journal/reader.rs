@@ -1,0 +1,209 @@
+//! Revokes what the pages name, and deletes each page once that is settled.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::DeleteParams;
+use kube::runtime::watcher::Config;
+use kube::{Api, ResourceExt};
+use tokio::time::{Instant, MissedTickBehavior, interval};
+
+use super::page::{self, Entry};
+use super::{Journal, ask};
+use crate::cluster::{self, Change, unless_gone};
+use crate::hub::directory::{Directory, Federation, Place};
+use crate::hub::metrics::Metrics;
+use crate::hub::revocations::Revocations;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+/// More than two replicas can write in that time.
+const DELETIONS_PER_PASS: usize = 32;
+/// A member that has just joined may be unknown here for as long as a frozen watch goes
+/// unnoticed, which is 25 s. One that stays unknown this long was removed.
+const UNKNOWN_MEMBER_GRACE: Duration = Duration::from_secs(60);
+
+pub struct Reader {
+    journal: Journal,
+    revocations: Revocations,
+    metrics: Metrics,
+    /// Those that could be read, by name. The others are left alone, and take up no room.
+    pages: BTreeMap<String, Progress>,
+}
+
+struct Progress {
+    first_seen: Instant,
+    /// Each entry that is not settled, and whether it has been adopted.
+    open: Vec<(Entry, bool)>,
+}
+
+/// What this replica knows of an open entry.
+#[derive(Clone, Copy, Debug)]
+enum Standing {
+    Adopted { is_pending: bool },
+    MemberKnown,
+    MemberUnknown { since: Duration },
+}
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Wait,
+    Adopt,
+    Close,
+    GiveUp,
+}
+
+fn step(standing: Standing) -> Step {
+    match standing {
+        Standing::Adopted { is_pending: true } => Step::Wait,
+        Standing::Adopted { is_pending: false } => Step::Close,
+        Standing::MemberKnown => Step::Adopt,
+        Standing::MemberUnknown { since } if since < UNKNOWN_MEMBER_GRACE => Step::Wait,
+        Standing::MemberUnknown { .. } => Step::GiveUp,
+    }
+}
+
+impl Reader {
+    pub fn new(journal: Journal, revocations: Revocations, metrics: Metrics) -> Self {
+        Self {
+            journal,
+            revocations,
+            metrics,
+            pages: BTreeMap::new(),
+        }
+    }
+
+    /// Start it once the members are listed. Never returns.
+    pub async fn run(mut self, api: &Api<ConfigMap>, directory: Directory) {
+        let mut changes = cluster::watch(api.clone(), Config::default().labels(page::LABEL));
+        let mut passes = interval(INTERVAL);
+        passes.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                Some(change) = changes.next() => self.change(change),
+                _ = passes.tick(), if !self.pages.is_empty() => {
+                    let federation = directory.borrow().clone();
+                    let finished = self.pass(&federation);
+                    self.delete(api, finished).await;
+                }
+            }
+        }
+    }
+
+    pub(in crate::hub) fn change(&mut self, change: Change<ConfigMap>) {
+        match change {
+            Change::Listed(all) => {
+                let mut earlier = std::mem::take(&mut self.pages);
+                for page in all {
+                    self.pages.extend(earlier.remove_entry(&page.name_any()));
+                    self.open(&page);
+                }
+            }
+            Change::Applied(page) => self.open(&page),
+            Change::Deleted(page) => drop(self.pages.remove(&page.name_any())),
+            Change::Lost(_) => return,
+        }
+        self.count_pages();
+    }
+
+    fn count_pages(&self) {
+        self.journal.note_pages(self.pages.len());
+        self.metrics.journal_pages.set(self.pages.len() as i64);
+    }
+
+    fn open(&mut self, page: &ConfigMap) {
+        let name = page.name_any();
+        if self.pages.contains_key(&name) {
+            return;
+        }
+        let entries = match page::read(page) {
+            Ok(entries) => entries,
+            Err(cause) => return tracing::warn!(name, %cause, "skipped a page of revocations"),
+        };
+        let (sound, misspelled): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(Entry::is_well_spelled);
+        if !misspelled.is_empty() {
+            let count = misspelled.len();
+            tracing::warn!(name, count, "skipped revocations with invalid names");
+        }
+        let progress = Progress {
+            first_seen: Instant::now(),
+            open: sound.into_iter().map(|entry| (entry, false)).collect(),
+        };
+        self.pages.insert(name, progress);
+    }
+
+    /// Returns the names of the pages that have no open entry left.
+    pub(in crate::hub) fn pass(&mut self, federation: &Federation) -> Vec<String> {
+        for Progress { first_seen, open } in self.pages.values_mut() {
+            let since = first_seen.elapsed();
+            open.retain_mut(|(entry, is_adopted)| {
+                let site = federation.members.get(&entry.member);
+                let standing = match site {
+                    _ if *is_adopted => Standing::Adopted {
+                        is_pending: self.revocations.is_pending(&entry.attempt),
+                    },
+                    Some(_) => Standing::MemberKnown,
+                    None => Standing::MemberUnknown { since },
+                };
+                let step = step(standing);
+                if let (Step::Adopt, Some(site)) = (&step, site) {
+                    let key = Cow::Owned(entry.key());
+                    *is_adopted =
+                        (self.revocations).adopt(&Place { site, key }, entry.superseded());
+                } else if step == Step::GiveUp {
+                    self.revocations.note_dropped(&entry.member, &entry.key());
+                }
+                matches!(step, Step::Wait | Step::Adopt)
+            });
+        }
+        let finished = self.pages.iter().filter(|(_, it)| it.open.is_empty());
+        finished.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// What is not deleted now comes again at the next pass.
+    async fn delete(&mut self, api: &Api<ConfigMap>, mut names: Vec<String>) {
+        names.truncate(DELETIONS_PER_PASS);
+        let deletions = Vec::from_iter(names.iter().map(|name| {
+            ask(async move { unless_gone(api.delete(name, &DeleteParams::default()).await) })
+        }));
+        let mut failure = None;
+        for (name, outcome) in names.iter().zip(join_all(deletions).await) {
+            match outcome {
+                Ok(()) => {
+                    self.pages.remove(name);
+                    self.count_pages();
+                }
+                Err(cause) => failure = Some(cause),
+            }
+        }
+        if let Some(cause) = failure {
+            tracing::warn!(cause, "cannot delete a page of settled revocations");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Standing::{Adopted, MemberKnown, MemberUnknown};
+    use super::*;
+
+    #[test]
+    fn an_entry_stays_open_until_it_is_settled_or_its_member_is_surely_gone() {
+        let unknown = |seconds| MemberUnknown {
+            since: Duration::from_secs(seconds),
+        };
+        for (standing, expected) in [
+            (MemberKnown, Step::Adopt),
+            (Adopted { is_pending: true }, Step::Wait),
+            (Adopted { is_pending: false }, Step::Close),
+            (unknown(30), Step::Wait),
+            (unknown(60), Step::GiveUp),
+        ] {
+            assert_eq!(step(standing), expected, "{standing:?}");
+        }
+    }
+}
