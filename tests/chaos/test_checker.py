@@ -144,10 +144,32 @@ class Checker(unittest.TestCase):
         self.judge([*lost, Fault("kill-hub", "hub-0", 2, 3)], Breach.LEAKED)
 
     def test_the_documented_leaks_are_counted(self):
-        verdict = self.judge([*ABANDONED, Fault("kill-hub", "hub-0", 2, 3)])
-        self.assertEqual(verdict.counts["left by a dead replica"], 1)
+        outage = Fault("pause-apiserver", "hub", 0.5, 2.5)
+        for death in ("kill-hub", "stop-hub"):
+            verdict = self.judge([*ABANDONED, outage, Fault(death, "hub-0", 2, 3)])
+            self.assertEqual(verdict.counts["left by a dead replica"], 1)
         verdict = self.judge([ABANDONED[0], call(1, "a", "allocate", NO_REPLY)])
         self.assertEqual(verdict.counts["left by a lost reply"], 1)
+
+    def test_a_death_is_no_excuse_if_the_revocation_could_be_stored(self):
+        owing = [*ABANDONED, Fault("cut", "eu", 1, 30), Fault("kill-hub", "hub-0", 20, 21)]
+        self.judge([*owing, Fault("kill-apiserver", "hub", 0.5, 19)])
+        self.judge(owing, Breach.LEAKED)
+        for cluster, start, end in (
+            ("eu", 0.5, 19),
+            ("hub", 0.2, 0.5),
+            ("hub", 0.5, 10),
+            ("hub", 2, 20),
+            ("hub", 20.5, 25),
+        ):
+            self.judge([*owing, Fault("kill-apiserver", cluster, start, end)], Breach.LEAKED)
+
+    def test_a_death_is_no_excuse_for_a_superseded_attempt_that_could_be_stored(self):
+        end = [call(1.5, "a", "release"), stored(1.6, "us/y", "Shutdown", reason="Released")]
+        lost = [stored(1, "eu/x", "Allocated", "a"), *match(1, "a", "us/y"), *end]
+        lost.append(Fault("kill-hub", "hub-0", 2, 3))
+        self.judge([*lost, Fault("pause-apiserver", "hub", 0.5, 2.5)])
+        self.judge(lost, Breach.LEAKED)
 
     def test_reclaiming_is_timed_from_when_the_member_is_back(self):
         reclaimed = [*ABANDONED, stored(22, "eu/x", "Shutdown", reason="Reclaimed")]

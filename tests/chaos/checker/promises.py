@@ -3,7 +3,7 @@
 from collections import defaultdict
 from math import inf
 
-from ..history import DELETED, NO_REPLY, OK, Call, Fault, Version
+from ..history import DELETED, NO_REPLY, OK, STALL, Call, Fault, Version
 from .evidence import CONTROL_PLANE, IN_USE, LINK, Evidence, Story, Tenancy, longest_calm
 from .verdict import Breach, Verdict
 
@@ -196,12 +196,15 @@ def _time_end(
 
 
 def _died_owing(evidence: Evidence, story: Story, tenancy: Tenancy, call: Call) -> bool:
-    """Whether the call's replica died before it could revoke, and no other could take over."""
+    """Whether the call's replica died before it could revoke or store, and no other took over."""
     member, limits = tenancy.first.member, evidence.limits
     deaths = evidence.deaths(call.hub, call.start, tenancy.end)
     if not deaths:
         return False
-    death = min(it.start for it in deaths)
+    first = min(deaths, key=lambda it: it.start)
+    death = first.start
+    if _could_store(evidence, call, first):
+        return False
     if (
         longest_calm(call.end, death, evidence.hindering_calls(member, [call.hub]))
         >= limits.reclaim
@@ -214,6 +217,20 @@ def _died_owing(evidence: Evidence, story: Story, tenancy: Tenancy, call: Call) 
     hindrances = evidence.hindering_calls(member, hubs) + evidence.hindering_news(call.member, hubs)
     lived_until = min(story.released, tenancy.end)
     return longest_calm(call.end, lived_until, hindrances) < limits.window + limits.reclaim
+
+
+def _could_store(evidence: Evidence, call: Call, death: Fault) -> bool:
+    """Whether the hub's API server could take what the call gave up on, before its replica died."""
+    # A replica that is told to stop goes on storing until it has.
+    gone = death.end if death.kind == "stop-hub" else death.start
+    outages = evidence.faults(CONTROL_PLANE, "hub")
+    if not any(it.end > call.start and it.start < gone for it in outages):
+        return True
+    if all(it.start > call.end or it.end < call.start for it in outages) and call.outcome != OK:
+        # A refusal waits for the write.
+        return True
+    hindrances = outages + evidence.faults({"pause-hub"}, call.hub) + evidence.faults({STALL}, "")
+    return longest_calm(call.end, death.start, hindrances) >= evidence.limits.window
 
 
 def live_matches_last(evidence: Evidence, verdict: Verdict) -> None:
