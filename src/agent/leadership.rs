@@ -166,8 +166,8 @@ async fn watch_over(route: Route, good: &(dyn Fn() + Sync)) {
                 if let Ok(Ok(mut pongs)) =
                     timeout(SILENCE, leader.pulse(IntervalStream::new(pings))).await
                 {
-                    while let Ok(Some(Ok(serving))) = timeout(SILENCE, pongs.next()).await {
-                        if serving {
+                    while let Ok(Some(Ok(pong))) = timeout(SILENCE, pongs.next()).await {
+                        if pong.serving {
                             good();
                         }
                     }

@@ -1,34 +1,36 @@
-//! The connection to a member's agent or allocator, and the pulse that tells dead from busy.
+//! The connection to a member's agent or allocator.
+
+mod pulse;
+#[cfg(test)]
+mod tests;
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt};
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::RwLock;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::watch;
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::IntervalStream;
 use tonic::transport::Channel;
 
+use self::pulse::{Farewell, LONGEST_SILENCE, PING, listen, ticks};
 use super::agones;
 use super::redial::Redial;
 use super::trust::Dialer;
 use super::way::{OPENING, Way, in_time};
 use crate::allocation::{self, Allocation, Attempt, Key, Reason, Request};
-use crate::api::member::{Client, Error, Member};
+use crate::api::member::{Client, Error, Member, Pong};
 use crate::transport::pki::Identity;
 
-const PING: Duration = Duration::from_millis(100);
-/// Silence is counted in our own ticks, so a pause of this process is not held against a member.
-const SILENCE_TICK: Duration = Duration::from_millis(50);
-/// 750 ms, which leaves time to ask another member within a second.
-const SILENT_TICKS: u32 = 15;
-/// After this, another connection may lead to a replica that does serve.
-const NOT_SERVING: Duration = Duration::from_millis(500);
+/// A balancer may lead to the same replica every time, so looking for the leader backs off to this.
+/// Jitter can double it.
+const LONGEST_SEARCH_PAUSE: Duration = Duration::from_secs(30);
 
 /// A remote agent as a [`Member`]. Its [`Keeper`] keeps it connected.
 pub struct Link {
@@ -77,18 +79,18 @@ impl Member for Link {
     fn serving(&self) -> watch::Receiver<bool> {
         self.serving.clone()
     }
-}
 
-#[derive(Debug, thiserror::Error)]
-#[error("the agent ended the pulse")]
-struct Farewell;
+    /// Every call asks this of every member, and a receiver costs more than the answer.
+    fn is_serving(&self) -> bool {
+        *self.serving.borrow()
+    }
+}
 
 struct Connection {
     way: Way,
     channel: Channel,
-    /// What the first pong said.
-    serving: bool,
-    pongs: BoxStream<'static, Result<bool, Error>>,
+    first: Pong,
+    pongs: BoxStream<'static, Result<Pong, Error>>,
 }
 
 pub struct Keeper {
@@ -156,7 +158,15 @@ impl Keeper {
     ) -> anyhow::Error {
         loop {
             *self.link.channel.write() = Some(current.channel);
-            let pongs = futures::stream::iter([Ok(current.serving)]).chain(current.pongs);
+            let relaying = Notify::new();
+            let pongs = futures::stream::iter([Ok(current.first)]).chain(current.pongs);
+            let pongs = pongs.map_ok(|pong| {
+                if pong.serving && pong.follows {
+                    relaying.notify_waiters();
+                }
+                pong.serving
+            });
+            let (mut search_redial, mut search_dialer) = (redial.fork(), dialer.clone());
             let report = |serving| {
                 *served |= serving;
                 self.set_serving(serving);
@@ -164,6 +174,11 @@ impl Keeper {
             let next = tokio::select! {
                 failure = listen(pongs, report) => Err(failure.context(current.way.to_string())),
                 next = self.replace(&current.way, redial, dialer) => next,
+                leader = self.find_leader(&relaying, &mut search_redial, &mut search_dialer) => {
+                    // These know which address and which credentials the new connection has.
+                    (*redial, *dialer) = (search_redial, search_dialer);
+                    Ok(leader)
+                }
             };
             let next = match next {
                 Err(failure) if failure.is::<Farewell>() && *self.serving.borrow() => {
@@ -178,6 +193,31 @@ impl Keeper {
         }
     }
 
+    /// Dials again for as long as calls are relayed, which costs each a hop. No call waits for it.
+    async fn find_leader(
+        &self,
+        relaying: &Notify,
+        redial: &mut Redial<Way>,
+        dialer: &mut watch::Receiver<Dialer>,
+    ) -> Connection {
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(PING)
+            .with_max_delay(LONGEST_SEARCH_PAUSE)
+            .with_jitter()
+            .without_max_times()
+            .build();
+        loop {
+            relaying.notified().await;
+            if let Ok(new) = self.open_next(redial, dialer).await
+                && new.first.serving
+                && !new.first.follows
+            {
+                return new;
+            }
+            sleep(pauses.next().unwrap_or(LONGEST_SEARCH_PAUSE)).await;
+        }
+    }
+
     /// A replica that stops on purpose finishes its calls, so the member stays up while another
     /// is dialled, for as long as silence would be borne.
     async fn find_successor(
@@ -187,7 +227,7 @@ impl Keeper {
     ) -> anyhow::Result<Connection> {
         redial.worked();
         let mut attempt = pin!(self.open_next(redial, dialer));
-        if let Ok(outcome) = timeout(SILENCE_TICK * SILENT_TICKS, &mut attempt).await {
+        if let Ok(outcome) = timeout(LONGEST_SILENCE, &mut attempt).await {
             return outcome;
         }
         self.set_serving(false);
@@ -213,7 +253,9 @@ impl Keeper {
                 let opened = timeout(OPENING, attempt).await;
                 return opened.with_context(|| format!("{old} is no longer listed"))?;
             }
-            if let Ok(new @ Connection { serving: true, .. }) = attempt.await {
+            if let Ok(new) = attempt.await
+                && new.first.serving
+            {
                 return Ok(new);
             }
         }
@@ -235,7 +277,11 @@ impl Keeper {
             let channel = way.dial(dialer, &agent).await?;
             let greet = async {
                 let mut pongs = if let Way::Allocator { .. } = way {
-                    agones::pulse(channel.clone(), ticks(PING))
+                    let follows = false;
+                    let pulse = agones::pulse(channel.clone(), ticks(PING));
+                    pulse
+                        .map_ok(move |serving| Pong { serving, follows })
+                        .boxed()
                 } else {
                     let client = Client::new(channel.clone());
                     client.pulse(IntervalStream::new(ticks(PING))).await?
@@ -243,11 +289,11 @@ impl Keeper {
                 let first = pongs.next().await.ok_or(Farewell)?;
                 anyhow::Ok((first?, pongs))
             };
-            let (serving, pongs) = in_time(greet).await?;
+            let (first, pongs) = in_time(greet).await?;
             anyhow::Ok(Connection {
                 way: way.clone(),
                 channel,
-                serving,
+                first,
                 pongs,
             })
         };
@@ -261,82 +307,5 @@ impl Keeper {
         if changed && serving {
             tracing::info!(member = self.member, "the member is up");
         }
-    }
-}
-
-/// Reports each pong until the pulse fails, and returns why it did.
-async fn listen(
-    mut pongs: impl Stream<Item = Result<bool, Error>> + Unpin,
-    mut report: impl FnMut(bool),
-) -> anyhow::Error {
-    let mut clock = ticks(SILENCE_TICK);
-    let mut silent_ticks = 0;
-    let mut last_served = Instant::now();
-    loop {
-        let pong = tokio::select! {
-            biased;
-            pong = pongs.next() => pong,
-            _ = clock.tick() => {
-                silent_ticks += 1;
-                if silent_ticks == SILENT_TICKS {
-                    return anyhow!("no pong for {:?}", SILENCE_TICK * SILENT_TICKS);
-                }
-                continue;
-            }
-        };
-        let serving = match pong {
-            Some(Ok(serving)) => serving,
-            Some(Err(error)) => return error.into(),
-            None => return Farewell.into(),
-        };
-        report(serving);
-        silent_ticks = 0;
-        if serving {
-            last_served = Instant::now();
-        } else if last_served.elapsed() >= NOT_SERVING {
-            return anyhow!("the agent is not serving");
-        }
-    }
-}
-
-fn ticks(period: Duration) -> Interval {
-    let mut ticks = interval_at(Instant::now() + period, period);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    ticks
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn pongs(count: usize, serving: bool) -> impl Stream<Item = Result<bool, Error>> + Unpin {
-        let answers = IntervalStream::new(ticks(PING)).map(move |_| Ok(serving));
-        answers.take(count).chain(futures::stream::pending())
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_link_dies_of_silence_only() {
-        let started = Instant::now();
-        let failure = listen(pongs(100, true), |serving| assert!(serving)).await;
-        assert_eq!(failure.to_string(), "no pong for 750ms");
-        let silence = started.elapsed() - PING * 100;
-        assert!((700..=750).contains(&silence.as_millis()), "{silence:?}");
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_replica_that_does_not_serve_is_left_for_another() {
-        let started = Instant::now();
-        let failure = listen(pongs(100, false), |serving| assert!(!serving)).await;
-        assert_eq!(failure.to_string(), "the agent is not serving");
-        assert_eq!(started.elapsed(), NOT_SERVING);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_pause_of_the_hub_is_not_silence() {
-        let listening = tokio::spawn(listen(pongs(0, true), drop));
-        tokio::task::yield_now().await;
-        tokio::time::advance(Duration::from_secs(5)).await;
-        tokio::time::sleep(PING).await;
-        assert!(!listening.is_finished());
     }
 }

@@ -28,6 +28,14 @@ impl<A: Clone + PartialEq> Redial<A> {
         }
     }
 
+    /// Goes on from the same address, and leaves this one's turn and backoff as they are.
+    pub fn fork(&self) -> Self {
+        Self {
+            turn: self.turn,
+            ..Self::new(self.addresses.clone())
+        }
+    }
+
     /// Backs off, unless this is the first dial, and waits until there is an address.
     pub async fn next(&mut self) -> A {
         if self.dials > 0 {

@@ -172,4 +172,8 @@ impl Member for Desk {
     fn serving(&self) -> watch::Receiver<bool> {
         self.serving.subscribe()
     }
+
+    fn follows(&self) -> bool {
+        !matches!(*self.route.borrow(), Route::Here(_))
+    }
 }

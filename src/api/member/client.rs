@@ -5,8 +5,8 @@ use futures::{Stream, StreamExt};
 use tonic::Status;
 use tonic::transport::Channel;
 
-use super::Error;
 use super::wire::read_outcome;
+use super::{Error, Pong};
 use crate::allocation::{Allocation, Attempt, Key, Request};
 use crate::api::status;
 use crate::api::wire::write_time;
@@ -76,10 +76,10 @@ impl Client {
     pub async fn pulse(
         &self,
         pings: impl Stream + Send + 'static,
-    ) -> Result<BoxStream<'static, Result<bool, Error>>, Error> {
+    ) -> Result<BoxStream<'static, Result<Pong, Error>>, Error> {
         let pings = pings.map(ping);
         let pongs = self.0.clone().pulse(pings).await?.into_inner();
-        Ok(pongs.map(|pong| Ok(pong?.serving)).boxed())
+        Ok(pongs.map(|pong| Ok(pong?)).boxed())
     }
 }
 

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use crate::allocation::{self, Allocation, Attempt, Key, Request};
 
+pub use crate::proto::member::Pong;
 pub use client::Client;
 pub use server::routes_until;
 
@@ -42,6 +43,15 @@ pub trait Member: Send + Sync + 'static {
 
     /// Whether this replica leads or can reach its leader. Pulses end when the sender is dropped.
     fn serving(&self) -> watch::Receiver<bool>;
+
+    fn is_serving(&self) -> bool {
+        *self.serving().borrow()
+    }
+
+    /// Whether this replica leaves its calls to another.
+    fn follows(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

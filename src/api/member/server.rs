@@ -106,16 +106,17 @@ impl MemberService for Server {
         // So that the first pong waits for no ping.
         serving.mark_changed();
         let pongs = stream::unfold(
-            (call.into_inner(), serving),
-            |(mut pings, mut serving)| async {
+            (call.into_inner(), serving, self.0.clone()),
+            |(mut pings, mut serving, member)| async {
                 tokio::select! {
                     changed = serving.changed() => changed.ok()?,
                     ping = pings.next() => drop(ping?.ok()?),
                 }
                 let pong = message::Pong {
                     serving: *serving.borrow_and_update(),
+                    follows: member.follows(),
                 };
-                Some((Ok(pong), (pings, serving)))
+                Some((Ok(pong), (pings, serving, member)))
             },
         );
         let pongs = pongs.take_until(self.1.clone().cancelled_owned());

@@ -202,7 +202,8 @@ async fn a_pulse_answers_at_once_on_a_ping_and_on_a_change() {
     let (client, member) = start(Peer::Hub, Ok(Allocation::default())).await;
     let (ping, pings) = mpsc::unbounded();
     let opened = tokio::spawn(async move { client.pulse(pings).await });
-    let mut pongs = opened.await.unwrap().unwrap();
+    let pongs = opened.await.unwrap().unwrap();
+    let mut pongs = pongs.map(|pong| pong.map(|it| it.serving));
     assert_eq!(pongs.next().await, Some(Ok(false)));
     member.serving.send_replace(true);
     assert_eq!(pongs.next().await, Some(Ok(true)));

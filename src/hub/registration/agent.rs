@@ -84,7 +84,7 @@ async fn failure((way, channel): (String, anyhow::Result<Channel>)) -> Option<St
         pongs.next().await.transpose()
     };
     let cause = match timeout(DEADLINE, pulse).await {
-        Ok(Ok(Some(true))) => return None,
+        Ok(Ok(Some(pong))) if pong.serving => return None,
         Ok(Ok(_)) => "the agent answers but is not serving".to_owned(),
         Ok(Err(Error::Unknown(cause))) => cause,
         Ok(Err(refused)) => refused.to_string(),

@@ -54,7 +54,7 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    fn new(keyring: Arc<Keyring>, hosts: &[String]) -> anyhow::Result<Self> {
+    pub fn new(keyring: Arc<Keyring>, hosts: &[String]) -> anyhow::Result<Self> {
         Ok(Self {
             credentials: keyring.signer.issue(Identity::Hub, hosts)?,
             keyring,

@@ -222,9 +222,12 @@ fn pongs(
     pings: Streaming<member::Ping>,
 ) -> impl Stream<Item = Result<member::Pong, Status>> + Send {
     let first = stream::iter([Ok(member::Ping::default())]);
-    first
-        .chain(pings)
-        .map(|ping| ping.map(|_| member::Pong { serving: true }))
+    first.chain(pings).map(|ping| {
+        ping.map(|_| member::Pong {
+            serving: true,
+            follows: false,
+        })
+    })
 }
 
 /// What one hub has been told.

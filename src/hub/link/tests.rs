@@ -1,0 +1,113 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::net::TcpListener;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::*;
+use crate::api::member::routes_until;
+use crate::transport::pki::{Authority, Keyring};
+use crate::transport::{ServerTls, serve};
+
+/// Refuses every call with its own name.
+struct Replica {
+    name: &'static str,
+    follows: AtomicBool,
+    serving: watch::Sender<bool>,
+}
+
+impl Replica {
+    async fn start(name: &'static str, keyring: &Keyring) -> (Arc<Self>, Way, DropGuard) {
+        let replica = Arc::new(Self {
+            name,
+            follows: true.into(),
+            serving: watch::Sender::new(true),
+        });
+        let (tls, stop) = (ServerTls::default(), CancellationToken::new());
+        let credentials = keyring.signer.issue(Identity::Agent("eu".into()), &[]);
+        tls.set_federation(credentials.unwrap(), &keyring.bundle())
+            .unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let way = Way::Direct(listener.local_addr().unwrap().to_string());
+        let routes = routes_until(replica.clone(), stop.clone());
+        tokio::spawn(serve(listener, tls, routes, stop.clone()));
+        (replica, way, stop.drop_guard())
+    }
+
+    fn lead(&self) {
+        self.follows.store(false, Ordering::Relaxed);
+    }
+
+    fn refuse<T>(&self) -> Result<T, Error> {
+        Err(allocation::Error::new(Reason::NotFound, self.name).into())
+    }
+}
+
+#[tonic::async_trait]
+impl Member for Replica {
+    async fn allocate(&self, _: Request, _: Attempt) -> Result<Allocation, Error> {
+        self.refuse()
+    }
+
+    async fn get(&self, _: Key, _: Attempt) -> Result<Allocation, Error> {
+        self.refuse()
+    }
+
+    async fn commit(&self, _: Key, _: String, _: Attempt) -> Result<Allocation, Error> {
+        self.refuse()
+    }
+
+    async fn release(&self, _: Key, _: jiff::Timestamp) -> Result<Allocation, Error> {
+        self.refuse()
+    }
+
+    async fn revoke(&self, _: Key, _: String) -> Result<(), Error> {
+        self.refuse()
+    }
+
+    fn serving(&self) -> watch::Receiver<bool> {
+        self.serving.subscribe()
+    }
+
+    fn follows(&self) -> bool {
+        self.follows.load(Ordering::Relaxed)
+    }
+}
+
+async fn calls_reach(link: &Link, replica: &Replica) {
+    let request = Request {
+        namespace: "games".into(),
+        request_id: "match-81".into(),
+        ..Request::default()
+    };
+    let reached = async {
+        while link.revoke(request.key(), "attempt".into()).await != replica.refuse() {
+            sleep(PING / 10).await;
+        }
+    };
+    let outcome = timeout(Duration::from_secs(60), reached).await;
+    assert!(outcome.is_ok(), "no call reached {}", replica.name);
+}
+
+#[tokio::test]
+async fn a_link_moves_to_the_leader_and_on_to_its_successor_without_going_down() {
+    let keyring = Arc::new(Keyring::new(Authority::generate("ca").unwrap()));
+    let (first, to_first, _running) = Replica::start("first", &keyring).await;
+    let (second, to_second, stop_second) = Replica::start("second", &keyring).await;
+    let ways = watch::Sender::new(vec![to_first]);
+    let dialer = watch::Sender::new(Dialer::new(keyring, &[]).unwrap());
+    let keeper = Keeper::new("eu".into(), Gauge::default());
+    let link = keeper.link();
+    tokio::spawn(keeper.run(ways.subscribe(), dialer.subscribe()));
+    calls_reach(&link, &first).await;
+    let mut serving = link.serving();
+    assert!(*serving.borrow_and_update());
+
+    second.lead();
+    ways.send_modify(|all| all.push(to_second));
+    calls_reach(&link, &second).await;
+
+    first.lead();
+    drop(stop_second);
+    calls_reach(&link, &first).await;
+    assert!(!serving.has_changed().unwrap());
+}
