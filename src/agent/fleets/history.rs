@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::autoscale::{self, Signals};
 use super::event::{Event, is_crash};
 use super::known::KnownFleet;
+use super::pacer::Pacer;
 use super::plan::Situation;
 use super::recent::{RecentCount, RecentPeak};
 use super::setbacks::Setbacks;
@@ -34,6 +35,7 @@ pub struct History {
     starting_since: Option<Instant>,
     /// Why the last step could not make its servers.
     pub shortage: Option<Cause>,
+    pub pacer: Pacer,
     /// Empty if there is none.
     stable: String,
     stable_setbacks: Option<Setbacks>,

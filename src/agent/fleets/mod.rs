@@ -11,6 +11,7 @@ mod event;
 mod history;
 mod known;
 mod ledger;
+mod pacer;
 mod plan;
 mod recent;
 mod retire;
@@ -34,7 +35,7 @@ pub use known::KnownFleet;
 use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
 pub use ledger::Ledger;
-use plan::{Plan, plan};
+use plan::{Plan, Situation};
 pub use retire::RETIRED;
 pub use revision::Revision;
 use tokio::time::Instant;
@@ -71,10 +72,14 @@ async fn reconcile(term: &Term, key: FleetKey) -> anyhow::Result<()> {
     let signals = signals(term, &key, known);
     let (survey, retirements, creations) = term.store.transact(|table| {
         let survey = survey(term, table, &key, known, signals);
-        let plan = plan(&survey.situation);
+        let (plan, is_held_back) = paced_plan(term, &key, &survey.situation);
         let retirements = retire(term, table, &key, [revision, &survey.stable], plan);
         let orders = [(revision, plan.create), (&survey.stable, plan.refill)];
-        let creations = create(term, table, &key, orders);
+        // A step that only waits must not clear the reason why the last one made no server.
+        let creations = match is_held_back && plan.create + plan.refill == 0 {
+            true => Vec::new(),
+            false => create(term, table, &key, orders),
+        };
         (survey, retirements, creations)
     });
 
@@ -140,6 +145,19 @@ fn survey(
     };
     term.metrics.servers.describe(key, Some(facts));
     survey
+}
+
+/// Also says whether a part was held back. The fleet returns for that in time.
+fn paced_plan(term: &Term, key: &FleetKey, situation: &Situation) -> (Plan, bool) {
+    let pause = term.store.rollout_pause();
+    let (plan, wait) = match term.ledger.lock().histories.get_mut(key) {
+        Some(history) => history.pacer.plan(situation, pause, Instant::now()),
+        None => (plan::plan(situation), None),
+    };
+    if let Some(wait) = wait {
+        term.queues.fleets.add_after(key.clone(), wait);
+    }
+    (plan, wait.is_some())
 }
 
 fn retire(

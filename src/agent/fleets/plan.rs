@@ -86,6 +86,11 @@ impl Situation {
 }
 
 pub fn plan(situation: &Situation) -> Plan {
+    plan_rolling_by(situation, LARGEST_STEP)
+}
+
+/// As [`plan`], but a rolling update replaces at most `most` servers. Refills are not held back.
+pub fn plan_rolling_by(situation: &Situation, most: u32) -> Plan {
     let Situation {
         current,
         stable,
@@ -117,6 +122,17 @@ pub fn plan(situation: &Situation) -> Plan {
         retire_leaving: step(situation.leaving),
         ..Plan::default()
     };
+    let outdated_ready = stable.ready + old.ready;
+    let mut may_create = LARGEST_STEP;
+    if most < LARGEST_STEP && situation.rolling.is_some() && outdated_ready > 0 {
+        // Outdated servers that are still starting may never serve, so they hold nothing back.
+        let stock = current.idle() + outdated_ready;
+        let mut may_retire = stock.saturating_sub(wanted) + most;
+        plan.retire_old = plan.retire_old.min(old.starting + may_retire);
+        may_retire -= plan.retire_old.saturating_sub(old.starting);
+        plan.retire_stable = plan.retire_stable.min(stable.starting + may_retire);
+        may_create = wanted.saturating_sub(stock) + most;
+    }
     let outdated_left = situation.outdated_idle() - plan.retire_stable - plan.retire_old;
     if situation.rolling.is_none() && outdated_left > 0 {
         return plan;
@@ -128,6 +144,7 @@ pub fn plan(situation: &Situation) -> Plan {
         .saturating_sub(idle);
     plan.create = step(aim.saturating_sub(current.idle()))
         .min(situation.may_start.saturating_sub(current.starting))
+        .min(may_create)
         .min(free);
     plan.refill = step(stand_ins - stable_starting)
         .min((situation.may_refill.unwrap_or(0)).saturating_sub(stable_starting))

@@ -97,7 +97,10 @@ async fn a_lagging_watch_costs_no_match_and_no_extra_creation_or_retirement() {
             listed.iter().for_each(|it| table.observe(it.clone()));
             let census = table.index().census(&key).unwrap();
             let survey = history.survey(&known, census, Signals::default(), Instant::now());
-            let (plan, revisions) = (plan(&survey.situation), [&*known.revision, &*survey.stable]);
+            let (plan, revisions) = (
+                plan::plan(&survey.situation),
+                [&*known.revision, &*survey.stable],
+            );
             let chosen = leader.0.lock().order.for_plan(&key, revisions, plan);
             let mut receipts: Vec<_> = (chosen.iter())
                 .map(|server| table.change(server, Arc::new(retire::retire)))

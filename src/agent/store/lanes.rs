@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::strain::Strain;
 use crate::resources::game_server::{GameServer, State};
 
-/// For callers, and as many again for upkeep. Each open request takes a connection. Unbounded, a
-/// burst starts with hundreds of TLS handshakes, and the pulse waits behind them until the hub
-/// takes this member for dead.
-const MOST_OPEN_REQUESTS: usize = 16;
+/// Each open request takes a connection. Unbounded, a burst starts with hundreds of TLS handshakes,
+/// and the pulse waits behind them until the hub takes this member for dead.
+const MOST_FOR_CALLERS: usize = 32;
+const MOST_FOR_UPKEEP: usize = 16;
 /// Requests of upkeep that the API server gets at once while matches are being made.
 const MOST_BESIDE_MATCHES: usize = 4;
 /// How long a write for a match has that effect.
@@ -48,37 +49,58 @@ pub struct Lanes {
     prompt: Semaphore,
     upkeep: Semaphore,
     beside_matches: Semaphore,
-    last_match: Mutex<Option<Instant>>,
+    strain: Mutex<Strain>,
 }
 
 impl Default for Lanes {
     fn default() -> Self {
         Self {
-            prompt: Semaphore::new(MOST_OPEN_REQUESTS),
-            upkeep: Semaphore::new(MOST_OPEN_REQUESTS),
+            prompt: Semaphore::new(MOST_FOR_CALLERS),
+            upkeep: Semaphore::new(MOST_FOR_UPKEEP),
             beside_matches: Semaphore::new(MOST_BESIDE_MATCHES),
-            last_match: Mutex::default(),
+            strain: Mutex::default(),
         }
     }
 }
 
 impl Lanes {
-    pub async fn send<T>(&self, lane: Lane, request: impl Future<Output = T>) -> T {
+    /// Only a stored write says how quick the API server is: a refusal may take no time at all.
+    pub async fn send<T>(
+        &self,
+        lane: Lane,
+        request: impl Future<Output = T>,
+        is_stored: impl FnOnce(&T) -> bool,
+    ) -> T {
         if lane == Lane::Upkeep {
             let _turn = self.upkeep.acquire().await;
             return self.give_way(request).await;
         }
-        if lane == Lane::Match {
-            *self.last_match.lock() = Some(Instant::now());
-        }
         let _turn = self.prompt.acquire().await;
-        request.await
+        if lane == Lane::Prompt {
+            return request.await;
+        }
+        let sent = Instant::now();
+        self.strain.lock().note_sent(sent);
+        let answer = request.await;
+        if is_stored(&answer) {
+            let now = Instant::now();
+            self.strain.lock().note_answered(now - sent, now);
+        }
+        answer
+    }
+
+    pub fn rollout_pause(&self) -> Option<Duration> {
+        self.strain.lock().rollout_pause(Instant::now())
     }
 
     pub async fn give_way<T>(&self, request: impl Future<Output = T>) -> T {
         let mut request = pin!(request);
-        let last_match = *self.last_match.lock();
-        if last_match.is_some_and(|at| at.elapsed() < MATCH_MEMORY) {
+        let latest_match = (self.strain.lock()).latest_match(MATCH_MEMORY, Instant::now());
+        if let Some(left) = latest_match {
+            // A match sets off its server's replacement, which would otherwise race it.
+            if !left.is_zero() {
+                sleep(left.min(LONGEST_TURN)).await;
+            }
             let _turn = self.beside_matches.acquire().await;
             if let Ok(answer) = timeout(LONGEST_TURN, &mut request).await {
                 return answer;
@@ -91,7 +113,6 @@ impl Lanes {
 #[cfg(test)]
 mod tests {
     use futures::future::join_all;
-    use tokio::time::sleep;
 
     use super::*;
     use crate::agent::fixtures::server;
@@ -123,7 +144,7 @@ mod tests {
     async fn sixteen(lanes: &Lanes, lane: Lane, each: u64) -> u128 {
         let began = Instant::now();
         let request = async || sleep(Duration::from_millis(each)).await;
-        join_all((0..16).map(|_| lanes.send(lane, request()))).await;
+        join_all((0..16).map(|_| lanes.send(lane, request(), |()| true))).await;
         began.elapsed().as_millis()
     }
 
@@ -135,5 +156,15 @@ mod tests {
         assert_eq!(sixteen(&lanes, Lane::Upkeep, 10).await, 4 * 10);
         assert_eq!(sixteen(&lanes, Lane::Upkeep, 5000).await, 3 * 25 + 5000);
         assert_eq!(sixteen(&lanes, Lane::Upkeep, 10).await, 10);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn upkeep_lets_the_latest_match_finish_unless_that_takes_long() {
+        for (write, head_start) in [(10, 15), (500, 25)] {
+            let lanes = Lanes::default();
+            sixteen(&lanes, Lane::Match, write).await;
+            let together = tokio::join!(biased; sixteen(&lanes, Lane::Match, write), sixteen(&lanes, Lane::Upkeep, 10));
+            assert_eq!(together, (write.into(), head_start + 4 * 10));
+        }
     }
 }

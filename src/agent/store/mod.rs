@@ -10,6 +10,7 @@
 //! cannot give a server out twice, or make a fleet create or retire too many.
 
 mod lanes;
+mod strain;
 mod table;
 mod writer;
 
@@ -127,6 +128,11 @@ impl Store {
     /// Sends a request that no caller waits for, such as a pod's creation, behind allocations.
     pub async fn upkeep<T>(&self, request: impl Future<Output = T>) -> T {
         self.0.lanes.give_way(Box::pin(request)).await
+    }
+
+    /// The least time between two steps of a rollout, while matches are being made.
+    pub fn rollout_pause(&self) -> Option<Duration> {
+        self.0.lanes.rollout_pause()
     }
 
     /// False while writes hang or fail.

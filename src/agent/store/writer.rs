@@ -147,7 +147,7 @@ where
         let request = send();
         // The time starts with the request's turn. Boxed, or each layer would hold room for it.
         let timed = Box::pin(async move { tokio::time::timeout(REQUEST_TIMEOUT, request).await });
-        match lanes.send(lane, timed).await {
+        match lanes.send(lane, timed, |it| matches!(it, Ok(Ok(_)))).await {
             // Turned away at the door.
             Ok(Err(kube::Error::Api(status))) if status.code == 429 => {}
             Ok(Err(error)) if !is_verdict(&error, earlier) => {

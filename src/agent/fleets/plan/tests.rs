@@ -38,8 +38,7 @@ fn with(mut situation: Situation, change: impl FnOnce(&mut Situation)) -> Situat
 }
 
 /// Panics if the plan retires more than the idle servers.
-fn carry_out(mut situation: Situation) -> Situation {
-    let plan = plan(&situation);
+fn carry_out(mut situation: Situation, plan: Plan) -> Situation {
     for (tally, count) in [
         (&mut situation.current, plan.retire_current),
         (&mut situation.stable, plan.retire_stable),
@@ -102,6 +101,13 @@ fn steps() {
     }
 }
 
+#[test]
+fn the_mend_of_a_fleet_that_never_started_is_not_held_back() {
+    let broken = fleet(1000, 1000, [0; 3], [1000, 0, 0]);
+    assert_eq!(plan_rolling_by(&broken, 0), plan(&broken));
+    assert!(plan(&broken).create > 0);
+}
+
 fn any_strategy() -> impl Strategy<Value = Option<RollingUpdate>> {
     let amount = || {
         prop::option::of(prop_oneof![
@@ -129,9 +135,13 @@ prop_compose! {
     }
 }
 
-/// Carries out one step, and checks what every step must keep to.
 fn checked_step(now: Situation) -> Situation {
-    let (plan, next, pace) = (plan(&now), carry_out(now), now.pace());
+    checked(now, plan(&now))
+}
+
+/// Carries out one step, and checks what every step must keep to.
+fn checked(now: Situation, plan: Plan) -> Situation {
+    let (next, pace) = (carry_out(now, plan), now.pace());
     if plan.create + plan.refill > 0 {
         let busy = next.current.busy + next.stable.busy + next.old.busy;
         let total = idle(next) + busy + next.leaving;
@@ -150,17 +160,32 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_fleet_converges_within_its_limits(mut now in any_situation()) {
+    fn a_fleet_converges_within_its_limits(
+        mut now in any_situation(),
+        most in prop::sample::select(vec![1, LARGEST_STEP]),
+    ) {
         let (wanted, pace) = (now.wanted(), now.pace());
         prop_assume!(pace.surge + pace.unavailable > 0);
-        for _ in 0..420 {
-            now = checked_step(now);
+        for _ in 0..800 {
+            now = checked(now, plan_rolling_by(&now, most));
             start(&mut now.current);
             start(&mut now.stable);
         }
         prop_assert!((wanted..=wanted.max(now.tolerated)).contains(&now.current.ready));
         prop_assert_eq!((now.outdated_idle(), now.leaving), (0, 0));
         prop_assert_eq!(plan(&now), Plan::default());
+    }
+
+    #[test]
+    fn a_rollout_that_is_held_back_still_refills(mut now in any_situation()) {
+        prop_assume!(now.rolling.is_some());
+        for _ in 0..20 {
+            now = checked(now, plan_rolling_by(&now, 0));
+            start(&mut now.current);
+            start(&mut now.stable);
+        }
+        prop_assert!(now.ready() >= now.wanted(), "{now:?}");
+        prop_assert_eq!(plan_rolling_by(&now, 0), Plan::default());
     }
 
     #[test]
@@ -177,16 +202,19 @@ proptest! {
         desired in 1..50u32,
         rolling in any_strategy().prop_map(Option::unwrap_or_default),
         taken in prop::collection::vec(0..20u32, 1..20),
+        most in prop::sample::select(vec![0, 1, LARGEST_STEP]),
     ) {
         let mut now = fleet(desired, 1000, [0; 3], [0, desired, 0]);
         (now.rolling, now.may_refill) = (Some(rolling), Some(u32::MAX));
         let pace = now.pace();
         prop_assume!(pace.surge + pace.unavailable > 0);
         for taken in taken {
-            now = checked_step(now);
+            now = checked(now, plan_rolling_by(&now, most));
             start(&mut now.stable);
-            prop_assert_eq!(now.stable.ready, desired.saturating_sub(pace.unavailable));
-            prop_assert!(now.current.starting > 0);
+            let least = desired.saturating_sub(pace.unavailable);
+            let greatest = if most < LARGEST_STEP { desired } else { least };
+            prop_assert!((least..=greatest).contains(&now.stable.ready), "{now:?}");
+            prop_assert!(most == 0 || now.current.starting > 0);
             let taken = taken.min(now.stable.ready);
             now.stable.ready -= taken;
             now.stable.busy += taken;

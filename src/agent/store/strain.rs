@@ -1,0 +1,86 @@
+//! How the API server copes with the writes that make matches, and what that leaves for other work.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// The quickest write stands for an API server that has nothing else to do, for this long.
+const QUICKEST_MEMORY: Duration = Duration::from_secs(60);
+/// Outlasts a lull between matches, in which a rollout would start its whole surge.
+const ROLLOUT_MEMORY: Duration = Duration::from_secs(10);
+/// Between a rollout's steps, when writes take twice as long as the quickest.
+const PAUSE_AT_DOUBLE: Duration = Duration::from_millis(200);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Strain {
+    last_sent: Option<Instant>,
+    /// Each new write has a quarter of the weight.
+    usual: Duration,
+    quickest: Option<(Duration, Instant)>,
+}
+
+impl Strain {
+    pub fn note_sent(&mut self, now: Instant) {
+        self.last_sent = Some(now);
+    }
+
+    pub fn note_answered(&mut self, took: Duration, now: Instant) {
+        self.usual = match self.quickest {
+            Some(_) => (self.usual * 3 + took) / 4,
+            None => took,
+        };
+        let stands =
+            |(least, at): &(Duration, Instant)| *least < took && now < *at + QUICKEST_MEMORY;
+        self.quickest = self.quickest.filter(stands).or(Some((took, now)));
+    }
+
+    /// Nothing if no match was made within `span`. Else how long the latest may still take.
+    pub fn latest_match(&self, span: Duration, now: Instant) -> Option<Duration> {
+        let age = now - self.last_sent?;
+        // The half is for its answer to reach the caller.
+        (age < span).then(|| (self.usual * 3 / 2).saturating_sub(age))
+    }
+
+    /// The least time between two steps of a rollout. Nothing while no match is made.
+    pub fn rollout_pause(&self, now: Instant) -> Option<Duration> {
+        self.latest_match(ROLLOUT_MEMORY, now)?;
+        let (quickest, _) = self.quickest?;
+        let excess = self.usual.saturating_sub(quickest).as_micros();
+        let pause = PAUSE_AT_DOUBLE.as_micros() * excess / quickest.as_micros().max(1);
+        let pause = u64::try_from(pause).map_or(LONGEST_PAUSE, Duration::from_micros);
+        Some(pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rollouts_slow_as_the_writes_of_matches_do() {
+        // Writes as their second and their milliseconds, then the seconds of rest.
+        for (name, writes, rest, pause) in [
+            ("no match", vec![], 0, None),
+            ("steady", vec![(0, 8), (1, 8)], 0, Some(10)),
+            ("steady and distant", vec![(0, 80), (1, 80)], 0, Some(10)),
+            ("slower", vec![(0, 8), (1, 24)], 0, Some(100)),
+            ("in a lull", vec![(0, 8), (1, 24)], 9, Some(100)),
+            ("at rest", vec![(0, 8), (1, 24)], 10, None),
+            ("stuck", vec![(0, 8), (1, 9000)], 0, Some(500)),
+            ("slower for good", vec![(0, 8), (60, 24)], 0, Some(10)),
+            ("instant", vec![(0, 0), (1, 0)], 0, Some(10)),
+        ] {
+            let (mut strain, start) = (Strain::default(), Instant::now());
+            let mut now = start;
+            for (second, took) in writes {
+                now = start + Duration::from_secs(second);
+                strain.note_sent(now);
+                strain.note_answered(Duration::from_millis(took), now);
+            }
+            let found = strain.rollout_pause(now + Duration::from_secs(rest));
+            assert_eq!(found, pause.map(Duration::from_millis), "{name}");
+        }
+    }
+}
