@@ -94,7 +94,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [roadstead-agent-settings]
-    verbs: [create, patch]
+    verbs: [get, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [roadstead-agent]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{ApiResource, DynamicObject};
+use kube::api::{Api, ApiResource, DynamicObject};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -22,11 +22,9 @@ pub async fn publish(replica: &Replica) {
         node_pool: replica.rules.nodes.node_pool.clone(),
         sidecar_resources: replica.sidecar.resources(),
     };
-    let object = DynamicObject::new(SETTINGS_CONFIG_MAP, &ApiResource::erase::<ConfigMap>(&()))
-        .within(&replica.namespace)
-        .data(json!({"data": {SETTINGS_KEY: json!(settings).to_string()}}));
+    let text = json!(settings).to_string();
     loop {
-        let applied = timeout(RETRY, cluster::apply(&replica.client, &object)).await;
+        let applied = timeout(RETRY, put_right(replica, &text)).await;
         match applied.unwrap_or_else(|late| Err(late.into())) {
             Ok(()) => sleep(INTERVAL).await,
             Err(error) => {
@@ -35,4 +33,22 @@ pub async fn publish(replica: &Replica) {
             }
         }
     }
+}
+
+/// It reads first, so that an agent at rest writes nothing.
+async fn put_right(replica: &Replica, text: &str) -> anyhow::Result<()> {
+    let (client, namespace) = (&replica.client, &replica.namespace);
+    let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+    let stored = api
+        .get(SETTINGS_CONFIG_MAP)
+        .await
+        .ok()
+        .and_then(|it| it.data);
+    if stored.is_some_and(|data| data.get(SETTINGS_KEY).is_some_and(|it| it == text)) {
+        return Ok(());
+    }
+    let object = DynamicObject::new(SETTINGS_CONFIG_MAP, &ApiResource::erase::<ConfigMap>(&()))
+        .within(namespace)
+        .data(json!({"data": {SETTINGS_KEY: text}}));
+    cluster::apply(client, &object).await
 }
