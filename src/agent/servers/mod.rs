@@ -34,6 +34,7 @@ const WORKERS: usize = 32;
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// As a rule, the watch shows a pod's deletion well within this.
 const DELETION_MEMORY: Duration = Duration::from_secs(5);
+const MOST_DELETIONS: u64 = 10_000;
 
 struct Servers<'a> {
     term: &'a Term,
@@ -52,7 +53,10 @@ pub async fn run(term: &Term) {
         routes: Routes::default(),
         tries: clash::Tries::default(),
         retries: room::Retries::default(),
-        deleted_pods: Cache::builder().time_to_live(DELETION_MEMORY).build(),
+        deleted_pods: Cache::builder()
+            .max_capacity(MOST_DELETIONS)
+            .time_to_live(DELETION_MEMORY)
+            .build(),
     };
     tokio::join!(
         servers.budgets.keep(term),
