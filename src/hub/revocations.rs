@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
@@ -121,15 +121,20 @@ impl Revocations {
         place: &Place<'_>,
         attempt: Superseded,
         hub_key: Option<Key>,
+        owed: &Owed,
     ) -> Option<RevokeOnDrop> {
         Some(RevokeOnDrop {
             armed: Some(Debt::new(place, attempt, hub_key)?),
             revocations: self.clone(),
+            owed: owed.clone(),
         })
     }
 
     /// Revokes what may be another replica's attempt. False if there is no room for it now.
     pub fn adopt(&self, place: &Place<'_>, attempt: Superseded) -> bool {
+        if self.is_pending(&attempt.attempt) {
+            return true;
+        }
         let debt = Debt::new(place, attempt, None);
         debt.map(|debt| self.revoke(debt, None)).is_some()
     }
@@ -141,9 +146,12 @@ impl Revocations {
         receipt
     }
 
-    /// Waits a short while for a revocation to be safe from this replica's death.
-    pub async fn stored(&self, receipt: Receipt) {
-        self.journal.wait_for(receipt).await;
+    /// Waits a short while for a call's revocations to be safe from this replica's death.
+    pub async fn stored(&self, owed: &Owed) {
+        let receipt = *owed.0.lock();
+        if let Some(receipt) = receipt {
+            self.journal.wait_for(receipt).await;
+        }
     }
 
     fn revoke(&self, debt: Debt, receipt: Option<Receipt>) {
@@ -195,9 +203,8 @@ async fn settle(
     attempt: &Superseded,
     unconfirmed: TaskTrackerToken,
 ) -> Option<()> {
-    let life = Timestamp::now().duration_until(attempt.expires);
-    let life = Duration::try_from(life).unwrap_or_default();
-    let harmless_at = Instant::now() + life.min(MAX_ATTEMPT_LIFE) + CLOCK_SKEW;
+    let since_expiry = Timestamp::now().duration_since(attempt.expires);
+    let harmless_at = Instant::now() + time_until_harmless(since_expiry);
     let mut unconfirmed = Some(unconfirmed);
     let mut serving = contact.agent.serving();
     loop {
@@ -221,28 +228,50 @@ async fn settle(
     }
 }
 
+/// An attempt from the journal may be hours old, and then one confirmation settles it.
+fn time_until_harmless(since_expiry: SignedDuration) -> Duration {
+    let span = since_expiry.unsigned_abs();
+    match since_expiry.is_negative() {
+        true => span.min(MAX_ATTEMPT_LIFE) + CLOCK_SKEW,
+        false => CLOCK_SKEW.saturating_sub(span),
+    }
+}
+
+/// The last attempt that one call has given up on.
+#[derive(Clone, Default)]
+pub struct Owed(Arc<Mutex<Option<Receipt>>>);
+
 /// Revokes its attempt when dropped, unless disarmed. That covers every way to lose an answer,
 /// a caller who hangs up among them.
 pub struct RevokeOnDrop {
     revocations: Revocations,
     armed: Option<Debt>,
+    owed: Owed,
 }
 
 impl RevokeOnDrop {
     pub fn disarm(mut self) {
         self.armed = None;
     }
-
-    /// As dropping it, for one who will wait until the revocation is stored.
-    pub fn revoke(mut self) -> Option<Receipt> {
-        self.armed.take().map(|debt| self.revocations.owe(debt))
-    }
 }
 
 impl Drop for RevokeOnDrop {
     fn drop(&mut self) {
         if let Some(debt) = self.armed.take() {
-            self.revocations.owe(debt);
+            *self.owed.0.lock() = Some(self.revocations.owe(debt));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attempt_is_harmless_once_a_slow_clock_has_seen_it_expire() {
+        for (since_expiry, left) in [(-3600, 15), (-3, 8), (0, 5), (2, 3), (3600, 0)] {
+            let found = time_until_harmless(SignedDuration::from_secs(since_expiry));
+            assert_eq!(found, Duration::from_secs(left), "{since_expiry}");
         }
     }
 }

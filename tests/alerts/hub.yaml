@@ -84,6 +84,7 @@ tests:
       - {series: roadstead_hub_revocations_dropped_total, values: 0x10 1x9}
       - {series: 'roadstead_hub_abandoned_servers_total{member="old"}', values: 0x10 1x9}
       - {series: roadstead_hub_duplicate_requests_total, values: 0x10 1x9}
+      - {series: roadstead_hub_revocations_unstored, values: 0x7 3x12}
       - {series: 'roadstead_hub_certificate_expiry_timestamp_seconds{instance="a"}', values: 2592000x20}
       - {series: 'roadstead_hub_ca_expiry_timestamp_seconds{instance="a"}', values: 0x20}
       - {series: 'roadstead_hub_serving_certificate_expiry_timestamp_seconds{instance="a"}', values: 86400x20}
@@ -95,4 +96,5 @@ tests:
           - {labels: '{alertname="RoadsteadServersMayHaveLeaked"}', value: 1}
           - {labels: '{alertname="RoadsteadAgonesServersAbandoned", member="old"}', value: 1}
           - {labels: '{alertname="RoadsteadDuplicateMatches"}', value: 1}
+          - {labels: '{alertname="RoadsteadRevocationsNotStored"}', value: 1}
           - {labels: '{alertname="RoadsteadCertificateExpiring", certificate="serving"}', value: 1}

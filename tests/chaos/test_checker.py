@@ -7,7 +7,7 @@ from pathlib import Path
 from .checker import Limits, check
 from .checker.report import render
 from .checker.verdict import Breach
-from .history import NO_REPLY, OK, Call, Census, Ending, Fault, History, Request, Version
+from .history import NO_REPLY, OK, STALL, Call, Census, Ending, Fault, History, Request, Version
 
 SEATS = {"seat": 2, "seat-2": 2, "seat-3": 2}
 
@@ -159,7 +159,7 @@ class Checker(unittest.TestCase):
             ("eu", 0.5, 19),
             ("hub", 0.2, 0.5),
             ("hub", 0.5, 10),
-            ("hub", 2, 20),
+            ("hub", 3, 20),
             ("hub", 20.5, 25),
         ):
             self.judge([*owing, Fault("kill-apiserver", cluster, start, end)], Breach.LEAKED)
@@ -167,8 +167,12 @@ class Checker(unittest.TestCase):
     def test_a_death_is_no_excuse_for_a_superseded_attempt_that_could_be_stored(self):
         end = [call(1.5, "a", "release"), stored(1.6, "us/y", "Shutdown", reason="Released")]
         lost = [stored(1, "eu/x", "Allocated", "a"), *match(1, "a", "us/y"), *end]
-        lost.append(Fault("kill-hub", "hub-0", 2, 3))
+        self.judge([*lost, Fault("kill-hub", "hub-0", 1.101, 3)])
+        self.judge([*lost, Fault("stop-hub", "hub-0", 1.101, 3)], Breach.LEAKED)
+        lost.append(Fault("kill-hub", "hub-0", 5.5, 6))
         self.judge([*lost, Fault("pause-apiserver", "hub", 0.5, 2.5)])
+        self.judge([*lost, Fault(STALL, "", 1, 2)])
+        self.judge([*lost, Fault("pause-apiserver", "hub", 4, 5)], Breach.LEAKED)
         self.judge(lost, Breach.LEAKED)
 
     def test_reclaiming_is_timed_from_when_the_member_is_back(self):

@@ -81,6 +81,13 @@ groups:
         annotations:
           summary: A member was removed before the hub could take back attempts there.
           description: Servers there may be Allocated with no match. Have games shut down when nobody joins.
+      - alert: RoadsteadRevocationsNotStored
+        expr: sum by (cluster) (roadstead_hub_revocations_unstored) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A hub replica's death would now leak servers.
+          description: If roadstead_hub_journal_pages is at 512, bring back or remove the member that the pages name. Otherwise the hub's log says why it cannot write them.
       - alert: RoadsteadAgonesServersAbandoned
         expr: sum by (cluster, member) (increase(roadstead_hub_abandoned_servers_total[15m])) > 0
         labels: {severity: warning}

@@ -17,8 +17,7 @@ use crate::api::member;
 use crate::hub::decisions::Try;
 use crate::hub::directory::Place;
 use crate::hub::hints::Hint;
-use crate::hub::journal::Receipt;
-use crate::hub::revocations::{MAX_ATTEMPT_LIFE, RevokeOnDrop};
+use crate::hub::revocations::{MAX_ATTEMPT_LIFE, Owed, RevokeOnDrop};
 use crate::telemetry::spans;
 
 /// However short the deadline, an agent whose clock is a little ahead must accept the attempt.
@@ -105,8 +104,7 @@ pub struct Call<'a> {
     pub deadline: Instant,
     /// Members that were asked and failed. Asking them again draws on the retry budget.
     failed: Mutex<HashSet<String>>,
-    /// For the last attempt that was given up on.
-    owed: Mutex<Option<Receipt>>,
+    pub owed: Owed,
     /// What a release has ended, or may have. It is the answer once no member holds the id.
     pub ended: Mutex<Option<Allocation>>,
 }
@@ -118,14 +116,9 @@ impl<'a> Call<'a> {
             key,
             deadline,
             failed: Mutex::default(),
-            owed: Mutex::default(),
+            owed: Owed::default(),
             ended: Mutex::default(),
         }
-    }
-
-    /// Nothing if the call has given up on no attempt.
-    pub fn into_receipt(self) -> Option<Receipt> {
-        self.owed.into_inner()
     }
 
     pub fn hints(&self, places: &[Place<'_>]) -> Vec<Hint> {
@@ -232,7 +225,10 @@ impl<'a> Call<'a> {
                     expires: attempt.expires,
                 };
                 let hub_key = question.request().map(Request::key);
-                let guard = self.dispatcher.revocations.guard(place, record, hub_key);
+                let guard = self
+                    .dispatcher
+                    .revocations
+                    .guard(place, record, hub_key, &self.owed);
                 Some(guard.ok_or(Miss::Overloaded)?)
             }
         };
@@ -252,9 +248,7 @@ impl<'a> Call<'a> {
             },
             (miss, cause) = self.give_up(place, patience) => (miss, cause.to_owned()),
         };
-        if let Some(guard) = guard {
-            *self.owed.lock() = guard.revoke();
-        }
+        drop(guard);
         let (member, call) = (place.member(), question.name());
         tracing::warn!(member, call, request = %self.key, cause, "gave up on an attempt");
         Err(miss)

@@ -124,10 +124,8 @@ impl Dispatcher {
         drop(turn);
         // A refused caller may never come back. An answer does not wait: its server records what
         // it supersedes, and would be lost if the caller hung up meanwhile.
-        if outcome.is_err()
-            && let Some(receipt) = call.into_receipt()
-        {
-            self.revocations.stored(receipt).await;
+        if outcome.is_err() {
+            self.revocations.stored(&call.owed).await;
         }
         outcome
     }

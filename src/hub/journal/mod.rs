@@ -69,6 +69,8 @@ impl Backlog {
 
     fn remove(&mut self, number: u64) -> bool {
         let removed = self.unstored.remove(&number);
+        // No write follows that could clear it, and the next fault may be days away.
+        self.last_write_failed &= !self.unstored.is_empty();
         removed.map(|_| self.gauge.dec()).is_some()
     }
 }

@@ -32,6 +32,7 @@ pub struct Reader {
     metrics: Metrics,
     /// Those that could be read, by name. The others are left alone, and take up no room.
     pages: BTreeMap<String, Progress>,
+    last_deletion_failed: bool,
 }
 
 struct Progress {
@@ -73,6 +74,7 @@ impl Reader {
             revocations,
             metrics,
             pages: BTreeMap::new(),
+            last_deletion_failed: false,
         }
     }
 
@@ -180,7 +182,8 @@ impl Reader {
                 Err(cause) => failure = Some(cause),
             }
         }
-        if let Some(cause) = failure {
+        let failed_before = std::mem::replace(&mut self.last_deletion_failed, failure.is_some());
+        if let Some(cause) = failure.filter(|_| !failed_before) {
             tracing::warn!(cause, "cannot delete a page of settled revocations");
         }
     }

@@ -29,7 +29,7 @@ impl Journal {
                 tracing::warn!(cause, "cannot store revocations, and will keep trying");
             }
             self.0.send_modify(|backlog| {
-                backlog.last_write_failed = outcome.is_err();
+                backlog.last_write_failed = outcome.is_err() && !backlog.unstored.is_empty();
                 if outcome.is_ok() {
                     // Until the reader next counts, so that the bound holds without a watch too.
                     backlog.pages += 1;

@@ -11,6 +11,8 @@ DENIALS = {"NOT_FOUND", "NO_CAPACITY"}
 EXPECTED = DENIALS | {OK, NO_REPLY, "UNREACHABLE", "OVERLOADED", "DEADLINE"}
 # The history's clock and the agent's may drift apart by this many seconds in a run.
 EXPIRY_TOLERANCE = 0.1
+# The seconds that a busy API server may take to store a revocation.
+JOURNAL_WRITE = 1
 
 
 def history_is_whole(evidence: Evidence, verdict: Verdict) -> None:
@@ -221,15 +223,12 @@ def _died_owing(evidence: Evidence, story: Story, tenancy: Tenancy, call: Call) 
 
 def _could_store(evidence: Evidence, call: Call, death: Fault) -> bool:
     """Whether the hub's API server could take what the call gave up on, before its replica died."""
-    # A replica that is told to stop goes on storing until it has.
-    gone = death.end if death.kind == "stop-hub" else death.start
-    outages = evidence.faults(CONTROL_PLANE, "hub")
-    if not any(it.end > call.start and it.start < gone for it in outages):
-        return True
-    if all(it.start > call.end or it.end < call.start for it in outages) and call.outcome != OK:
-        # A refusal waits for the write.
-        return True
-    hindrances = outages + evidence.faults({"pause-hub"}, call.hub) + evidence.faults({STALL}, "")
+    hindrances = evidence.faults(CONTROL_PLANE, "hub") + evidence.faults({STALL}, "")
+    hindrances += evidence.faults({"pause-hub"}, call.hub)
+    due = call.end + JOURNAL_WRITE
+    if not any(it.end > call.start and it.start < due for it in hindrances):
+        # A replica that is told to stop goes on storing until it has.
+        return death.kind == "stop-hub" or death.start >= due
     return longest_calm(call.end, death.start, hindrances) >= evidence.limits.window
 
 

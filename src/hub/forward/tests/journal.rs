@@ -82,6 +82,30 @@ async fn while_writes_fail_nobody_waits_and_the_entries_are_stored_afterwards() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_failed_write_is_forgotten_with_its_entries() {
+    let (eu, hub) = deaf_world();
+    hub.shelf.0.lock().delay = MILLISECOND * 30;
+    hub.shelf.0.lock().is_down = true;
+    lateness(&hub, "a").await;
+    eu.heal();
+    sleep(SECOND * 30).await;
+
+    hub.shelf.0.lock().is_down = false;
+    eu.set_fault(Fault::LoseReplies);
+    assert_eq!(lateness(&hub, "b").await, MILLISECOND * 30);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_stops_first_stores_what_a_hang_up_left() {
+    let (_eu, _us, hub) = world(5, 5);
+    hub.shelf.0.lock().delay = SECOND;
+    let hung_up = tokio::time::timeout(ROUND_TRIP / 2, hub.allocate("a")).await;
+    assert!(hung_up.is_err());
+    hub.revocations.flush(SECOND * 2).await;
+    assert_eq!(hub.shelf.pages().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_burst_shares_pages() {
     let (_eu, hub) = deaf_world();
     let ids = Vec::from_iter((0..600).map(|id| id.to_string()));

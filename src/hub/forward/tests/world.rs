@@ -33,7 +33,7 @@ pub struct Replica {
     pub federation: watch::Sender<Arc<Federation>>,
     pub journal: Journal,
     pub shelf: Shelf,
-    revocations: Revocations,
+    pub revocations: Revocations,
     _sweep: AbortOnDropHandle<()>,
     _writer: AbortOnDropHandle<()>,
 }
