@@ -17,7 +17,8 @@ from .rig import MEMBER, NAMESPACE, Rig, pid_of
 GAMES = 20
 ROUNDS = 5
 RATE = 25
-IDLE_SECONDS = 10
+# Longer than the period of anything that the hub or the agent checks by the minute.
+IDLE_SECONDS = 65
 
 
 async def games(rig: Rig) -> None:

@@ -9,7 +9,7 @@ from chaos.sandbox import HUBS, Stuck
 
 from . import usage
 from .fleets import Fleet, arena, simulated
-from .rig import MEMBER, NAMESPACE, Rig
+from .rig import AGENTS, MEMBER, NAMESPACE, Rig
 from .speed import at_rate
 
 CHURN_RATE = 5
@@ -40,11 +40,14 @@ async def scale(rig: Rig) -> None:
 
 async def _hand_over(rig: Rig, size: int) -> None:
     """Stops the leader, and starts it again once the other replica leads."""
-    former, began = await rig.leader(), time.monotonic()
+    former = await rig.leader()
+    (successor,) = (rig.sandbox.pid(it) for it in AGENTS if it != former)
+    began, spent = time.monotonic(), usage.cpu_seconds(successor)
     await rig.sandbox.order("stop", former)
     await rig.leader()
     figures = {"seconds until the other replica leads": time.monotonic() - began}
     await rig.rest()
+    figures["the new leader's CPU seconds"] = usage.cpu_seconds(successor) - spent
     began = time.monotonic()
     await rig.sandbox.order("start", former)
     figures["seconds until a new replica is ready"] = time.monotonic() - began

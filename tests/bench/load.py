@@ -40,6 +40,9 @@ class Load:
     def milliseconds(self, share: float) -> float:
         return 1000 * percentile([call.took for call in self.calls], share)
 
+    def mean_milliseconds(self) -> float:
+        return 1000 * sum(call.took for call in self.calls) / len(self.calls)
+
     def errors(self) -> list[str]:
         return [call.error for call in self.calls if call.error]
 

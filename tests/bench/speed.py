@@ -2,16 +2,18 @@
 
 import asyncio
 import json
+import re
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from chaos.sandbox import Cluster, Stuck, until
+from chaos.sandbox import HUBS, Cluster, Stuck, until
 from chaos.wire import Json
 
 from . import load, usage
 from .fleets import Fleet, arena, simulated
 from .load import Load
-from .rig import MEMBER, Rig
+from .rig import AGENTS, MEMBER, Rig
 
 IDLE_SECONDS = 3
 FEWEST_CALLS = 10
@@ -36,6 +38,18 @@ async def _counting(rig: Rig, work: Callable[[], Awaitable[Load]]) -> tuple[Load
     }
 
 
+async def _seconds_inside(rig: Rig) -> dict[str, float]:
+    """The time that allocations have taken so far, by each role's own histogram."""
+    hub = r'roadstead_hub_request_duration_seconds_sum\{call="allocate"\}'
+    agent = "roadstead_agent_allocation_duration_seconds_sum"
+    totals = {"hub": 0.0, "agent": 0.0}
+    for role, processes, series in (("hub", HUBS, hub), ("agent", AGENTS, agent)):
+        for process in processes:
+            found = re.findall(rf"^{series} (\S+)$", await rig.metrics(process), re.MULTILINE)
+            totals[role] += sum(map(float, found))
+    return totals
+
+
 async def paced(fleet: Fleet, section: str, rate: int, count: int, idle: float = 0) -> None:
     rig = fleet.rig
 
@@ -48,10 +62,14 @@ async def paced(fleet: Fleet, section: str, rate: int, count: int, idle: float =
         await asyncio.sleep(idle)
         floor = await fleet.floor(writes, rate)
         await fleet.restore(floor)
+        before = await _seconds_inside(rig)
         hub, written = await _counting(rig, allocate)
+        means = {"floor, mean ms": floor.mean_milliseconds(), "hub, mean ms": hub.mean_milliseconds()}
+        for role, seconds in (await _seconds_inside(rig)).items():
+            means[f"inside the {role}, mean ms"] = 1000 * (seconds - before[role]) / count
         await fleet.restore(hub)
         above = {"p50 above the floor, ms": hub.milliseconds(0.5) - floor.milliseconds(0.5)}
-        figures = _latency("floor", floor) | _latency("hub", hub) | above | written
+        figures = _latency("floor", floor) | _latency("hub", hub) | above | means | written
         rig.results.add(section, {"requests": count} | figures)
 
 
@@ -168,11 +186,6 @@ async def turnover(rig: Rig) -> None:
     count = TURNOVER_RATE * rig.options.seconds
     size = 3 * count
     fleet = await Fleet(rig, "turnover", simulated()).fill(size)
-
-    async def is_rolled() -> bool | None:
-        status = await fleet.status()
-        return status["revision"] == status.get("stableRevision") != earlier or None
-
     for run in rig.runs():
         await fleet.fill(size)
         quiet = await fleet.allocate(count, TURNOVER_RATE)
@@ -180,29 +193,49 @@ async def turnover(rig: Rig) -> None:
 
         await fleet.fill(size, most=3 * size)
         refilling = await fleet.allocate(count, TURNOVER_RATE)
-        made = {"refilling": (await fleet.states()).total() - size}
+        refilled = (await fleet.states()).total() - size
+        if refilled < count / 2:
+            raise Stuck(f"the refill made only {refilled} servers during the load")
         await fleet.end_matches(refilling)
         await fleet.reaches({"Ready": size})
         await rig.rest()
 
-        earlier = (await fleet.status())["revision"]
-        fleet.spec = simulated(edition=run + 1)
-        await fleet.apply(size, most=3 * size)
-        rolling = await fleet.allocate(count, TURNOVER_RATE)
-        status = await fleet.status()
-        made["rolling"] = status["updated"] if status["revision"] != earlier else 0
-        await until("the rollout", is_rolled)
-        await fleet.end_matches(rolling)
-        await fleet.reaches({"Ready": size})
-
-        figures = _latency("quiet", quiet)
+        rolling, progress = await _roll(fleet, count, edition=run + 1)
+        figures = _latency("quiet", quiet) | {"refilling, servers made meanwhile": refilled}
         for name, sent in (("refilling", refilling), ("rolling", rolling)):
-            if made[name] < count / 2:
-                raise Stuck(f"{name} made only {made[name]} servers during the load")
-            figures |= _latency(name, sent) | {f"{name}, servers made meanwhile": made[name]}
+            figures |= _latency(name, sent)
             figures[f"{name} / quiet, p99"] = sent.milliseconds(0.99) / quiet.milliseconds(0.99)
-        rig.results.add(f"{TURNOVER_RATE} a second from a fleet of {size:,}", figures)
+        rig.results.add(f"{TURNOVER_RATE} a second from a fleet of {size:,}", figures | progress)
     await fleet.remove()
+
+
+async def _roll(fleet: Fleet, count: int, edition: int) -> tuple[Load, dict[str, float]]:
+    """Refills would roll the fleet by themselves, so this counts the idle servers that it retires."""
+    rig, earlier = fleet.rig, (await fleet.status())["revision"]
+
+    async def retired() -> float:
+        metrics = await rig.metrics(await rig.leader())
+        counts = usage.series(metrics, "roadstead_agent_servers_retired_total")
+        return sum(number for labels, number in counts if labels["fleet"] == fleet.name)
+
+    async def is_rolled() -> bool | None:
+        status = await fleet.status()
+        return status["revision"] == status.get("stableRevision") != earlier or None
+
+    # So that the rollout begins amid matches, as it would under steady traffic.
+    opening = await fleet.allocate(FEWEST_CALLS, TURNOVER_RATE)
+    before, began = await retired(), time.monotonic()
+    fleet.spec = simulated(edition)
+    await fleet.apply(fleet.size, most=3 * fleet.size)
+    sent = await fleet.allocate(count, TURNOVER_RATE)
+    progress = {"rolling, idle servers retired meanwhile": await retired() - before}
+    if not any(progress.values()):
+        raise Stuck("the rollout retired no server during the load")
+    await until("the rollout", is_rolled)
+    progress["rolling, seconds in all"] = time.monotonic() - began
+    await fleet.end_matches(Load(opening.calls + sent.calls))
+    await fleet.reaches({"Ready": fleet.size})
+    return sent, progress
 
 
 async def dark(rig: Rig) -> None:
