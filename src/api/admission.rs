@@ -41,7 +41,6 @@ pub struct Call {
     pub grpc_timeout: Option<Duration>,
 }
 
-#[derive(Clone)]
 pub struct Gate {
     access: Access,
     room: Shares,
@@ -91,7 +90,7 @@ impl Gate {
 pub type RestRefusal = fn(Error) -> Response;
 
 pub async fn admit(
-    State((gate, rest_refusal)): State<(Gate, RestRefusal)>,
+    State((gate, rest_refusal)): State<(Arc<Gate>, RestRefusal)>,
     request: Request,
     next: Next,
 ) -> Response {

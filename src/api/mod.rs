@@ -85,7 +85,8 @@ pub fn router(
     let mut service = service::Service::new(allocator, catalog, access.clone());
     service.overview = overview;
     let service = Arc::new(service);
-    let gate = admission::Gate::new(access);
+    // Each layer around a route is cloned for each request.
+    let gate = Arc::new(admission::Gate::new(access));
     let admitted = |routes: Router, refusal: admission::RestRefusal| {
         routes.route_layer(from_fn_with_state(
             (gate.clone(), refusal),

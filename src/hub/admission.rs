@@ -57,11 +57,14 @@ pub fn admit<'a>(
     members: impl Iterator<Item = &'a Profile> + Clone,
 ) -> Admission<'a> {
     let mut admission = Admission::default();
+    let targets: Vec<_> = (policy.targets.iter().map(|it| (it, matcher(it)))).collect();
     for member in members.clone() {
-        match share(policy, namespace, member) {
-            Some(Ok(share)) => admission.admitted.push((&member.name, share)),
-            Some(Err(why)) => admission.excluded.push((&member.name, why)),
-            None => {}
+        let Some((target, _)) = targets.iter().find(|(_, matches)| matches(member)) else {
+            continue;
+        };
+        match share(target, namespace, member) {
+            Ok(share) => admission.admitted.push((&member.name, share)),
+            Err(why) => admission.excluded.push((&member.name, why)),
         }
     }
     let named = policy.targets.iter().filter_map(|t| t.cluster.as_deref());
@@ -70,14 +73,8 @@ pub fn admit<'a>(
     admission
 }
 
-fn share(
-    policy: &AllocationPolicySpec,
-    namespace: &str,
-    member: &Profile,
-) -> Option<Result<Share, Exclusion>> {
-    let mut targets = policy.targets.iter();
-    let target = targets.find(|target| is_for(target, member))?;
-    Some(if member.leaving {
+fn share(target: &Target, namespace: &str, member: &Profile) -> Result<Share, Exclusion> {
+    if member.leaving {
         Err(Exclusion::Leaving)
     } else if member.spec.member_namespace(namespace).is_none() {
         Err(Exclusion::NamespaceNotMapped)
@@ -90,13 +87,16 @@ fn share(
             priority: target.priority,
             weight: target.weight,
         })
-    })
+    }
 }
 
-pub fn is_for(target: &Target, member: &Profile) -> bool {
+/// Tells whether the target names or selects a member.
+pub fn matcher(target: &Target) -> impl Fn(&Profile) -> bool {
     let selector = target.cluster_selector.as_ref().map(label_selector);
-    target.cluster.as_ref() == Some(&member.name)
-        || selector.is_some_and(|selector| selector.matches_labels(&member.labels))
+    move |member| {
+        target.cluster.as_ref() == Some(&member.name)
+            || (selector.as_ref()).is_some_and(|it| it.matches_labels(&member.labels))
+    }
 }
 
 fn label_selector(selector: &ClusterSelector) -> Selector {

@@ -70,7 +70,7 @@ impl Contact {
     }
 
     pub fn is_up(&self) -> bool {
-        *self.agent.serving().borrow()
+        self.agent.is_serving()
     }
 
     pub fn estimate_age(&self) -> Option<Duration> {

@@ -3,9 +3,11 @@
 mod spending;
 mod summary;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+// Every call looks into these at every member, and the standard hash is several times slower.
+use ahash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use self::spending::Spending;

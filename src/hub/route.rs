@@ -61,12 +61,12 @@ enum Tier {
     Down,
 }
 
-/// `observe` gives what this replica knows of an admitted member.
+/// `observe` gives what this replica knows of each admitted member, in the order of `members`.
 pub fn route<'a>(
     request: &Request,
     policy: &'a AllocationPolicySpec,
     members: impl Iterator<Item = &'a Profile> + Clone,
-    observe: impl Fn(&str) -> (Outlook, Health),
+    mut observe: impl FnMut(&str) -> (Outlook, Health),
 ) -> Route<'a> {
     let admission = admit(policy, &request.namespace, members.clone());
     let (mut candidates, mut excluded) = (Vec::new(), admission.excluded);

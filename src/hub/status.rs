@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::admission::is_for;
+use super::admission::matcher;
 use super::directory::Profile;
 use super::estimate::Knowledge;
 use super::route::Health;
@@ -40,7 +40,7 @@ pub fn report<'a>(
     members.retain_mut(|member| {
         member.fleets.retain(|it| scope.includes(&it.namespace));
         let mut targets = policies.iter().flat_map(|it| &it.2.targets);
-        everything || !member.fleets.is_empty() || targets.any(|it| is_for(it, member.profile))
+        everything || !member.fleets.is_empty() || targets.any(|it| matcher(it)(member.profile))
     });
     let mut fleets: Vec<_> = members.iter().flat_map(|it| it.fleets.clone()).collect();
     fleets.sort_by_cached_key(|it| (it.namespace.clone(), it.name.clone(), it.cluster.clone()));

@@ -46,7 +46,8 @@ pub async fn serve(
         acceptor: TlsAcceptor::from(Arc::new(tls.config()?)),
         http: http_settings(),
         tls,
-        routes,
+        // Otherwise axum builds a handler's layers anew for each request.
+        routes: routes.with_state(()),
         stop,
     });
     let mut connections = JoinSet::new();

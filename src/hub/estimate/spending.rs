@@ -1,9 +1,9 @@
 //! Ready servers that this replica's attempts are taking, and that the stream still shows as free.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ahash::HashMap;
 use tokio::time::Instant;
 
 use super::Pool;

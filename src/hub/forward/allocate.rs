@@ -12,7 +12,7 @@ use crate::hub::decisions::note_route;
 use crate::hub::directory::{Federation, Place};
 use crate::hub::estimate::{Knowledge, Outlook};
 use crate::hub::hints::Hint;
-use crate::hub::route::{Health, Route, route};
+use crate::hub::route::{Candidate, Health, Route, route};
 
 /// A request with this much time left can try a member that stalled, and still ask another.
 const TIME_FOR_A_TRIAL: Duration = Duration::from_secs(4);
@@ -23,23 +23,26 @@ pub async fn round(
     request: &Request,
 ) -> Result<Allocation, Verdict> {
     let places: Vec<_> = federation.places(call.key).collect();
-    let place_of = |member: &str| {
-        let found = places.binary_search_by(|place| place.member().cmp(member));
-        found.ok().map(|position| &places[position])
-    };
+    let mut ahead = places.as_slice();
     let policy = federation.policy(&request.namespace, &request.policy);
     let Route { order, excluded } = policy.map_or_else(Route::default, |policy| {
         route(request, &policy.spec, federation.profiles(), |member| {
             let unusable = (Outlook::Unknown, Health::Down);
-            place_of(member).map_or(unusable, |place| observe(call, request, place))
+            // Members come in the order of their places, so each search goes on from the last.
+            let passed = ahead.iter().take_while(|it| it.member() < member).count();
+            ahead = &ahead[passed..];
+            let place = ahead.first().filter(|it| it.member() == member);
+            place.map_or(unusable, |place| observe(call, request, place))
         })
     });
     note_route(&order, &excluded);
-    let stop = |member, health| Some((place_of(member)?, health));
     let mut round = Round {
         call,
         request,
-        route: (order.iter().filter_map(|it| stop(it.member, it.health))).collect(),
+        stops: Stops {
+            order: &order,
+            places: &places,
+        },
         tally: Tally::default(),
     };
     round.tally.excluded = excluded;
@@ -48,7 +51,7 @@ pub async fn round(
     if let Some(allocation) = round.ask_holders(&places).await? {
         return Ok(allocation);
     }
-    if round.route.is_empty() {
+    if round.stops.iter().next().is_none() {
         let (name, namespace) = (&request.policy, &request.namespace);
         let problem = policy.map_or("does not exist", |_| "admits no member");
         let message = format!("AllocationPolicy {name} in namespace {namespace} {problem}");
@@ -77,8 +80,26 @@ fn observe(call: &Call<'_>, request: &Request, place: &Place<'_>) -> (Outlook, H
 struct Round<'a> {
     call: &'a Call<'a>,
     request: &'a Request,
-    route: Vec<(&'a Place<'a>, Health)>,
+    stops: Stops<'a>,
     tally: Tally<'a>,
+}
+
+/// The places of a route, looked up as they are reached: most requests end at the first.
+#[derive(Clone, Copy)]
+struct Stops<'a> {
+    order: &'a [Candidate<'a>],
+    /// By name.
+    places: &'a [Place<'a>],
+}
+
+impl<'a> Stops<'a> {
+    fn iter(self) -> impl Iterator<Item = (&'a Place<'a>, Health)> + Send {
+        (0..self.order.len()).filter_map(move |turn| {
+            let Candidate { member, health, .. } = self.order[turn];
+            let found = self.places.binary_search_by(|it| it.member().cmp(member));
+            Some((&self.places[found.ok()?], health))
+        })
+    }
 }
 
 impl<'a> Round<'a> {
@@ -153,11 +174,8 @@ impl<'a> Round<'a> {
 
     async fn ask_for_new_server(&mut self) -> Option<Allocation> {
         if self.is_reminder() {
-            let healthy = self
-                .route
-                .iter()
-                .filter(|(_, health)| *health == Health::Up);
-            let mut places: Vec<_> = healthy.map(|(place, _)| *place).collect();
+            let healthy = (self.stops.iter()).filter(|(_, health)| *health == Health::Up);
+            let mut places: Vec<_> = healthy.map(|(place, _)| place).collect();
             places.retain(|place| self.may_have_fleet(place));
             let allocation = self.raise_demand(&places).await;
             if allocation.is_some() || self.tally.any_full() {
@@ -170,14 +188,14 @@ impl<'a> Round<'a> {
         if allocation.is_some() || !waits {
             return allocation;
         }
-        let mut full: Vec<_> = self.route.iter().map(|(place, _)| *place).collect();
+        let mut full: Vec<_> = self.stops.iter().map(|(place, _)| place).collect();
         full.retain(|place| self.tally.is_full(place.member()));
         self.raise_demand(&full).await
     }
 
     async fn follow_route(&mut self) -> Option<Allocation> {
         let question = Question::Allocate(self.request);
-        for (place, health) in self.route.clone() {
+        for (place, health) in self.stops.iter() {
             let member = place.member();
             if self.tally.has(member) {
                 continue;
@@ -248,7 +266,11 @@ impl<'a> Round<'a> {
     /// A member is given up on only for another that is up and has yet to be asked.
     fn patience_with(&self, member: &str) -> Patience {
         let open = |place: &Place<'_>| !self.tally.has(place.member()) && place.contact().is_up();
-        match (self.route.iter()).any(|(place, _)| place.member() != member && open(place)) {
+        match self
+            .stops
+            .iter()
+            .any(|(place, _)| place.member() != member && open(place))
+        {
             true => Patience::UntilStalled,
             false => Patience::UntilDeadline,
         }
@@ -265,7 +287,7 @@ impl<'a> Round<'a> {
     }
 
     fn is_first(&self, place: &Place<'_>) -> bool {
-        let first = self.route.first();
+        let first = self.stops.iter().next();
         first.is_some_and(|(first, _)| first.member() == place.member())
     }
 
