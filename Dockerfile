@@ -2,10 +2,10 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo rustc --locked --profile release --bin roadstead -- -C target-feature=+crt-static
+RUN cargo rustc --locked --profile dist --bin roadstead -- -C target-feature=+crt-static
 
 FROM scratch
-COPY --from=build /src/target/release/roadstead /usr/local/bin/roadstead
+COPY --from=build /src/target/dist/roadstead /usr/local/bin/roadstead
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY LICENSE /LICENSE
 ENV PATH=/usr/local/bin
