@@ -120,6 +120,10 @@ impl Keeper {
         map.metadata.name = Some(HUB_CA.into());
         map.data = Some([("ca.crt".into(), keyring.bundle())].into());
         let maps = Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace);
+        // It reads first, so that a hub at rest writes nothing.
+        if maps.get(HUB_CA).await.is_ok_and(|it| it.data == map.data) {
+            return Ok(());
+        }
         let params = PatchParams::apply(cluster::FIELD_MANAGER).force();
         maps.patch(HUB_CA, &params, &Patch::Apply(map)).await?;
         Ok(())
