@@ -52,7 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     for flag, kind, default, meaning in (
         ("--runs", positive, "3", "runs of each measure"),
         ("--servers", positive, "2000", "servers to drain, and seats to take"),
-        ("--seconds", positive, "4", "length of a steady load, which has 10 requests at least"),
+        ("--seconds", positive, "10", "length of a steady load, which has 10 requests at least"),
         ("--rates", positives, "1,5,100,500", "rates: requests a second"),
         ("--seats", positives, "64,1000", "seats: a server's capacity"),
         ("--members", positives, "2,100", "hub: members"),
