@@ -70,7 +70,12 @@ async def churn(rig: Rig) -> None:
                 await _release(rig, HUBS[number % len(HUBS)], f"{prefix}-{number}")
             matches += CHURN_BATCH
         private = {name: it for name, it in (await rig.memory()).items() if "private" in name}
-        rig.results.add(f"After {minutes:g} minutes of churn", {"matches": matches} | private)
+        roles = await rig.roles()
+        files = {
+            f"{role}, open files": max(map(usage.open_files, roles[role]))
+            for role in ("leading agent", "hubs")
+        }
+        rig.results.add(f"After {minutes:g} minutes of churn", {"matches": matches} | private | files)
         rig.results.print_new()
     await fleet.remove()
 

@@ -25,6 +25,10 @@ def memory(pid: int) -> dict[str, float]:
     return {"resident": sizes["VmRSS"], "peak": sizes["VmHWM"], "private": sizes["Anonymous"]}
 
 
+def open_files(pid: int) -> int:
+    return len(list(Path(f"/proc/{pid}/fd").iterdir()))
+
+
 def series(metrics: str, name: str) -> Iterator[tuple[dict[str, str], float]]:
     for labels, value in re.findall(rf"^{name}\{{(.*)\}} (\S+)$", metrics, re.MULTILINE):
         yield dict(re.findall(r'(\w+)="([^"]*)"', labels)), float(value)

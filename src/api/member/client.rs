@@ -2,6 +2,7 @@
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
+use tokio::sync::oneshot;
 use tonic::Status;
 use tonic::transport::Channel;
 
@@ -72,14 +73,21 @@ impl Client {
     }
 
     /// Sends a ping for each item of `pings`. Each pong says whether the agent is serving; one
-    /// comes at once, one for each ping, and one whenever the answer changes.
+    /// comes at once, one for each ping, and one whenever the answer changes. Dropping the pongs
+    /// ends the call.
     pub async fn pulse(
         &self,
         pings: impl Stream + Send + 'static,
     ) -> Result<BoxStream<'static, Result<Pong, Error>>, Error> {
-        let pings = pings.map(ping);
+        // The request's body lives in a task of its own, and would keep the connection open for ever.
+        let (listening, unheard) = oneshot::channel::<()>();
+        let pings = pings.map(ping).take_until(unheard);
         let pongs = self.0.clone().pulse(pings).await?.into_inner();
-        Ok(pongs.map(|pong| Ok(pong?)).boxed())
+        let read = move |pong: Result<Pong, Status>| {
+            let _until_dropped = &listening;
+            Ok(pong?)
+        };
+        Ok(pongs.map(read).boxed())
     }
 }
 

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Extension;
 use futures::StreamExt;
@@ -211,4 +212,14 @@ async fn a_pulse_answers_at_once_on_a_ping_and_on_a_change() {
     assert_eq!(pongs.next().await, Some(Ok(true)));
     drop(ping);
     assert_eq!(pongs.next().await, None);
+}
+
+#[tokio::test]
+async fn a_pulse_that_nobody_listens_to_ends_at_the_agent() {
+    let (client, member) = start(Peer::Hub, Ok(Allocation::default())).await;
+    let pongs = client.pulse(futures::stream::pending::<()>()).await;
+    assert_eq!(member.serving.receiver_count(), 1);
+    drop((pongs, client));
+    let ended = tokio::time::timeout(Duration::from_secs(60), member.serving.closed());
+    assert!(ended.await.is_ok());
 }

@@ -105,6 +105,8 @@ async fn a_link_moves_to_the_leader_and_on_to_its_successor_without_going_down()
     second.lead();
     ways.send_modify(|all| all.push(to_second));
     calls_reach(&link, &second).await;
+    let pulses_end = timeout(Duration::from_secs(60), first.serving.closed());
+    assert!(pulses_end.await.is_ok(), "the old connection stays open");
 
     first.lead();
     drop(stop_second);
