@@ -71,16 +71,18 @@ async fn a_number_that_another_program_holds_is_exchanged() {
     let status = status_with(pool.eu, "game", "reason", json!("SchedulingGated")).await;
     let taken = &status["ports"][0]["port"];
     let ports = json!([{"containerPort": 1, "hostPort": taken, "protocol": "UDP"}]);
-    let stranger = json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": "stranger"},
-        "spec": {
-            "nodeName": node,
-            "containers": [{"name": "other", "image": "x", "ports": ports}],
-        },
-    });
+    let mut other = pool.server()["template"]["spec"].take();
+    other["containers"] = json!([{"name": "other", "image": "x", "ports": ports}]);
+    // The scheduler must place it. It may learn too late of a pod that names its own node.
+    let stranger =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "stranger"}, "spec": other});
     pool.eu.apply(stranger).await;
+    eventually("the other program to be scheduled", async || {
+        let pod = pool.eu.try_get("Pod", "stranger").await?;
+        ensure!(pod["spec"]["nodeName"] == node, "{pod}");
+        Ok(())
+    })
+    .await;
     eventually("a pod to be scheduled", async || {
         let open = json!({"spec": {"schedulingGates": null}});
         let pod = pool.eu.try_patch("Pod", "game", open).await?;
