@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::IntervalStream;
 use tonic::transport::Channel;
 
-use self::pulse::{Farewell, LONGEST_SILENCE, PING, listen, ticks};
+use self::pulse::{Answers, Farewell, LONGEST_SILENCE, PING, listen, ticks};
 use super::agones;
 use super::redial::Redial;
 use super::trust::Dialer;
@@ -36,6 +36,7 @@ const LONGEST_SEARCH_PAUSE: Duration = Duration::from_secs(30);
 pub struct Link {
     channel: RwLock<Option<Channel>>,
     serving: watch::Receiver<bool>,
+    answers: Answers,
 }
 
 impl Link {
@@ -52,11 +53,11 @@ impl Link {
 #[tonic::async_trait]
 impl Member for Link {
     async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
-        self.client()?.allocate(request, attempt).await
+        (self.answers).note(self.client()?.allocate(request, attempt).await)
     }
 
     async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
-        self.client()?.get(key, attempt).await
+        self.answers.note(self.client()?.get(key, attempt).await)
     }
 
     async fn commit(
@@ -65,15 +66,15 @@ impl Member for Link {
         game_server: String,
         attempt: Attempt,
     ) -> Result<Allocation, Error> {
-        self.client()?.commit(key, game_server, attempt).await
+        (self.answers).note(self.client()?.commit(key, game_server, attempt).await)
     }
 
     async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
-        self.client()?.release(key, sent).await
+        self.answers.note(self.client()?.release(key, sent).await)
     }
 
     async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
-        self.client()?.revoke(key, attempt_id).await
+        (self.answers).note(self.client()?.revoke(key, attempt_id).await)
     }
 
     fn serving(&self) -> watch::Receiver<bool> {
@@ -103,10 +104,14 @@ pub struct Keeper {
 impl Keeper {
     pub fn new(member: String, up: Gauge) -> Self {
         let (sender, serving) = watch::channel(false);
-        let channel = RwLock::default();
+        let link = Link {
+            channel: RwLock::default(),
+            serving,
+            answers: Answers::default(),
+        };
         Self {
             member,
-            link: Arc::new(Link { channel, serving }),
+            link: Arc::new(link),
             serving: sender,
             up,
         }
@@ -172,7 +177,7 @@ impl Keeper {
                 self.set_serving(serving);
             };
             let next = tokio::select! {
-                failure = listen(pongs, report) => Err(failure.context(current.way.to_string())),
+                failure = listen(pongs, &self.link.answers, report) => Err(failure.context(current.way.to_string())),
                 next = self.replace(&current.way, redial, dialer) => next,
                 leader = self.find_leader(&relaying, &mut search_redial, &mut search_dialer) => {
                     // These know which address and which credentials the new connection has.

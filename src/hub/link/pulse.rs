@@ -1,5 +1,6 @@
 //! The pulse that tells a dead member from a busy one.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -22,9 +23,29 @@ const NOT_SERVING: Duration = Duration::from_millis(500);
 #[error("the agent ended the pulse")]
 pub struct Farewell;
 
+/// Answers to calls break the silence too. At an agent that is short of processor time, pongs wait
+/// behind a burst, and to revoke that burst would only make the queue longer.
+#[derive(Default)]
+pub struct Answers(AtomicBool);
+
+impl Answers {
+    pub fn note<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
+        if !matches!(outcome, Err(Error::Unknown(_))) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+        outcome
+    }
+
+    /// Whether one came since this was last asked.
+    pub fn take(&self) -> bool {
+        self.0.swap(false, Ordering::Relaxed)
+    }
+}
+
 /// Reports each pong until the pulse fails, and returns why it did.
 pub async fn listen(
     mut pongs: impl Stream<Item = Result<bool, Error>> + Unpin,
+    answers: &Answers,
     mut report: impl FnMut(bool),
 ) -> anyhow::Error {
     let mut clock = ticks(SILENCE_TICK);
@@ -35,7 +56,7 @@ pub async fn listen(
             biased;
             pong = pongs.next() => pong,
             _ = clock.tick() => {
-                silent_ticks += 1;
+                silent_ticks = if answers.take() { 1 } else { silent_ticks + 1 };
                 if silent_ticks == SILENT_TICKS {
                     return anyhow!("no pong for {LONGEST_SILENCE:?}");
                 }
@@ -71,6 +92,7 @@ mod tests {
     use tokio_stream::wrappers::IntervalStream;
 
     use super::*;
+    use crate::allocation::{self, Reason};
 
     fn pongs(count: usize, serving: bool) -> impl Stream<Item = Result<bool, Error>> + Unpin {
         let pings = IntervalStream::new(interval_at(Instant::now() + PING, PING));
@@ -81,23 +103,55 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_link_dies_of_silence_only() {
         let started = Instant::now();
-        let failure = listen(pongs(100, true), |serving| assert!(serving)).await;
+        let failure = listen(pongs(100, true), &Answers::default(), |serving| {
+            assert!(serving)
+        })
+        .await;
         assert_eq!(failure.to_string(), "no pong for 750ms");
         let silence = started.elapsed() - PING * 100;
         assert!((700..=750).contains(&silence.as_millis()), "{silence:?}");
     }
 
     #[tokio::test(start_paused = true)]
+    async fn an_agent_that_answers_calls_lives_without_pongs() {
+        let full = allocation::Error::new(Reason::NoCapacity, "full");
+        for (outcome, last_sign) in [
+            (Ok(()), 5000),
+            (Err(full.into()), 5000),
+            (Err(Error::Unknown("reset".into())), 0),
+        ] {
+            let (answers, started) = (Answers::default(), Instant::now());
+            let calls = async {
+                for _ in 0..10 {
+                    tokio::time::sleep(Duration::from_millis(500)).await;
+                    assert_eq!(answers.note(outcome.clone()), outcome);
+                }
+            };
+            let life = async {
+                listen(pongs(0, true), &answers, drop).await;
+                started.elapsed().as_millis()
+            };
+            let (life, ()) = tokio::join!(life, calls);
+            let expected = last_sign + 700..=last_sign + 750;
+            assert!(expected.contains(&life), "{outcome:?}: {life}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_replica_that_does_not_serve_is_left_for_another() {
         let started = Instant::now();
-        let failure = listen(pongs(100, false), |serving| assert!(!serving)).await;
+        let failure = listen(pongs(100, false), &Answers::default(), |serving| {
+            assert!(!serving)
+        })
+        .await;
         assert_eq!(failure.to_string(), "the agent is not serving");
         assert_eq!(started.elapsed(), NOT_SERVING);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_pause_of_the_hub_is_not_silence() {
-        let listening = tokio::spawn(listen(pongs(0, true), drop));
+        let listening =
+            tokio::spawn(async { listen(pongs(0, true), &Answers::default(), drop).await });
         tokio::task::yield_now().await;
         tokio::time::advance(Duration::from_secs(5)).await;
         tokio::time::sleep(PING).await;
