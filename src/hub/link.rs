@@ -34,30 +34,37 @@ const LONGEST_SEARCH_PAUSE: Duration = Duration::from_secs(30);
 
 /// A remote agent as a [`Member`]. Its [`Keeper`] keeps it connected.
 pub struct Link {
-    channel: RwLock<Option<Channel>>,
+    /// Each connection has its own answers: late ones on the last say nothing of the next.
+    current: RwLock<Option<(Channel, Arc<Answers>)>>,
     serving: watch::Receiver<bool>,
-    answers: Answers,
 }
 
 impl Link {
     pub fn channel(&self) -> Result<Channel, Error> {
-        let channel = self.channel.read().clone();
-        channel.ok_or_else(|| allocation::Error::new(Reason::Unreachable, "not connected").into())
+        self.current().map(|(channel, _)| channel)
     }
 
-    fn client(&self) -> Result<Client, Error> {
-        self.channel().map(Client::new)
+    fn client(&self) -> Result<(Client, Arc<Answers>), Error> {
+        let (channel, answers) = self.current()?;
+        Ok((Client::new(channel), answers))
+    }
+
+    fn current(&self) -> Result<(Channel, Arc<Answers>), Error> {
+        let current = self.current.read().clone();
+        current.ok_or_else(|| allocation::Error::new(Reason::Unreachable, "not connected").into())
     }
 }
 
 #[tonic::async_trait]
 impl Member for Link {
     async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
-        (self.answers).note(self.client()?.allocate(request, attempt).await)
+        let (client, answers) = self.client()?;
+        answers.note(client.allocate(request, attempt).await)
     }
 
     async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
-        self.answers.note(self.client()?.get(key, attempt).await)
+        let (client, answers) = self.client()?;
+        answers.note(client.get(key, attempt).await)
     }
 
     async fn commit(
@@ -66,15 +73,18 @@ impl Member for Link {
         game_server: String,
         attempt: Attempt,
     ) -> Result<Allocation, Error> {
-        (self.answers).note(self.client()?.commit(key, game_server, attempt).await)
+        let (client, answers) = self.client()?;
+        answers.note(client.commit(key, game_server, attempt).await)
     }
 
     async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
-        self.answers.note(self.client()?.release(key, sent).await)
+        let (client, answers) = self.client()?;
+        answers.note(client.release(key, sent).await)
     }
 
     async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
-        (self.answers).note(self.client()?.revoke(key, attempt_id).await)
+        let (client, answers) = self.client()?;
+        answers.note(client.revoke(key, attempt_id).await)
     }
 
     fn serving(&self) -> watch::Receiver<bool> {
@@ -104,14 +114,10 @@ pub struct Keeper {
 impl Keeper {
     pub fn new(member: String, up: Gauge) -> Self {
         let (sender, serving) = watch::channel(false);
-        let link = Link {
-            channel: RwLock::default(),
-            serving,
-            answers: Answers::default(),
-        };
+        let current = RwLock::default();
         Self {
             member,
-            link: Arc::new(link),
+            link: Arc::new(Link { current, serving }),
             serving: sender,
             up,
         }
@@ -141,7 +147,7 @@ impl Keeper {
                 Err(error) => error,
             };
             self.set_serving(false);
-            *self.link.channel.write() = None;
+            *self.link.current.write() = None;
             if served {
                 redial.worked();
             }
@@ -162,7 +168,8 @@ impl Keeper {
         served: &mut bool,
     ) -> anyhow::Error {
         loop {
-            *self.link.channel.write() = Some(current.channel);
+            let answers = Arc::new(Answers::default());
+            *self.link.current.write() = Some((current.channel, answers.clone()));
             let relaying = Notify::new();
             let pongs = futures::stream::iter([Ok(current.first)]).chain(current.pongs);
             let pongs = pongs.map_ok(|pong| {
@@ -177,7 +184,7 @@ impl Keeper {
                 self.set_serving(serving);
             };
             let next = tokio::select! {
-                failure = listen(pongs, &self.link.answers, report) => Err(failure.context(current.way.to_string())),
+                failure = listen(pongs, &answers, report) => Err(failure.context(current.way.to_string())),
                 next = self.replace(&current.way, redial, dialer) => next,
                 leader = self.find_leader(&relaying, &mut search_redial, &mut search_dialer) => {
                     // These know which address and which credentials the new connection has.

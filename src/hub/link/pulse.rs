@@ -58,7 +58,7 @@ pub async fn listen(
             _ = clock.tick() => {
                 silent_ticks = if answers.take() { 1 } else { silent_ticks + 1 };
                 if silent_ticks == SILENT_TICKS {
-                    return anyhow!("no pong for {LONGEST_SILENCE:?}");
+                    return anyhow!("no pong or answer for {LONGEST_SILENCE:?}");
                 }
                 continue;
             }
@@ -107,7 +107,7 @@ mod tests {
             assert!(serving)
         })
         .await;
-        assert_eq!(failure.to_string(), "no pong for 750ms");
+        assert_eq!(failure.to_string(), "no pong or answer for 750ms");
         let silence = started.elapsed() - PING * 100;
         assert!((700..=750).contains(&silence.as_millis()), "{silence:?}");
     }

@@ -73,14 +73,17 @@ impl Member for Replica {
     }
 }
 
-async fn calls_reach(link: &Link, replica: &Replica) {
-    let request = Request {
+fn request() -> Request {
+    Request {
         namespace: "games".into(),
         request_id: "match-81".into(),
         ..Request::default()
-    };
+    }
+}
+
+async fn calls_reach(link: &Link, replica: &Replica) {
     let reached = async {
-        while link.revoke(request.key(), "attempt".into()).await != replica.refuse() {
+        while link.revoke(request().key(), "attempt".into()).await != replica.refuse() {
             sleep(PING / 10).await;
         }
     };
@@ -102,9 +105,11 @@ async fn a_link_moves_to_the_leader_and_on_to_its_successor_without_going_down()
     let mut serving = link.serving();
     assert!(*serving.borrow_and_update());
 
+    let (_, first_answers) = link.current().unwrap();
     second.lead();
     ways.send_modify(|all| all.push(to_second));
     calls_reach(&link, &second).await;
+    assert!(!Arc::ptr_eq(&first_answers, &link.current().unwrap().1));
     let pulses_end = timeout(Duration::from_secs(60), first.serving.closed());
     assert!(pulses_end.await.is_ok(), "the old connection stays open");
 
@@ -112,4 +117,34 @@ async fn a_link_moves_to_the_leader_and_on_to_its_successor_without_going_down()
     drop(stop_second);
     calls_reach(&link, &first).await;
     assert!(!serving.has_changed().unwrap());
+}
+
+#[tokio::test]
+async fn every_kind_of_call_gives_its_connection_a_sign_of_life() {
+    let keyring = Arc::new(Keyring::new(Authority::generate("ca").unwrap()));
+    let (replica, way, _running) = Replica::start("only", &keyring).await;
+    let keeper = Keeper::new("eu".into(), Gauge::default());
+    let dialer = Dialer::new(keyring, &[]).unwrap();
+    let connection = keeper.open(way, &dialer).await.unwrap();
+    let (link, answers) = (keeper.link(), Arc::new(Answers::default()));
+    *link.current.write() = Some((connection.channel, answers.clone()));
+
+    let (request, now) = (request(), jiff::Timestamp::now());
+    let attempt = || Attempt {
+        id: "attempt".into(),
+        expires: now,
+        supersedes: Vec::new(),
+    };
+    for call in [
+        link.allocate(request.clone(), attempt()),
+        link.get(request.key(), attempt()),
+        link.commit(request.key(), "server".into(), attempt()),
+        link.release(request.key(), now),
+    ] {
+        assert!(!answers.take());
+        assert!(matches!(call.await, Err(Error::Refused(_))));
+        assert!(answers.take());
+    }
+    calls_reach(&link, &replica).await;
+    assert!(answers.take());
 }
