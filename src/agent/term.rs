@@ -113,7 +113,7 @@ impl Term {
                 }
             }
             table.set_observer(Some(self.clone()));
-            allocator::undo_unanswered(table);
+            self.memory.undo_unanswered(table);
             table
                 .keys()
                 .for_each(|key| self.queues.servers.add(key.clone()));
@@ -191,7 +191,7 @@ impl Observer for Term {
             return self.ledger.lock().retire_if_outdated(before?, after);
         }
         tracing::info!(server = %ServerKey::of(after), "undoing a former leader's late write");
-        Some(claims::undo(late))
+        Some(self.memory.undo(after, late))
     }
 }
 

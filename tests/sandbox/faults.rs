@@ -5,9 +5,11 @@ mod journal;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::ensure;
-use futures::future::join_all;
+use futures::future::{join_all, select_all};
+use tokio::time::timeout;
 
 use crate::harness::*;
 
@@ -138,6 +140,31 @@ async fn a_paused_leader_that_wakes_gives_no_server_twice() {
     assert_eq!(answers.remove(0), from_successor[0]);
     answers.extend(from_successor);
     assert_matches(&sandbox, &answers).await;
+}
+
+#[tokio::test]
+async fn a_repeated_release_is_not_confirmed_until_it_is_stored() {
+    let sandbox = Sandbox::exclusive().await;
+    sandbox.fleet("eu", "arena", simulated_fleet(1, 1)).await;
+    let agent = sandbox.agent("eu");
+    insist(&agent, "match").await;
+    // This fills the cache of permissions.
+    agent.release("unknown").await.refused(404, "NOT_FOUND");
+    let is_confirmed = |status| matches!(status, 200 | 404);
+
+    sandbox.pause("eu-etcd");
+    let releases = select_all([(); 2].map(|()| Box::pin(agent.release("match"))));
+    if let Ok((reply, ..)) = timeout(Duration::from_secs(1), releases).await {
+        assert!(!is_confirmed(reply.status), "{}", reply.body);
+    }
+    sandbox.resume("eu-etcd");
+    eventually("a release to be confirmed", async || {
+        let reply = agent.release("match").await;
+        ensure!(is_confirmed(reply.status), "{}", reply.body);
+        Ok(())
+    })
+    .await;
+    assert_matches(&sandbox, &[]).await;
 }
 
 #[tokio::test]

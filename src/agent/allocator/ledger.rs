@@ -14,7 +14,7 @@ use super::pins::Pins;
 use crate::agent::store::{ChangeError, Edit, Outcome, Refusal, ServerKey, Store, Table};
 use crate::allocation::{self, Attempt, Key, Reason, Request, Scheduling};
 use crate::api::member::Error;
-use crate::resources::game_server::GameServer;
+use crate::resources::game_server::{Claim, ClaimAttempt, GameServer};
 
 /// Servers that one call may lose to other writers before it gives up.
 const MOST_TRIES: usize = 64;
@@ -50,6 +50,36 @@ impl Default for Memory {
             denied: cache(DENIAL_MEMORY),
             pins: Pins::default(),
             hold_made: Notify::new(),
+        }
+    }
+}
+
+impl Memory {
+    /// Takes back attempts that no leader answered.
+    pub fn undo(&self, server: &GameServer, attempts: Vec<ClaimAttempt>) -> Edit {
+        let place = ServerKey::of(server);
+        let claims = server.live_claims().iter();
+        let undone = claims.filter(|claim| claim.attempts.iter().any(|it| attempts.contains(it)));
+        let keys = Vec::from_iter(undone.map(|claim| key_of(&place, claim)));
+        self.pins.during(claims::undo(attempts), &place, keys)
+    }
+
+    /// For a leader's first list. Where an id has servers from two leaders, the later had not seen
+    /// the earlier one's write, so that write was late and was never answered. Of two from one
+    /// leader either may be the match, so both stay.
+    pub fn undo_unanswered(&self, table: &mut Table) {
+        let epoch_of = |attempts: &[ClaimAttempt]| attempts.iter().map(|it| it.epoch).max();
+        for key in table.index().contested_ids() {
+            let places = table.index().claimed_by(&key);
+            let servers = places.iter().filter_map(|it| table.projected(it));
+            let holders = servers.map(|it| (it.clone(), claims::attempts(it, &key.request_id)));
+            let holders = Vec::from_iter(holders);
+            let latest = holders.iter().filter_map(|(_, it)| epoch_of(it)).max();
+            for (server, attempts) in holders {
+                if epoch_of(&attempts) < latest {
+                    table.change(&ServerKey::of(&*server), self.undo(&server, attempts));
+                }
+            }
         }
     }
 }
@@ -170,10 +200,7 @@ impl Ledger<'_> {
                         .projected(&server)
                         .map_or(&[][..], |it| it.live_claims());
                     let due = claims.iter().filter(|it| claims::has_expired(it, now));
-                    let keys = due.map(|claim| Key {
-                        namespace: server.namespace.clone(),
-                        request_id: claim.request_id.clone(),
-                    });
+                    let keys = due.map(|claim| key_of(&server, claim));
                     let edit = self.memory.pins.during(edit.clone(), &server, keys);
                     table.change(&server, edit);
                 }
@@ -204,7 +231,10 @@ impl Ledger<'_> {
     ) -> Result<Option<Arc<GameServer>>, Error> {
         let receipts: Vec<_> = self.store.transact(|table| {
             (self.servers_of(table, key).iter())
-                .map(|server| table.change(server, edit.clone()).outcome())
+                .map(|server| {
+                    let edit = self.memory.pins.during(edit.clone(), server, [key.clone()]);
+                    table.change(server, edit).outcome()
+                })
                 .collect()
         });
         let outcomes = join_all(receipts).await;
@@ -291,20 +321,10 @@ impl Ledger<'_> {
     }
 }
 
-/// For a leader's first list. Where an id has two servers, the later leader had not seen the
-/// earlier one's write, so that write was late and was never answered.
-pub fn undo_unanswered(table: &mut Table) {
-    for key in table.index().contested_ids() {
-        let mut holders = table.index().claimed_by(&key);
-        let attempts_on = |table: &Table, server: &ServerKey| {
-            (table.projected(server)).map_or(Vec::new(), |it| claims::attempts(it, &key.request_id))
-        };
-        holders.sort_by_key(|it| attempts_on(table, it).iter().map(|it| it.epoch).max());
-        holders.pop();
-        for server in holders {
-            let late = attempts_on(table, &server);
-            table.change(&server, claims::undo(late));
-        }
+fn key_of(server: &ServerKey, claim: &Claim) -> Key {
+    Key {
+        namespace: server.namespace.clone(),
+        request_id: claim.request_id.clone(),
     }
 }
 

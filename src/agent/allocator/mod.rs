@@ -21,4 +21,4 @@ pub use catalog::AgentCatalog;
 pub use desk::{Desk, Route};
 pub use direct::direct_api;
 pub use leader::expire_holds;
-pub use ledger::{Memory, undo_unanswered};
+pub use ledger::Memory;

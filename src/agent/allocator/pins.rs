@@ -1,7 +1,8 @@
 //! Keeps a request id on its server while a change to its claim is undecided.
 //!
 //! The index is not enough. A claim that waits to be written leaves the projection when the game
-//! takes the last seat, and is stored after all if that seat is freed in time.
+//! takes the last seat, and is stored after all if that seat is freed in time. One that is being
+//! given back leaves the projection at once, and stays stored if the leader dies before the write.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -148,6 +148,66 @@ async fn an_id_stays_on_a_server_that_is_full_for_a_moment() {
     assert_eq!(leader.ledger().memory.pins.servers(&key()), []);
 }
 
+/// Releases the match, or revokes the attempt `first`.
+async fn end(ledger: &Ledger<'_>, releases: bool) -> Result<(), Error> {
+    match releases {
+        true => ledger.release(&key(), Timestamp::now()).await.map(drop),
+        false => ledger.revoke(&key(), "first".into()).await,
+    }
+}
+
+/// If the leader died before the write, nothing would end the match again.
+#[tokio::test(start_paused = true)]
+async fn a_repeated_release_or_revocation_waits_for_the_first_ones_write() {
+    for releases in [true, false] {
+        let cluster = two_servers();
+        let leader = cluster.elect();
+        let ledger = leader.ledger();
+        allocate(&ledger, request("match"), "first").await.unwrap();
+        cluster.fail_next([Fault::Delay]);
+        assert!(end(&ledger, releases).now_or_never().is_none());
+        let repeated = cluster.answered_after_delivery(end(&ledger, releases));
+        assert_eq!(repeated.await, Ok(()));
+        assert_eq!(cluster.states(), [(Shutdown, 0), (Ready, 0)]);
+        assert_eq!(reason(end(&ledger, true).await), Some(Reason::NotFound));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_id_gets_no_second_server_until_the_end_of_its_first_is_stored() {
+    for releases in [true, false] {
+        let cluster = two_servers();
+        let leader = cluster.elect();
+        let ledger = leader.ledger();
+        allocate(&ledger, request("match"), "first").await.unwrap();
+        cluster.fail_next([Fault::Delay]);
+        assert!(end(&ledger, releases).now_or_never().is_none());
+        let retry = cluster.answered_after_delivery(allocate(&ledger, request("match"), "retry"));
+        assert_eq!(retry.await.unwrap(), "b");
+        assert_eq!(cluster.states(), [(Shutdown, 0), (Allocated, 0)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_revocation_waits_for_the_undoing_of_a_late_write() {
+    let cluster = two_servers();
+    let (former, leader) = (cluster.elect(), cluster.elect());
+    let late = Stamp {
+        attempt: attempt("first"),
+        epoch: former.ledger().epoch,
+        time: Timestamp::now(),
+    };
+    cluster.edit("a", |it| {
+        claims::take(it, &request("match"), &late).unwrap()
+    });
+    cluster.fail_next([Fault::Delay]);
+    cluster.catch_up(&leader).await;
+    let ledger = leader.ledger();
+    let revoked = cluster.answered_after_delivery(end(&ledger, false));
+    assert_eq!(revoked.await, Ok(()));
+    assert_eq!(cluster.states(), [(Shutdown, 0), (Ready, 0)]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_former_leaders_late_write_is_never_answered_and_is_undone() {
     for (request, left) in [
@@ -269,24 +329,29 @@ async fn a_request_behind_others_finds_its_server_and_takes_none() {
 }
 
 #[test]
-fn of_two_servers_with_one_id_the_later_leaders_stays() {
-    let mut table = Table::default();
-    for (name, epoch) in [("a", 1), ("b", 2), ("c", 1)] {
-        let stamp = Stamp {
-            attempt: attempt(name),
-            epoch,
-            time: Timestamp::UNIX_EPOCH,
+fn of_servers_with_one_id_those_of_the_latest_leader_stay() {
+    for (epochs, expected) in [
+        ([1, 2, 1], [Shutdown, Allocated, Shutdown]),
+        ([2, 2, 1], [Allocated, Allocated, Shutdown]),
+    ] {
+        let (mut table, names) = (Table::default(), ["a", "b", "c"]);
+        for (name, epoch) in names.into_iter().zip(epochs) {
+            let stamp = Stamp {
+                attempt: attempt(name),
+                epoch,
+                time: Timestamp::UNIX_EPOCH,
+            };
+            let mut server = server(name, Ready);
+            claims::take(&mut server, &request("match"), &stamp).unwrap();
+            table.create(server);
+        }
+        Memory::default().undo_unanswered(&mut table);
+        let state = |name| {
+            table
+                .projected(&ServerKey::new("default", name))
+                .unwrap()
+                .state()
         };
-        let mut server = server(name, Ready);
-        claims::take(&mut server, &request("match"), &stamp).unwrap();
-        table.create(server);
+        assert_eq!(names.map(state), expected);
     }
-    undo_unanswered(&mut table);
-    let state = |name| {
-        table
-            .projected(&ServerKey::new("default", name))
-            .unwrap()
-            .state()
-    };
-    assert_eq!(["a", "b", "c"].map(state), [Shutdown, Allocated, Shutdown]);
 }

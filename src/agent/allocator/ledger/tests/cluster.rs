@@ -39,19 +39,19 @@ struct Shared {
 pub struct Leader {
     cluster: Cluster,
     store: Store,
-    memory: Memory,
+    memory: Arc<Memory>,
     epoch: u64,
 }
 
 /// As a term does.
-struct UndoLateWrites(u64);
+struct UndoLateWrites(u64, Arc<Memory>);
 
 impl Observer for UndoLateWrites {
     fn projected(&self, _: &ServerKey, _: Option<&GameServer>, _: Option<&GameServer>) {}
 
     fn stored(&self, before: Option<&GameServer>, after: &GameServer) -> Option<Edit> {
         let late = claims::late_attempts(before, after, self.0);
-        (!late.is_empty()).then(|| claims::undo(late))
+        (!late.is_empty()).then(|| self.1.undo(after, late))
     }
 }
 
@@ -82,11 +82,11 @@ impl Cluster {
         let leader = Leader {
             cluster: self.clone(),
             store: Store::new(kube::Client::new(api.with_state(self.clone()), "default")),
-            memory: Memory::default(),
+            memory: Arc::default(),
             epoch: self.0.epoch.fetch_add(1, SeqCst) + 1,
         };
         self.show(&leader);
-        let observer = Arc::new(UndoLateWrites(leader.epoch));
+        let observer = Arc::new(UndoLateWrites(leader.epoch, leader.memory.clone()));
         (leader.store).transact(|table| table.set_observer(Some(observer)));
         leader
     }
@@ -123,6 +123,15 @@ impl Cluster {
 
     pub fn deliver(&self) {
         self.0.delivered.notify_one();
+    }
+
+    /// Delivers the delayed write, and fails if `call` did not wait for that.
+    pub async fn answered_after_delivery<T>(&self, call: impl Future<Output = T>) -> T {
+        let mut call = std::pin::pin!(call);
+        let early = tokio::time::timeout(Duration::from_secs(1), &mut call).await;
+        assert!(early.is_err(), "answered while the write was on its way");
+        self.deliver();
+        call.await
     }
 
     pub fn writes(&self) -> u64 {
