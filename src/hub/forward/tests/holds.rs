@@ -107,3 +107,19 @@ async fn a_release_reaches_a_replacement_that_no_stream_has_shown() {
     other.release("a").await;
     assert_eq!((eu.books.lock().claims.len(), us.matches()), (0, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_release_that_finds_only_a_spare_hold_waits_for_the_other() {
+    let (eu, us, hub) = held().await;
+    eu.set_up(false);
+    assert_eq!(hub.send(hold("a"), TIMEOUT).await, "us-1 held");
+    eu.heal();
+    // Its streams show both holds, and not the commit.
+    let other = Replica::new(&[&eu, &us]);
+    assert_eq!(hub.commit("a", "eu-1").await, "eu-1");
+    eu.set_up(false);
+    assert_eq!(other.release("a").await, "UNREACHABLE eu=UNREACHABLE");
+    eu.heal();
+    assert_eq!(other.release("a").await, "eu-1");
+    assert_eq!((eu.matches(), us.books.lock().claims.len()), (0, 0));
+}
