@@ -3,10 +3,9 @@
 import asyncio
 import random
 from contextlib import suppress
-from datetime import datetime
 
 from . import fleets
-from .history import NO_REPLY, NOT_SENT, OK, Call, History, Request, now
+from .history import NO_REPLY, NOT_SENT, OK, Call, History, Request, from_timestamp, now
 from .sandbox import HUBS, NAMESPACE, Sandbox
 from .wire import BROKEN, Json
 
@@ -157,7 +156,7 @@ class Matchmaker:
                 state=reply.get("state", ""),
                 member=reply.get("cluster", ""),
                 server=reply.get("gameServer", ""),
-                expires=datetime.fromisoformat(expiry).timestamp() if expiry else 0,
+                expires=from_timestamp(expiry) if expiry else 0,
             )
             self._history.add(call)
         self._lost_a_reply |= outcome == NO_REPLY

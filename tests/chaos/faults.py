@@ -6,12 +6,11 @@ import random
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
 from . import fleets
-from .history import Fault, History, now
-from .sandbox import HUBS, MEMBERS, RESOURCES, Sandbox, until
+from .history import Fault, History, from_timestamp, now
+from .sandbox import HUBS, MEMBERS, RESOURCES, Crash, Sandbox, until
 
 CLUSTERS = ("hub", *MEMBERS)
 MOST_AT_ONCE = 3
@@ -69,6 +68,18 @@ def plan(seed: int) -> Iterator[Step]:
             kind = KINDS[name]
             target, seconds = chance.choice(kind.targets), chance.uniform(*kind.seconds)
             yield Step(name, target, seconds, chance.randint(100, 1500), chance.random())
+
+
+def could_not_start(crash: Crash, faults: list[Fault]) -> bool:
+    """A replica that starts while its API server is down gives up, and is started again."""
+    active = {(it.kind, it.target) for it in faults if it.start <= crash.time <= it.end}
+    cluster, _, role = crash.process.partition("-")
+    if role.startswith("agent-"):
+        restarts = {(it, cluster) for it in ("kill-leader", "stop-leader", "kill-follower")}
+    else:
+        restarts = {(it, crash.process) for it in ("kill-hub", "stop-hub")}
+    gave_up = crash.status == "exit status: 1"
+    return gave_up and ("kill-apiserver", cluster) in active and bool(restarts & active)
 
 
 class Injector:
@@ -165,7 +176,7 @@ class Injector:
             holder = f"https://{lease.get('holderIdentity')}"
             names = [f"{member}-agent-{index}" for index in (0, 1)]
             names.sort(key=lambda name: self._sandbox.urls[name] != holder)
-            is_live = now() - datetime.fromisoformat(lease["renewTime"]).timestamp() < 2
+            is_live = now() - from_timestamp(lease["renewTime"]) < 2
             return names if is_live and self._sandbox.urls[names[0]] == holder else None
 
         return await until(f"a leader in {member}", look)

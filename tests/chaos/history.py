@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import TextIO
 
@@ -19,6 +20,10 @@ _EPOCH = time.time() - time.monotonic()
 
 def now() -> float:
     return _EPOCH + time.monotonic()
+
+
+def from_timestamp(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,8 @@ class Version:
     seats: int = 0
     # Zero for a server that is not shared.
     capacity: int = 0
+    # When the agent took the server or seats for each of the claims.
+    taken: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from .fleets import ANNOTATION
-from .history import DELETED, Census, History, Version, now
+from .history import DELETED, Census, History, Version, from_timestamp, now
 from .sandbox import RESOURCES, Cluster
 from .wire import BROKEN, Json
 
@@ -115,7 +115,7 @@ class Observer:
             self._servers.pop(metadata["name"], None)
         else:
             self._servers[metadata["name"]] = server
-        seats = status.get("counters", {}).get("seats", {})
+        seats, claims = status.get("counters", {}).get("seats", {}), status.get("claims", [])
         version = Version(
             time=now(),
             member=self._member,
@@ -124,10 +124,11 @@ class Observer:
             revision=revision,
             state=DELETED if deleted else status.get("state", "Starting"),
             reason=status.get("reason", ""),
-            claims=[claim["requestId"] for claim in status.get("claims", [])],
+            claims=[claim["requestId"] for claim in claims],
             annotation=metadata.get("annotations", {}).get(ANNOTATION, ""),
             players=status.get("lists", {}).get("players", {}).get("values", []),
             seats=seats.get("count", 0),
             capacity=seats.get("capacity", 0),
+            taken={it["requestId"]: from_timestamp(it["since"]) for it in claims},
         )
         self._history.add(version)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from . import fleets
 from .checker import Limits, check
 from .clients import Matchmaker, Throttle
-from .faults import Injector
+from .faults import Injector, could_not_start
 from .history import STALL, Ending, Fault, History, now
 from .observer import Observer
 from .sandbox import MEMBERS, Sandbox
@@ -60,7 +60,9 @@ class Run:
                 task.cancel()
         if not met_targets:
             shortfalls.append(f"the targets were not met in {settings.seconds:.0f} s")
-        shortfalls += [f"a process crashed: {it}" for it in self._sandbox.crashes()]
+        for crash in self._sandbox.crashes():
+            if not could_not_start(crash, self._history.faults):
+                shortfalls.append(f"a process crashed: {crash}")
         self._history.add(Ending(settings.seed, now() - self._began, shortfalls))
 
     def _served(self) -> int:

@@ -7,9 +7,11 @@ from asyncio.subprocess import DEVNULL, PIPE
 from base64 import b64decode
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from .history import from_timestamp
 from .wire import BROKEN, Endpoint, Json, trusting
 
 MEMBERS = ("eu", "us")
@@ -24,6 +26,18 @@ T = TypeVar("T")
 
 class Stuck(Exception):
     """The run cannot go on. That says nothing about the promises."""
+
+
+@dataclass(frozen=True)
+class Crash:
+    """A process exited without having been told to."""
+
+    process: str
+    status: str
+    time: float
+
+    def __str__(self) -> str:
+        return f"{self.process} ({self.status})"
 
 
 async def until(what: str, look: Callable[[], Awaitable[T | None]]) -> T:
@@ -101,11 +115,14 @@ class Sandbox:
         if self.owns(pid):
             os.kill(pid, number)
 
-    def crashes(self) -> list[str]:
-        """The processes that exited without having been told to."""
+    def crashes(self) -> list[Crash]:
         log = (self._directory / "logs" / "supervisor.log").read_text()
-        entries = (json.loads(line)["fields"] for line in log.splitlines() if '"exited"' in line)
-        return [f"{it['name']} ({it['status']})" for it in entries if "SIGKILL" not in it["status"]]
+        entries = (json.loads(line) for line in log.splitlines() if '"exited"' in line)
+        exits = (
+            Crash(it["fields"]["name"], it["fields"]["status"], from_timestamp(it["timestamp"]))
+            for it in entries
+        )
+        return [it for it in exits if "SIGKILL" not in it.status]
 
 
 @asynccontextmanager

@@ -118,6 +118,12 @@ class Checker(unittest.TestCase):
         verdict = self.judge([*unheard, *A, told(20, "a", "us/y")])
         self.assertEqual(verdict.counts["switched"], 1)
 
+    def test_an_older_server_that_the_watch_shows_late_is_no_new_duplicate(self):
+        unheard = [call(0.5, "a", "allocate", NO_REPLY), *A, told(20, "a", "us/y")]
+        for taken, breaches in ((0.5, []), (20, [Breach.DUPLICATE])):
+            late = stored(22, "us/y", "Allocated", "a", taken={"a": taken})
+            self.judge([*unheard, late], *breaches)
+
     def test_a_duplicate_outside_the_window(self):
         for second in (
             match(2, "a", "eu/y", hub="hub-1"),

@@ -31,6 +31,11 @@ class Tenancy:
     answers: list[Call] = field(default_factory=list)
 
     @property
+    def taken(self) -> float:
+        """The watch can show a claim seconds after the hub knew of it."""
+        return self.first.taken.get(self.request, self.first.time)
+
+    @property
     def end(self) -> float:
         return self.after.time if self.after else inf
 

@@ -10,7 +10,7 @@ from .verdict import Breach, Verdict
 DENIALS = {"NOT_FOUND", "NO_CAPACITY"}
 EXPECTED = DENIALS | {OK, NO_REPLY, "UNREACHABLE", "OVERLOADED", "DEADLINE"}
 # The history's clock and the agent's may drift apart by this many seconds in a run.
-EXPIRY_TOLERANCE = 0.1
+CLOCK_DRIFT = 0.1
 # The seconds that a busy API server may take to store a revocation.
 JOURNAL_WRITE = 1
 
@@ -94,7 +94,7 @@ def one_server_per_id(evidence: Evidence, verdict: Verdict) -> None:
         for index, (call, tenancy) in enumerate(matches[1:], 1):
             earlier = [it for _, it in matches[:index]]
             should_know = any(evidence.should_know(call, it) for it in earlier)
-            took_it = tenancy.first.time >= call.start
+            took_it = tenancy.taken >= call.start - CLOCK_DRIFT
             in_one_member = any(it.first.member == call.member for it in earlier)
             # A commit names its server, so holds have no window.
             if story.request.hold or in_one_member or (should_know and took_it):
@@ -237,7 +237,7 @@ def live_matches_last(evidence: Evidence, verdict: Verdict) -> None:
         for tenancy in story.tenancies:
             if not (tenancy.answers and tenancy.after):
                 continue
-            expires = max(it.expires for it in tenancy.answers) - EXPIRY_TOLERANCE
+            expires = max(it.expires for it in tenancy.answers) - CLOCK_DRIFT
             promised = min(story.released, inf if tenancy.match else expires)
             after = tenancy.after
             # An end that was seen late may still have come first, which its reason gives away.
