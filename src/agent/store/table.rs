@@ -234,7 +234,9 @@ impl Table {
         };
         let settled = batch.verdicts.len().min(entry.queue.len());
         for (queued, verdict) in entry.queue.drain(..settled).zip(batch.verdicts) {
-            drop(queued.reply.send(verdict.and_then(|()| outcome.clone())));
+            // A refusal may rest on an earlier change in the batch, and stands only if that does.
+            let answer = outcome.clone().and_then(|server| verdict.map(|()| server));
+            drop(queued.reply.send(answer));
         }
         entry.queue.shrink_to_fit();
         let uncreated = entry.stored.metadata.resource_version.is_none();

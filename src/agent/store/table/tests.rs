@@ -98,3 +98,14 @@ fn changes_do_not_pass_to_a_new_server_of_the_same_name() {
     );
     assert!(offers(&table));
 }
+
+#[test]
+fn a_refusal_that_rests_on_a_denied_write_is_not_passed_on() {
+    let mut table = Table::default();
+    table.observe(at(1, State::Ready));
+    let [_, second] = [(); 2].map(|()| table.change(&key(), allocate()));
+    let batch = table.next_batch(&key()).unwrap();
+    let denied = ChangeError::Denied("quota".into());
+    table.settle(&key(), batch, Err(denied.clone()));
+    assert_eq!(second.outcome().now_or_never().unwrap().err(), Some(denied));
+}
