@@ -31,7 +31,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::allocator::Desk;
+use self::allocator::{Desk, Pins};
 use self::pods::{Pods, Sidecar, SidecarArgs};
 use self::port_registry::{PortArgs, PortRegistry};
 pub use self::reservations::placeholder;
@@ -100,6 +100,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
             (args.kubernetes_api).start(client.clone(), tls, bundles, &ops);
         let replica = Replica {
             store: Store::new(client.clone()),
+            pins: Pins::default(),
             pods: Pods::default(),
             namespace: namespace.to_owned(),
             election: Election::start(

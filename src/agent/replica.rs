@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
+use super::allocator::Pins;
 use super::metrics::Metrics;
 use super::pods::{Pods, Sidecar};
 use super::port_registry::PortRegistry;
@@ -18,6 +19,7 @@ pub struct Replica {
     /// The agent's own.
     pub namespace: String,
     pub store: Store,
+    pub pins: Pins,
     pub pods: Pods,
     pub election: Election,
     pub membership: watch::Receiver<Membership>,

@@ -56,6 +56,7 @@ impl Term {
         let fleets = WorkQueue::new();
         Arc::new(Self {
             demand: Demand::new(fleets.clone()),
+            memory: allocator::Memory::new(replica.pins.clone()),
             replica,
             epoch,
             queues: Queues {
@@ -68,7 +69,6 @@ impl Term {
             nodes: Mirror::default(),
             ledger: Mutex::default(),
             rooms: Rooms::default(),
-            memory: allocator::Memory::default(),
         })
     }
 

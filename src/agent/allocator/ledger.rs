@@ -39,8 +39,9 @@ pub struct Memory {
     hold_made: Notify,
 }
 
-impl Default for Memory {
-    fn default() -> Self {
+impl Memory {
+    /// The pins must be as old as the store, whose queued changes outlive a term.
+    pub fn new(pins: Pins) -> Self {
         fn cache<K: Hash + Eq + Send + Sync + 'static>(life: Duration) -> Cache<K, ()> {
             let bounded = Cache::builder().max_capacity(MOST_REMEMBERED);
             bounded.time_to_live(life).build()
@@ -48,13 +49,11 @@ impl Default for Memory {
         Self {
             revoked: cache(REVOCATION_MEMORY),
             denied: cache(DENIAL_MEMORY),
-            pins: Pins::default(),
+            pins,
             hold_made: Notify::new(),
         }
     }
-}
 
-impl Memory {
     /// Takes back attempts that no leader answered.
     pub fn undo(&self, server: &GameServer, attempts: Vec<ClaimAttempt>) -> Edit {
         let place = ServerKey::of(server);

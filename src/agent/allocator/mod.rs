@@ -22,3 +22,4 @@ pub use desk::{Desk, Route};
 pub use direct::direct_api;
 pub use leader::expire_holds;
 pub use ledger::Memory;
+pub use pins::Pins;

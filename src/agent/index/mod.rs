@@ -25,7 +25,7 @@ pub struct Index {
     joinable: BTreeMap<FleetKey, BTreeSet<ServerKey>>,
     /// When each server's first hold expires.
     holds: BTreeSet<(Timestamp, ServerKey)>,
-    /// An id has one server. It has two only while a former leader's late write is being undone.
+    /// An id has one server. It has two only after a change of leader, until one has ended.
     claims: HashMap<(String, String), Vec<String>>,
     fleets: HashMap<FleetKey, Census>,
     ports: PortUse,

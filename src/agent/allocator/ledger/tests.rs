@@ -159,13 +159,17 @@ async fn end(ledger: &Ledger<'_>, releases: bool) -> Result<(), Error> {
 /// If the leader died before the write, nothing would end the match again.
 #[tokio::test(start_paused = true)]
 async fn a_repeated_release_or_revocation_waits_for_the_first_ones_write() {
-    for releases in [true, false] {
+    for (releases, in_a_new_term) in [(true, false), (false, false), (true, true), (false, true)] {
         let cluster = two_servers();
-        let leader = cluster.elect();
+        let mut leader = cluster.elect();
         let ledger = leader.ledger();
         allocate(&ledger, request("match"), "first").await.unwrap();
         cluster.fail_next([Fault::Delay]);
         assert!(end(&ledger, releases).now_or_never().is_none());
+        if in_a_new_term {
+            leader = cluster.elect_again(leader);
+        }
+        let ledger = leader.ledger();
         let repeated = cluster.answered_after_delivery(end(&ledger, releases));
         assert_eq!(repeated.await, Ok(()));
         assert_eq!(cluster.states(), [(Shutdown, 0), (Ready, 0)]);
@@ -345,7 +349,7 @@ fn of_servers_with_one_id_those_of_the_latest_leader_stay() {
             claims::take(&mut server, &request("match"), &stamp).unwrap();
             table.create(server);
         }
-        Memory::default().undo_unanswered(&mut table);
+        Memory::new(Pins::default()).undo_unanswered(&mut table);
         let state = |name| {
             table
                 .projected(&ServerKey::new("default", name))

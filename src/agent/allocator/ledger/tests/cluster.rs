@@ -79,10 +79,20 @@ impl Cluster {
     pub fn elect(&self) -> Leader {
         let path = "/apis/roadstead.dev/v1/namespaces/default/gameservers/{name}";
         let api = Router::new().route(path, get(read).put(write));
+        let client = kube::Client::new(api.with_state(self.clone()), "default");
+        self.begin_term(Store::new(client), Pins::default())
+    }
+
+    /// The same replica wins the next term, with what it still has to write.
+    pub fn elect_again(&self, former: Leader) -> Leader {
+        self.begin_term(former.store, former.memory.pins.clone())
+    }
+
+    fn begin_term(&self, store: Store, pins: Pins) -> Leader {
         let leader = Leader {
             cluster: self.clone(),
-            store: Store::new(kube::Client::new(api.with_state(self.clone()), "default")),
-            memory: Arc::default(),
+            store,
+            memory: Arc::new(Memory::new(pins)),
             epoch: self.0.epoch.fetch_add(1, SeqCst) + 1,
         };
         self.show(&leader);
