@@ -37,6 +37,8 @@ pub struct Estimate {
     superseding: HashSet<Key>,
     /// Keys whose claims were added or changed since `take_news`.
     news: Vec<Key>,
+    /// The claims that were removed since `take_ended`.
+    ended: Vec<(Key, Claim)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -154,7 +156,10 @@ impl Estimate {
         };
         let servers = self.claims.entry(key.clone()).or_default();
         if claim.removed {
-            servers.remove(&claim.game_server);
+            let ended = servers.remove(&claim.game_server);
+            if self.ended.len() < MAX_NEWS {
+                self.ended.extend(ended.map(|claim| (key.clone(), claim)));
+            }
         } else {
             let kept = Claim {
                 attempts: claim.attempts,
@@ -285,6 +290,10 @@ impl Estimate {
 
     pub fn take_news(&mut self) -> Vec<Key> {
         std::mem::take(&mut self.news)
+    }
+
+    pub fn take_ended(&mut self) -> Vec<(Key, Claim)> {
+        std::mem::take(&mut self.ended)
     }
 }
 

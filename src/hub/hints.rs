@@ -10,7 +10,8 @@ use super::estimate::Claim;
 use super::revocations::Revocations;
 use crate::allocation::Key;
 
-/// An answer is forgotten once the estimator shows it, so these bounds matter only in an outage.
+/// An answer is forgotten once the stream shows it. These bound those that it never does, as in an
+/// outage, or when the server has no room to record the attempt.
 const MAX_ANSWERS: u64 = 200_000;
 const ANSWER_MEMORY: Duration = Duration::from_secs(3600);
 
@@ -38,14 +39,13 @@ impl Hint {
 struct Told {
     member: String,
     hint: Hint,
-    /// Nothing for a commit, which shows in the stream as a claim that is no longer held.
-    attempt: Option<String>,
+    attempt: String,
 }
 
 impl Told {
     fn is_shown_by(&self, claim: &Claim) -> bool {
         let awaits_commit = self.hint == Hint::Match && claim.held;
-        !awaits_commit && (self.attempt.iter()).all(|it| claim.attempts.contains(it))
+        !awaits_commit && claim.attempts.contains(&self.attempt)
     }
 }
 
@@ -78,19 +78,10 @@ impl Hints {
 
     /// `hint` is `Match` or `Hold`.
     pub fn remember(&self, key: &Key, place: &Place<'_>, attempt: &str, hint: Hint) {
-        self.note(key, place, Some(attempt.to_owned()), hint);
-    }
-
-    /// From the moment that a commit is sent, the hold may be a match.
-    pub fn expect_commit(&self, key: &Key, place: &Place<'_>) {
-        self.note(key, place, None, Hint::Match);
-    }
-
-    fn note(&self, key: &Key, place: &Place<'_>, attempt: Option<String>, hint: Hint) {
         let told = Told {
             member: place.member().to_owned(),
             hint,
-            attempt,
+            attempt: attempt.to_owned(),
         };
         // The stream can be quicker than the reply, and will not bring this news again.
         let estimate = place.contact().estimate.read();
@@ -110,8 +101,14 @@ impl Hints {
             return;
         };
         let estimate = place.contact().estimate.read();
-        let mut claims = estimate.claims(&place.key).peekable();
-        if claims.peek().is_none() || claims.any(|it| told.is_shown_by(it)) {
+        if estimate.claims(&place.key).any(|it| told.is_shown_by(it)) {
+            self.answers.invalidate(key);
+        }
+    }
+
+    /// The same for a claim that has ended, perhaps too soon for a sweep to see it live.
+    pub fn note_end(&self, key: &Key, member: &str, ended: &Claim) {
+        if (self.answer_from(key, member)).is_some_and(|told| told.is_shown_by(ended)) {
             self.answers.invalidate(key);
         }
     }

@@ -78,6 +78,12 @@ impl Sweep {
     fn take_news(&self, federation: &Federation) -> HashSet<Key> {
         let mut keys = HashSet::new();
         for site in federation.members.values() {
+            let ended = site.contact.estimate.write().take_ended();
+            for (key, claim) in ended {
+                if let Some(hub_key) = site.profile.hub_key(&key) {
+                    self.hints.note_end(&hub_key, &site.profile.name, &claim);
+                }
+            }
             let news = site.contact.estimate.write().take_news();
             for key in news {
                 if let Some(hub_key) = site.profile.hub_key(&key) {

@@ -48,17 +48,15 @@ pub async fn round(
     round.tally.excluded = excluded;
 
     // A retry gets its server even if the policy has since been changed or deleted.
-    if let Some(allocation) = round.ask_holders(&places).await? {
-        return Ok(allocation);
-    }
-    if round.stops.iter().next().is_none() {
-        let (name, namespace) = (&request.policy, &request.namespace);
-        let problem = policy.map_or("does not exist", |_| "admits no member");
-        let message = format!("AllocationPolicy {name} in namespace {namespace} {problem}");
-        return Err(Verdict::Final(round.tally.error(Reason::NoPolicy, message)));
-    }
-    let Some(allocation) = round.ask_for_new_server().await else {
-        return Err(round.verdict());
+    let allocation = match round.ask_holders(&places).await? {
+        Some(allocation) => allocation,
+        None if round.stops.iter().next().is_none() => {
+            let (name, namespace) = (&request.policy, &request.namespace);
+            let problem = policy.map_or("does not exist", |_| "admits no member");
+            let message = format!("AllocationPolicy {name} in namespace {namespace} {problem}");
+            return Err(Verdict::Final(round.tally.error(Reason::NoPolicy, message)));
+        }
+        None => (round.ask_for_new_server().await).ok_or_else(|| round.verdict())?,
     };
     if places.iter().any(|it| it.contact().health() != Health::Up) {
         call.stand_by(&allocation.cluster);
@@ -82,6 +80,13 @@ struct Round<'a> {
     request: &'a Request,
     stops: Stops<'a>,
     tally: Tally<'a>,
+}
+
+/// What comes before a holder is asked for the id's server.
+enum Prior<'a> {
+    Nothing,
+    Look,
+    Found(Box<Answer<'a>>),
 }
 
 /// The places of a route, looked up as they are reached: most requests end at the first.
@@ -111,33 +116,43 @@ impl<'a> Round<'a> {
         let call = self.call;
         let mut hinted: Vec<_> = places.iter().zip(call.hints(places)).collect();
         hinted.sort_by_key(|(_, hint)| *hint);
-        let mut unwatched = Vec::new();
-        for (place, hint) in hinted {
-            if hint <= Hint::Hold {
-                if let Some(allocation) = self.ask_holder(place, hint, None).await? {
-                    return Ok(Some(allocation));
-                }
-            } else if self.must_probe(place) {
-                unwatched.push(place);
+        let (holders, others) = hinted.split_at(hinted.partition_point(|it| it.1 <= Hint::Hold));
+        for (turn, &(place, hint)) in holders.iter().enumerate() {
+            // If the hint is stale, asking outright takes a new server. That is right only where
+            // the route begins, and once no other member may have the id.
+            let is_last =
+                turn + 1 == holders.len() && !others.iter().any(|it| self.must_probe(it.0));
+            let prior = match is_last && self.is_first(place) {
+                true => Prior::Nothing,
+                false => Prior::Look,
+            };
+            if let Some(allocation) = self.ask_holder(place, hint, prior).await? {
+                return Ok(Some(allocation));
             }
         }
         // No short timeout: the member that is slow to answer is the one that has the id.
         let probe = |place| call.ask(place, Question::Get, Patience::UntilStalled);
-        let probes = join_all(unwatched.into_iter().map(probe).collect::<Vec<_>>()).await;
+        let unwatched = others
+            .iter()
+            .map(|it| it.0)
+            .filter(|it| self.must_probe(it));
+        let probes = Vec::from_iter(unwatched.map(probe));
+        let probes = join_all(probes).await;
         let answers = probes.into_iter().filter_map(Result::ok);
         let Some(found) = answers.min_by_key(|answer| answer.state() == State::Held) else {
             return Ok(None);
         };
         let place = found.place().clone();
-        self.ask_holder(&place, found.hint(), Some(found)).await
+        self.ask_holder(&place, found.hint(), Prior::Found(Box::new(found)))
+            .await
     }
 
-    /// Even a server that was `found` is asked for, since only that compares the two requests.
+    /// Even a server that was found is asked for, since only that compares the two requests.
     async fn ask_holder(
         &mut self,
         place: &Place<'a>,
         hint: Hint,
-        mut found: Option<Answer<'a>>,
+        prior: Prior<'a>,
     ) -> Result<Option<Allocation>, Verdict> {
         let (call, member) = (self.call, place.member());
         // A second hold splits no match: the caller commits one, and the other expires.
@@ -146,15 +161,15 @@ impl<'a> Round<'a> {
             true => self.patience_with(member),
             false => Patience::UntilDeadline,
         };
-        // Looking first keeps a stale hint from placing a new match against the policy.
-        let mut looked = Ok(());
-        if found.is_none() && !self.is_first(place) {
-            match call.ask(place, Question::Get, patience).await {
-                Ok(answer) => found = Some(answer),
+        let (found, looked) = match prior {
+            Prior::Nothing => (None, Ok(())),
+            Prior::Found(answer) => (Some(*answer), Ok(())),
+            Prior::Look => match call.ask(place, Question::Get, patience).await {
+                Ok(answer) => (Some(answer), Ok(())),
                 Err(miss) if miss.is_denial() => return Ok(None),
-                Err(miss) => looked = Err(miss),
-            }
-        }
+                Err(miss) => (None, Err(miss)),
+            },
+        };
         let outcome = match looked {
             Ok(()) => (call.ask(place, Question::Allocate(self.request), patience)).await,
             Err(miss) => Err(miss),

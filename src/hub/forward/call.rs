@@ -180,9 +180,6 @@ impl<'a> Call<'a> {
         }
         let estimate = &place.contact().estimate;
         let spent = (question.request()).is_some_and(|it| estimate.write().spend(&place.key, it));
-        if let Question::Commit { .. } = question {
-            dispatcher.hints.expect_commit(self.key, place);
-        }
         let (noted, span) = (Try::begin(member, question.name()), spans::attempt(member));
         let attempt = self.attempt(place, question, patience);
         let outcome = attempt.instrument(span.clone()).await;
@@ -216,6 +213,10 @@ impl<'a> Call<'a> {
     ) -> Result<Answer<'p>, Miss> {
         let attempt = self.new_attempt(question);
         let id = attempt.id.clone();
+        if let Question::Commit { .. } = question {
+            // From the moment that a commit is sent, the hold may be a match.
+            (self.dispatcher.hints).remember(self.key, place, &id, Hint::Match);
+        }
         let guard = match question {
             Question::Commit { .. } | Question::Release => None,
             _ => {

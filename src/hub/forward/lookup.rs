@@ -44,10 +44,10 @@ pub async fn round(
     )
     .await;
     let silent_match = search.hear_holders(&matches, at_matches);
+    // With no match in sight, a silent hold may be the one that was committed.
+    let may_miss_match = search.is_release && search.found.is_empty();
     let silent_hold = search.hear_holders(&holds, at_holds);
     let has_match = search.found.iter().any(|it| it.state() == State::Allocated);
-    // With no match in sight, the silent hold may be the one that was committed.
-    let may_miss_match = search.is_release && matches.is_empty();
     let silent = silent_match.or(silent_hold.filter(|_| search.found.is_empty() || may_miss_match));
     if let Some(verdict) = silent.filter(|_| !has_match) {
         return Err(verdict);

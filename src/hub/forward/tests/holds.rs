@@ -123,3 +123,17 @@ async fn a_release_that_finds_only_a_spare_hold_waits_for_the_other() {
     assert_eq!(other.release("a").await, "eu-1");
     assert_eq!((eu.matches(), us.books.lock().claims.len()), (0, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_match_that_is_gone_does_not_excuse_a_silent_hold() {
+    let members = ["eu", "us", "asia"].map(|name| Fake::new(name, 1));
+    let [eu, us, asia] = &members;
+    assert_eq!(Replica::new(&[eu]).allocate("a").await, "eu-1");
+    for member in [us, asia] {
+        Replica::new(&[member]).send(hold("a"), TIMEOUT).await;
+    }
+    let hub = Replica::new(&[eu, us, asia]);
+    eu.books.lock().claims.clear();
+    asia.set_up(false);
+    assert_eq!(hub.release("a").await, "UNREACHABLE asia=UNREACHABLE");
+}

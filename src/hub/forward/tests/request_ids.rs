@@ -96,6 +96,48 @@ async fn an_id_is_free_once_the_stream_shows_its_match_has_ended() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_answer_is_forgotten_with_its_own_claim_and_not_with_an_earlier_one() {
+    for (is_own, expected) in [(true, "eu-1"), (false, "UNREACHABLE us=UNREACHABLE")] {
+        let (_eu, us, hub) = spilled().await;
+        let mut update = us.snapshot();
+        if !is_own {
+            update.claims[0].attempts = vec!["earlier".into()];
+        }
+        hub.glimpse("us", update);
+        sleep(SECOND).await;
+        us.set_up(false);
+        assert_eq!(hub.allocate("a").await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_claim_at_the_first_member_takes_no_second_server() {
+    for streams_show_the_match in [true, false] {
+        let (eu, us, hub) = world(1, 1);
+        assert_eq!(hub.allocate("a").await, "eu-1");
+        let other = Replica::new(&[&eu, &us]);
+        assert_eq!(hub.release("a").await, "eu-1");
+        assert_eq!(hub.allocate("a").await, "us-1");
+        eu.books.lock().ready = 1;
+        match streams_show_the_match {
+            true => other.catch_up_with(&us),
+            false => other.lose_estimators(),
+        }
+        assert_eq!(other.allocate("a").await, "us-1");
+        assert_eq!(eu.matches(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_at_the_first_member_and_only_holder_is_one_call() {
+    let (eu, _us, hub) = world(5, 5);
+    for _ in 0..2 {
+        assert_eq!(hub.allocate("a").await, "eu-1");
+    }
+    assert_eq!(eu.snapshot().claims[0].attempts.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn get_and_release_need_no_hint() {
     let (eu, us, hub) = world(0, 1);
     let other = Replica::new(&[&eu, &us]);

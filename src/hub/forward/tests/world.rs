@@ -21,6 +21,7 @@ use crate::hub::journal::{Journal, Reader};
 use crate::hub::metrics::Metrics;
 use crate::hub::revocations::Revocations;
 use crate::hub::sweep::Sweep;
+use crate::proto::estimator as wire;
 use crate::resources::allocation_policy::AllocationPolicy;
 use crate::telemetry::Ops;
 
@@ -129,12 +130,24 @@ impl Replica {
     /// Streams lag until a test calls this.
     pub fn catch_up(&self) {
         for member in &self.members {
-            let mut estimate = Estimate::default();
-            estimate.apply(member.snapshot());
-            let contact = &self.federation.borrow().members[member.name].contact;
-            *contact.estimate.write() = estimate;
-            contact.gains.send_replace(());
+            self.catch_up_with(member);
         }
+    }
+
+    pub fn catch_up_with(&self, member: &Fake) {
+        let mut estimate = Estimate::default();
+        estimate.apply(member.snapshot());
+        let contact = &self.federation.borrow().members[member.name].contact;
+        *contact.estimate.write() = estimate;
+        contact.gains.send_replace(());
+    }
+
+    /// The member's stream shows these claims come and go, between two sweeps.
+    pub fn glimpse(&self, member: &str, mut update: wire::Update) {
+        let contact = &self.federation.borrow().members[member].contact;
+        contact.estimate.write().apply(update.clone());
+        update.claims.iter_mut().for_each(|it| it.removed = true);
+        contact.estimate.write().apply(update);
     }
 
     pub fn set_policy(&self, namespace: &str, spec: Value) {
