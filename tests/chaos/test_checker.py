@@ -124,6 +124,29 @@ class Checker(unittest.TestCase):
             late = stored(22, "us/y", "Allocated", "a", taken={"a": taken})
             self.judge([*unheard, late], *breaches)
 
+    def test_a_server_that_is_held_twice_though_the_watch_is_late(self):
+        calls = [
+            call(1, "held", "allocate", "DEADLINE"),
+            told(2, "held", "eu/x", state="HELD", expires=7),
+            told(3, "held", "eu/x", "commit"),
+            call(4, "held", "release"),
+        ]
+        versions = [
+            stored(6, "eu/x", "Held", "held", taken={"held": 1}),
+            stored(6.1, "eu/x", "Ready"),
+            stored(6.2, "eu/x", "Held", "held", taken={"held": 2}),
+            stored(6.3, "eu/x", "Allocated", "held", taken={"held": 2}),
+        ]
+        for reason, breaches in (("Released", []), ("Reclaimed", [Breach.ENDED])):
+            end = stored(6.4, "eu/x", "Shutdown", reason=reason)
+            self.judge([*calls, *versions, end], *breaches)
+
+    def test_an_end_that_a_retry_hides_by_taking_the_same_server(self):
+        seat = [*match(1, "seat", "eu/room"), stored(3, "eu/room", "Allocated")]
+        self.judge([*seat, *match(5, "seat", "eu/room")], Breach.ENDED, Breach.DUPLICATE)
+        held = [*hold(1, "eu/x"), stored(2, "eu/x", "Ready"), *hold(3, "eu/x")]
+        self.judge([*held, stored(8, "eu/x", "Ready")], Breach.ENDED)
+
     def test_a_duplicate_outside_the_window(self):
         for second in (
             match(2, "a", "eu/y", hub="hub-1"),

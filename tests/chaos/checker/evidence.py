@@ -157,15 +157,14 @@ def _attach_answers(story: Story) -> list[Call]:
     """Gives each answer to its tenancy, and returns those that have none.
 
     A request can have the same server twice, as when its first seat was taken back. The answer then
-    goes to the first tenancy that lasted as long as was promised, or else to the last.
+    goes to the last tenancy that had begun by its end.
     """
     phantoms = []
     for call in story.answers:
         candidates = [it for it in story.tenancies if it.is_named_by(call) and it.end > call.start]
-        promised = min(story.released, call.expires if call.state == "HELD" else inf)
+        begun = [it for it in candidates if it.taken <= call.end]
         if candidates:
-            tenancy = next((it for it in candidates if it.end >= promised), candidates[-1])
-            tenancy.answers.append(call)
+            (begun[-1] if begun else candidates[0]).answers.append(call)
         else:
             phantoms.append(call)
     return phantoms
