@@ -46,6 +46,8 @@ pub async fn round(
     let silent_match = search.hear_holders(&matches, at_matches);
     // With no match in sight, a silent hold may be the one that was committed.
     let may_miss_match = search.is_release && search.found.is_empty();
+    // The answer to a release does not say whether it was a match.
+    let ended_match = search.is_release && !search.found.is_empty();
     let silent_hold = search.hear_holders(&holds, at_holds);
     let has_match = search.found.iter().any(|it| it.state() == State::Allocated);
     let silent = silent_match.or(silent_hold.filter(|_| search.found.is_empty() || may_miss_match));
@@ -55,9 +57,9 @@ pub async fn round(
 
     let ended = call.ended.lock().take();
     if ended.is_some() || !search.found.is_empty() {
-        // The hold that was found may have been replaced by one that no stream has shown.
-        let only_holds = matches.is_empty() && !has_match;
-        others.retain(|place| only_holds && knowledge(place) != Knowledge::Fresh);
+        // A hold, or a match that is gone, may have been replaced by one that no stream has shown.
+        let lacks_match = !has_match && !ended_match;
+        others.retain(|place| lacks_match && knowledge(place) != Knowledge::Fresh);
     }
     let outcomes = ask_all(call, &others, question, Patience::UntilStalled).await;
     for (place, outcome) in others.iter().zip(outcomes) {

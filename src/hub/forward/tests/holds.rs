@@ -137,3 +137,18 @@ async fn a_match_that_is_gone_does_not_excuse_a_silent_hold() {
     asia.set_up(false);
     assert_eq!(hub.release("a").await, "UNREACHABLE asia=UNREACHABLE");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_match_that_is_gone_does_not_hide_one_that_no_stream_has_shown() {
+    let members = ["eu", "us", "asia"].map(|name| Fake::new(name, 1));
+    let [eu, us, asia] = &members;
+    assert_eq!(Replica::new(&[eu]).allocate("a").await, "eu-1");
+    Replica::new(&[us]).send(hold("a"), TIMEOUT).await;
+    let hub = Replica::new(&[eu, us, asia]);
+    hub.lose_estimators();
+    eu.books.lock().claims.clear();
+    assert_eq!(Replica::new(&[asia]).allocate("a").await, "asia-1");
+    assert_eq!(hub.get("a").await, "asia-1");
+    hub.release("a").await;
+    assert_eq!((us.books.lock().claims.len(), asia.matches()), (0, 0));
+}

@@ -129,6 +129,23 @@ async fn a_stale_claim_at_the_first_member_takes_no_second_server() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_release_that_fails_at_a_stale_claim_still_asks_an_unwatched_member() {
+    let (eu, us, hub) = world(1, 1);
+    assert_eq!(hub.allocate("a").await, "eu-1");
+    let other = Replica::new(&[&eu, &us]);
+    other.lose_estimators();
+    assert_eq!(hub.release("a").await, "eu-1");
+    assert_eq!(hub.allocate("a").await, "us-1");
+    eu.set_fault(Fault::BreakReplies);
+    let mend = async {
+        sleep(SECOND).await;
+        eu.heal();
+    };
+    assert_eq!(tokio::join!(other.release("a"), mend).0, "us-1");
+    assert_eq!(us.matches(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_retry_at_the_first_member_and_only_holder_is_one_call() {
     let (eu, _us, hub) = world(5, 5);
     for _ in 0..2 {
