@@ -8,6 +8,7 @@ use crate::allocation::{Allocation, State};
 use crate::hub::directory::{Federation, Place};
 use crate::hub::estimate::Knowledge;
 use crate::hub::hints::Hint;
+use crate::hub::route::Health;
 
 pub async fn round(
     call: &Call<'_>,
@@ -15,67 +16,89 @@ pub async fn round(
     question: Question<'_>,
 ) -> Result<Allocation, Verdict> {
     let places: Vec<_> = federation.places(call.key).collect();
-    let (mut matches, mut holds, mut others) = (Vec::new(), Vec::new(), Vec::new());
-    for (place, hint) in places.iter().zip(call.hints(&places)) {
-        match (hint, question) {
-            (Hint::Match, _) | (Hint::OtherMatch, Question::Release) => matches.push(place),
-            (Hint::Hold, _) => holds.push(place),
-            // Disclosing that server would save it from being reclaimed. But on a stale
-            // estimate, another replica may have disclosed it since.
-            (Hint::Abandoned, Question::Get) if knowledge(place) == Knowledge::Fresh => {}
-            _ => others.push(place),
-        }
-    }
+    let is_release = matches!(question, Question::Release);
+    let mut leads = Leads::sort(call, &places, is_release);
     let mut search = Search {
         call,
-        is_release: matches!(question, Question::Release),
+        is_release,
         found: Vec::new(),
         tally: Tally::default(),
     };
 
     // A hold that is the id's only claim is waited for. Beside another, it may be left to expire.
-    let patience = match matches.len() + holds.len() {
+    let patience = match leads.matches.len() + leads.holds.len() {
         1 => Patience::UntilDeadline,
         _ => Patience::UntilStalled,
     };
     let (at_matches, at_holds) = join(
-        ask_all(call, &matches, question, Patience::UntilDeadline),
-        ask_all(call, &holds, question, patience),
+        ask_all(call, &leads.matches, question, Patience::UntilDeadline),
+        ask_all(call, &leads.holds, question, patience),
     )
     .await;
-    let silent_match = search.hear_holders(&matches, at_matches);
+    let mut silent_match = search.hear_holders(&leads.matches, at_matches);
+    if silent_match.is_none() && !search.has_match() {
+        let outcomes = ask_all(call, &leads.fallbacks, question, Patience::UntilDeadline).await;
+        silent_match = search.hear_holders(&leads.fallbacks, outcomes);
+    }
     // With no match in sight, a silent hold may be the one that was committed.
-    let may_miss_match = search.is_release && search.found.is_empty();
+    let may_miss_match = is_release && search.found.is_empty();
     // The answer to a release does not say whether it was a match.
-    let ended_match = search.is_release && !search.found.is_empty();
-    let silent_hold = search.hear_holders(&holds, at_holds);
-    let has_match = search.found.iter().any(|it| it.state() == State::Allocated);
+    let ended_match = is_release && !search.found.is_empty();
+    let silent_hold = search.hear_holders(&leads.holds, at_holds);
+    let has_match = search.has_match();
     let silent = silent_match.or(silent_hold.filter(|_| search.found.is_empty() || may_miss_match));
     if let Some(verdict) = silent.filter(|_| !has_match) {
         return Err(verdict);
     }
 
-    let ended = call.ended.lock().take();
+    let ended = call.ended.lock().clone();
     if ended.is_some() || !search.found.is_empty() {
         // A hold, or a match that is gone, may have been replaced by one that no stream has shown.
         let lacks_match = !has_match && !ended_match;
-        others.retain(|place| lacks_match && knowledge(place) != Knowledge::Fresh);
+        (leads.others).retain(|(_, known)| lacks_match && *known != Knowledge::Fresh);
     }
+    let others: Vec<_> = leads.others.iter().map(|(place, _)| *place).collect();
     let outcomes = ask_all(call, &others, question, Patience::UntilStalled).await;
-    for (place, outcome) in others.iter().zip(outcomes) {
-        match outcome {
-            Ok(answer) => search.found.push(answer),
-            Err(miss) => {
-                let last_seen = without_it(place, knowledge(place));
-                search.tally.record(place.member(), miss, last_seen);
-            }
-        }
+    let may_yet_answer = search.hear_others(&leads.others, outcomes);
+    let wanted = || format!("the request id {}", call.key.request_id);
+    if is_release && may_yet_answer {
+        // The caller of a release that succeeds does not come back for a match that it missed.
+        return Err(search.tally.verdict(&wanted()));
     }
     // The rest are revoked, or a get would save a server of which its caller hears nothing.
     let best = search.found.into_iter().min_by_key(Answer::hint);
-    let wanted = || format!("the request id {}", call.key.request_id);
     (best.map(|answer| call.disclose(answer)).or(ended))
         .ok_or_else(|| search.tally.verdict(&wanted()))
+}
+
+/// The members, by what they seem to hold of the id.
+#[derive(Default)]
+struct Leads<'a> {
+    matches: Vec<&'a Place<'a>>,
+    /// Second matches, which a get discloses only if the first is none.
+    fallbacks: Vec<&'a Place<'a>>,
+    holds: Vec<&'a Place<'a>>,
+    others: Vec<(&'a Place<'a>, Knowledge)>,
+}
+
+impl<'a> Leads<'a> {
+    fn sort(call: &Call<'_>, places: &'a [Place<'a>], is_release: bool) -> Self {
+        // Read first: a stream that returns later must not vouch for hints that it did not give.
+        let known: Vec<_> = places.iter().map(knowledge).collect();
+        let mut leads = Self::default();
+        for ((place, known), hint) in places.iter().zip(known).zip(call.hints(places)) {
+            match hint {
+                Hint::OtherMatch if !is_release => leads.fallbacks.push(place),
+                Hint::Match | Hint::OtherMatch => leads.matches.push(place),
+                Hint::Hold => leads.holds.push(place),
+                // Disclosing that server would save it from being reclaimed. But on a stale
+                // estimate, another replica may have disclosed it since.
+                Hint::Abandoned if !is_release && known == Knowledge::Fresh => {}
+                Hint::Abandoned | Hint::Nothing => leads.others.push((place, known)),
+            }
+        }
+        leads
+    }
 }
 
 struct Search<'a> {
@@ -86,6 +109,10 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
+    fn has_match(&self) -> bool {
+        self.found.iter().any(|it| it.state() == State::Allocated)
+    }
+
     /// Returns the error for the first of them that neither answered nor denied.
     fn hear_holders(
         &mut self,
@@ -114,6 +141,27 @@ impl<'a> Search<'a> {
             }
         }
         silent
+    }
+
+    /// Returns whether none of them had the id, and one that is neither down nor stalled failed.
+    fn hear_others(
+        &mut self,
+        others: &[(&Place<'a>, Knowledge)],
+        outcomes: Vec<Result<Answer<'a>, Miss>>,
+    ) -> bool {
+        let none_had_it = outcomes.iter().all(Result::is_err);
+        let mut may_yet_answer = false;
+        for ((place, known), outcome) in others.iter().zip(outcomes) {
+            match outcome {
+                Ok(answer) => self.found.push(answer),
+                Err(miss) => {
+                    let failed = matches!(miss, Miss::Failed | Miss::Overloaded);
+                    may_yet_answer |= failed && place.contact().health() == Health::Up;
+                    (self.tally).record(place.member(), miss, without_it(place, *known));
+                }
+            }
+        }
+        none_had_it && may_yet_answer
     }
 }
 

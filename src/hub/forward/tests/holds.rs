@@ -94,8 +94,8 @@ async fn a_hold_at_a_dead_member_is_replaced_and_only_one_becomes_a_match() {
     assert_eq!(other.release("a").await, "us-1");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_release_reaches_a_replacement_that_no_stream_has_shown() {
+/// The replica's streams show a hold at `eu`. They were lost before `us` made the match.
+async fn replaced_unseen() -> (Fake, Fake, Replica) {
     let (eu, us, hub) = held().await;
     let other = Replica::new(&[&eu, &us]);
     other.lose_estimators();
@@ -103,9 +103,75 @@ async fn a_release_reaches_a_replacement_that_no_stream_has_shown() {
     assert_eq!(hub.send(hold("a"), TIMEOUT).await, "us-1 held");
     assert_eq!(hub.commit("a", "us-1").await, "us-1");
     eu.heal();
-    assert_eq!(other.get("a").await, "us-1");
-    other.release("a").await;
+    (eu, us, other)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_get_or_a_release_reaches_a_replacement_that_no_stream_has_shown() {
+    let (_eu, _us, hub) = replaced_unseen().await;
+    assert_eq!(hub.get("a").await, "us-1");
+
+    let (eu, us, hub) = replaced_unseen().await;
+    hub.release("a").await;
     assert_eq!((eu.books.lock().claims.len(), us.matches()), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_returns_during_a_call_does_not_hide_the_replacement() {
+    let (_eu, _us, hub) = replaced_unseen().await;
+    let reconnect = async {
+        sleep(ROUND_TRIP / 2).await;
+        hub.catch_up();
+    };
+    assert_eq!(tokio::join!(hub.get("a"), reconnect).0, "us-1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_of_a_hold_asks_again_an_unwatched_member_that_refused() {
+    for reason in [Reason::Overloaded, Reason::Unreachable] {
+        let (_eu, us, hub) = replaced_unseen().await;
+        us.set_fault(Fault::Refuse(reason));
+        let mend = async {
+            sleep(ROUND_TRIP * 3).await;
+            us.heal();
+        };
+        assert_eq!(tokio::join!(hub.release("a"), mend).0, "us-1");
+        assert_eq!(us.matches(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_of_a_hold_succeeds_beside_an_unwatched_member_that_is_down_or_stalled() {
+    let faults: [fn(&Fake); 2] = [|us| us.set_up(false), |us| us.set_fault(Fault::Swallow)];
+    for fault in faults {
+        let (_eu, us, hub) = held().await;
+        hub.lose_estimators();
+        fault(&us);
+        assert_eq!(hub.release("a").await, "eu-1");
+    }
+}
+
+/// The replica takes `eu` for the id's member, since a commit there never arrived. Its stream
+/// shows the match that another replica has since made at `us`.
+async fn reused_after_a_lost_commit() -> (Fake, Fake, Replica) {
+    let (eu, us, hub) = held().await;
+    eu.cut(Fault::Swallow);
+    assert_eq!(hub.commit("a", "eu-1").await, "UNREACHABLE eu=UNREACHABLE");
+    eu.heal();
+    assert_eq!(Replica::new(&[&us]).allocate("a").await, "us-1");
+    hub.catch_up();
+    (eu, us, hub)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_never_arrived_does_not_hide_a_match_from_a_get() {
+    let (_eu, _us, hub) = reused_after_a_lost_commit().await;
+    assert_eq!(hub.get("a").await, "us-1");
+
+    let (_eu, us, hub) = reused_after_a_lost_commit().await;
+    sleep(SECOND * 60).await;
+    us.set_up(false);
+    assert_eq!(hub.get("a").await, "UNREACHABLE us=UNREACHABLE");
 }
 
 #[tokio::test(start_paused = true)]
@@ -140,15 +206,21 @@ async fn a_match_that_is_gone_does_not_excuse_a_silent_hold() {
 
 #[tokio::test(start_paused = true)]
 async fn a_match_that_is_gone_does_not_hide_one_that_no_stream_has_shown() {
-    let members = ["eu", "us", "asia"].map(|name| Fake::new(name, 1));
-    let [eu, us, asia] = &members;
-    assert_eq!(Replica::new(&[eu]).allocate("a").await, "eu-1");
-    Replica::new(&[us]).send(hold("a"), TIMEOUT).await;
-    let hub = Replica::new(&[eu, us, asia]);
-    hub.lose_estimators();
-    eu.books.lock().claims.clear();
-    assert_eq!(Replica::new(&[asia]).allocate("a").await, "asia-1");
-    assert_eq!(hub.get("a").await, "asia-1");
-    hub.release("a").await;
-    assert_eq!((us.books.lock().claims.len(), asia.matches()), (0, 0));
+    // A get would leave a hint for the release, so each has members of its own.
+    for is_release in [false, true] {
+        let members = ["eu", "us", "asia"].map(|name| Fake::new(name, 1));
+        let [eu, us, asia] = &members;
+        assert_eq!(Replica::new(&[eu]).allocate("a").await, "eu-1");
+        Replica::new(&[us]).send(hold("a"), TIMEOUT).await;
+        let hub = Replica::new(&[eu, us, asia]);
+        hub.lose_estimators();
+        eu.books.lock().claims.clear();
+        assert_eq!(Replica::new(&[asia]).allocate("a").await, "asia-1");
+        if is_release {
+            hub.release("a").await;
+            assert_eq!((us.books.lock().claims.len(), asia.matches()), (0, 0));
+        } else {
+            assert_eq!(hub.get("a").await, "asia-1");
+        }
+    }
 }
