@@ -125,6 +125,10 @@ impl<'a> Call<'a> {
         self.dispatcher.hints.of(self.key, places)
     }
 
+    pub fn has_failed(&self, member: &str) -> bool {
+        self.failed.lock().contains(member)
+    }
+
     pub fn demand(&self) -> &Demand {
         &self.dispatcher.demand
     }
@@ -175,7 +179,7 @@ impl<'a> Call<'a> {
         if Instant::now() >= self.deadline {
             return Err(Miss::OutOfTime);
         }
-        if self.failed.lock().contains(member) && !dispatcher.retries.withdraw() {
+        if self.has_failed(member) && !dispatcher.retries.withdraw() {
             return Err(Miss::Overloaded);
         }
         let estimate = &place.contact().estimate;

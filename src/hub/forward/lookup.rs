@@ -36,7 +36,8 @@ pub async fn round(
     )
     .await;
     let mut silent_match = search.hear_holders(&leads.matches, at_matches);
-    if silent_match.is_none() && !search.has_match() {
+    let committed = at_holds.iter().flatten().any(is_match);
+    if silent_match.is_none() && !search.has_match() && !committed {
         let outcomes = ask_all(call, &leads.fallbacks, question, Patience::UntilDeadline).await;
         silent_match = search.hear_holders(&leads.fallbacks, outcomes);
     }
@@ -55,14 +56,17 @@ pub async fn round(
     if ended.is_some() || !search.found.is_empty() {
         // A hold, or a match that is gone, may have been replaced by one that no stream has shown.
         let lacks_match = !has_match && !ended_match;
-        (leads.others).retain(|(_, known)| lacks_match && *known != Knowledge::Fresh);
+        let watched = |place, known| [known, knowledge(place)] == [Knowledge::Fresh; 2];
+        (leads.others).retain(|(place, known)| lacks_match && !watched(place, *known));
     }
     let others: Vec<_> = leads.others.iter().map(|(place, _)| *place).collect();
+    let is_repeat = others.iter().any(|place| call.has_failed(place.member()));
     let outcomes = ask_all(call, &others, question, Patience::UntilStalled).await;
     let may_yet_answer = search.hear_others(&leads.others, outcomes);
     let wanted = || format!("the request id {}", call.key.request_id);
-    if is_release && may_yet_answer {
-        // The caller of a release that succeeds does not come back for a match that it missed.
+    // The caller of a release that succeeds does not come back for a match that it missed. But
+    // one more try must do, or a member that keeps refusing would fail every release of a hold.
+    if is_release && may_yet_answer && !is_repeat {
         return Err(search.tally.verdict(&wanted()));
     }
     // The rest are revoked, or a get would save a server of which its caller hears nothing.
@@ -110,7 +114,7 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     fn has_match(&self) -> bool {
-        self.found.iter().any(|it| it.state() == State::Allocated)
+        self.found.iter().any(is_match)
     }
 
     /// Returns the error for the first of them that neither answered nor denied.
@@ -163,6 +167,10 @@ impl<'a> Search<'a> {
         }
         none_had_it && may_yet_answer
     }
+}
+
+fn is_match(answer: &Answer<'_>) -> bool {
+    answer.state() == State::Allocated
 }
 
 fn knowledge(place: &Place<'_>) -> Knowledge {

@@ -127,12 +127,23 @@ async fn a_stream_that_returns_during_a_call_does_not_hide_the_replacement() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stream_that_is_lost_during_a_call_does_not_hide_the_replacement() {
+    let (_eu, us, hub) = held().await;
+    assert_eq!(Replica::new(&[&us]).allocate("a").await, "us-1");
+    let disconnect = async {
+        sleep(ROUND_TRIP / 2).await;
+        hub.lose_estimators();
+    };
+    assert_eq!(tokio::join!(hub.get("a"), disconnect).0, "us-1");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_release_of_a_hold_asks_again_an_unwatched_member_that_refused() {
     for reason in [Reason::Overloaded, Reason::Unreachable] {
         let (_eu, us, hub) = replaced_unseen().await;
         us.set_fault(Fault::Refuse(reason));
         let mend = async {
-            sleep(ROUND_TRIP * 3).await;
+            sleep(ROUND_TRIP * 2).await;
             us.heal();
         };
         assert_eq!(tokio::join!(hub.release("a"), mend).0, "us-1");
@@ -141,8 +152,13 @@ async fn a_release_of_a_hold_asks_again_an_unwatched_member_that_refused() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_release_of_a_hold_succeeds_beside_an_unwatched_member_that_is_down_or_stalled() {
-    let faults: [fn(&Fake); 2] = [|us| us.set_up(false), |us| us.set_fault(Fault::Swallow)];
+async fn a_release_of_a_hold_succeeds_beside_an_unwatched_member_that_stays_broken() {
+    let faults: [fn(&Fake); 4] = [
+        |us| us.set_up(false),
+        |us| us.set_fault(Fault::Swallow),
+        |us| us.set_fault(Fault::Refuse(Reason::Unreachable)),
+        |us| us.set_fault(Fault::Refuse(Reason::Overloaded)),
+    ];
     for fault in faults {
         let (_eu, us, hub) = held().await;
         hub.lose_estimators();
