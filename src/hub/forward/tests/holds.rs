@@ -191,6 +191,24 @@ async fn a_commit_that_never_arrived_does_not_hide_a_match_from_a_get() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_get_that_finds_a_committed_hold_waits_for_no_second_match() {
+    let members = ["eu", "us", "asia"].map(|name| Fake::new(name, 1));
+    let [eu, us, asia] = &members;
+    for member in [eu, asia] {
+        Replica::new(&[member]).send(hold("a"), TIMEOUT).await;
+    }
+    let hub = Replica::new(&[eu, us, asia]);
+    eu.cut(Fault::Swallow);
+    assert_eq!(hub.commit("a", "eu-1").await, "UNREACHABLE eu=UNREACHABLE");
+    eu.heal();
+    assert_eq!(Replica::new(&[us]).allocate("a").await, "us-1");
+    hub.catch_up();
+    assert_eq!(Replica::new(&[asia]).commit("a", "asia-1").await, "asia-1");
+    us.set_fault(Fault::Swallow);
+    assert_eq!(timed(hub.get("a")).await, ("asia-1".into(), ROUND_TRIP));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_release_that_finds_only_a_spare_hold_waits_for_the_other() {
     let (eu, us, hub) = held().await;
     eu.set_up(false);
