@@ -10,6 +10,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
 
+use super::repeats::Repeats;
 use super::{export, spans};
 
 /// A collector that is away must not hold up a stop.
@@ -65,7 +66,7 @@ fn subscribe(provider: Option<&SdkTracerProvider>) {
     });
     let subscriber = tracing_subscriber::registry().with(logs).with(traces);
     // An error here means that logs are set up already.
-    let _ = subscriber.with(filter).try_init();
+    let _ = subscriber.with(Repeats::default()).with(filter).try_init();
 }
 
 /// A request's spans, and what is logged within them. Libraries' spans would bury those.

@@ -3,6 +3,7 @@
 mod export;
 mod logs;
 mod ops;
+mod repeats;
 pub mod spans;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
