@@ -123,6 +123,16 @@ impl Place<'_> {
         });
     }
 
+    pub fn move_to(&mut self, ticket: u64) {
+        self.with_line(|line| {
+            if let Some(entry) = line.entries.remove(&self.ticket) {
+                line.entries.insert(ticket, entry);
+            }
+            line.call_front();
+        });
+        self.ticket = ticket;
+    }
+
     pub fn stand_aside(&self, aside: bool) {
         self.with_line(|line| {
             if let Some(entry) = line.entries.get_mut(&self.ticket) {

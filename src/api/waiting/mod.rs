@@ -36,6 +36,10 @@ const REMINDER: Duration = Duration::from_millis(1500);
 const SLOW_TRY: Duration = Duration::from_secs(1);
 /// A try begun later than this before the deadline would take a server only to have it reclaimed.
 const LAST_TRY: Duration = Duration::from_millis(50);
+/// With this share of its time left, a waiter goes to the back of its line. In a line that never
+/// empties, each server would otherwise go to the caller who is nearest to giving up.
+const LATE_SHARE: u32 = 4;
+const LONGEST_LATENESS: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// The members that a request may use.
@@ -118,7 +122,8 @@ impl Waiting {
         if !patient && self.lines.count() == 0 {
             return self.inner.allocate(request, deadline).await;
         }
-        let ticket = self.tickets.fetch_add(1, Ordering::Relaxed);
+        let ticket = self.ticket();
+        let lateness = deadline.saturating_duration_since(Instant::now()) / LATE_SHARE;
         let kind = Kind::of(&request, (self.reach)(&request));
         let mut capacity = self.capacity.clone();
         capacity.mark_unchanged();
@@ -137,8 +142,18 @@ impl Waiting {
             capacity,
             refusal,
             remind_at: Instant::now(),
+            late_at: Some(deadline - lateness.min(LONGEST_LATENESS)),
         };
-        waiter.wait().await
+        let outcome = waiter.wait().await;
+        // It has left the line by now, so this holds nobody up.
+        if patient && Instant::now() + LAST_TRY >= deadline && outcome.is_err() {
+            sleep_until(deadline).await;
+        }
+        outcome
+    }
+
+    fn ticket(&self) -> u64 {
+        self.tickets.fetch_add(1, Ordering::Relaxed)
     }
 }
 
@@ -152,6 +167,8 @@ struct Waiter<'a> {
     /// The answer if time runs out.
     refusal: Option<Error>,
     remind_at: Instant,
+    /// When it goes to the back. `None` once it has.
+    late_at: Option<Instant>,
 }
 
 impl Waiter<'_> {
@@ -163,20 +180,20 @@ impl Waiter<'_> {
             self.rest().await;
         }
         loop {
+            if self.late_at.take_if(|at| Instant::now() >= *at).is_some() {
+                self.place.move_to(self.queue.ticket());
+            }
             let standing = self.place.standing();
-            let late = Instant::now() + LAST_TRY >= self.deadline;
+            let too_late = Instant::now() + LAST_TRY >= self.deadline;
             let hopeless = !patient && standing == Standing::Blocked;
-            if let Some(refusal) = self.refusal.take_if(|_| late || hopeless) {
-                if patient {
-                    sleep_until(self.deadline).await;
-                }
+            if let Some(refusal) = self.refusal.take_if(|_| too_late || hopeless) {
                 return Err(refusal);
             }
             let at_front = standing == Standing::Front;
             if !at_front && Instant::now() < self.remind_at {
                 tokio::select! {
                     () = self.place.called() => {}
-                    () = sleep_until(self.remind_at.min(self.deadline)) => {}
+                    () = sleep_until(self.wake_at()) => {}
                 }
                 continue;
             }
@@ -232,9 +249,13 @@ impl Waiter<'_> {
         Ok(())
     }
 
+    fn wake_at(&self) -> Instant {
+        self.remind_at.min(self.late_at.unwrap_or(self.deadline))
+    }
+
     async fn rest(&mut self) {
         let (now, lines) = (Instant::now(), self.queue.lines.count() as u32);
-        let latest = self.remind_at.min(self.deadline);
+        let latest = self.wake_at();
         sleep_until((now + REST_PER_LINE * lines).min(latest)).await;
         tokio::select! {
             Ok(()) = self.capacity.changed() => {}

@@ -211,6 +211,54 @@ async fn every_waiter_keeps_its_demand_alive_and_hears_full_at_its_deadline() {
     }
 }
 
+/// Sends 30 requests a second for 25 s. Gives the time that each one that was served had left.
+async fn time_left_under_load(shop: &Shop, timeout: Duration) -> Vec<Duration> {
+    let calls = (0..750).map(async |id| {
+        sleep(SECOND * id / 30).await;
+        let deadline = Instant::now() + timeout;
+        shop.queue.allocate(patient(id), deadline).await.ok()?;
+        Some(deadline.saturating_duration_since(Instant::now()))
+    });
+    join_all(calls).await.into_iter().flatten().collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_line_whose_front_keeps_timing_out_takes_every_server_that_comes() {
+    let shop = Shop::new();
+    let supply = async {
+        sleep(SECOND * 5).await;
+        shop.add("arena", 100);
+    };
+    let (served, ()) = tokio::join!(time_left_under_load(&shop, SECOND * 3), supply);
+    assert_eq!(served.len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_lasting_overload_no_server_goes_to_a_caller_who_is_about_to_time_out() {
+    let shop = Shop::new();
+    let supply = async {
+        for _ in 0..200 {
+            sleep(SECOND / 10).await;
+            shop.add("arena", 1);
+        }
+    };
+    let (served, ()) = tokio::join!(time_left_under_load(&shop, SECOND * 2), supply);
+    assert_eq!(served.len(), 200);
+    assert!(
+        served.iter().all(|left| *left >= SECOND / 2 - ROUND_TRIP),
+        "{served:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_is_late_but_alone_is_still_served() {
+    let shop = Shop::new();
+    let call = shop.send(patient("alone"));
+    sleep(SECOND * 30 - LAST_TRY * 2).await;
+    shop.add("arena", 1);
+    assert_eq!(call.await.unwrap(), Ok(()));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_full_queue_refuses_at_once_spares_other_namespaces_and_drains_quickly() {
     let shop = Shop::new();
