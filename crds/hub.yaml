@@ -1284,6 +1284,15 @@ spec:
                             - null
                             nullable: true
                             type: string
+                          startTimeoutSeconds:
+                            description: |-
+                              How long the game may take to turn Ready, from when its pod has a node. After that the
+                              server is Unhealthy. The default is the agent's `--start-timeout`, 15 minutes.
+                            format: int32
+                            maximum: 86400.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
                           template:
                             description: The game's pod.
                             nullable: true

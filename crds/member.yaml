@@ -778,6 +778,15 @@ spec:
                         - null
                         nullable: true
                         type: string
+                      startTimeoutSeconds:
+                        description: |-
+                          How long the game may take to turn Ready, from when its pod has a node. After that the
+                          server is Unhealthy. The default is the agent's `--start-timeout`, 15 minutes.
+                        format: int32
+                        maximum: 86400.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
                       template:
                         description: The game's pod.
                         nullable: true
@@ -1555,8 +1564,8 @@ spec:
                     a.name + '-tcp' && b.name != a.name + '-udp'))
               revision:
                 description: |-
-                  The ControllerRevision that holds the fleet's template. Only what the sidecar needs is
-                  copied from it.
+                  The ControllerRevision that holds the fleet's template. Only the SDK, the health settings and
+                  the counters and lists that do not start empty are copied from it.
                 nullable: true
                 type: string
               scheduling:
@@ -1581,6 +1590,15 @@ spec:
                 - null
                 nullable: true
                 type: string
+              startTimeoutSeconds:
+                description: |-
+                  How long the game may take to turn Ready, from when its pod has a node. After that the
+                  server is Unhealthy. The default is the agent's `--start-timeout`, 15 minutes.
+                format: int32
+                maximum: 86400.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               template:
                 description: The game's pod.
                 nullable: true
@@ -1711,7 +1729,7 @@ spec:
                       items:
                         properties:
                           epoch:
-                            description: The term of the leader that wrote it.
+                            description: The term of the leader that wrote it. Later terms have higher numbers.
                             format: int64
                             type: integer
                           id:
@@ -1725,6 +1743,13 @@ spec:
                     fingerprint:
                       description: A hash of what was asked for, to tell a retry from another use of the id.
                       type: string
+                    generation:
+                      description: |-
+                        The generation of the server that first had these seats. They stand once the sidecar has
+                        confirmed it, and until then give way to the game's own players.
+                      format: int64
+                      nullable: true
+                      type: integer
                     hold:
                       description: Set until the caller commits. The game sees nothing of a claim that has it.
                       nullable: true

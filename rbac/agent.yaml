@@ -33,6 +33,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  # A kubelet's Lease is the first sign that its node has died.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
   # For servers with an ingress.
   - apiGroups: [""]
     resources: [services]
@@ -109,3 +113,22 @@ metadata: {name: roadstead-agent, namespace: roadstead-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: roadstead-agent}
 subjects:
   - {kind: ServiceAccount, name: roadstead-agent, namespace: roadstead-system}
+---
+# A busy API server queues an account's requests together. This keeps the renewal of the Lease from
+# waiting behind the rest, as Kubernetes does for its own controllers.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata: {name: roadstead-agent-lease}
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 200
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: roadstead-agent, namespace: roadstead-system}
+      resourceRules:
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          namespaces: [roadstead-system]
+          verbs: [get, create, update]

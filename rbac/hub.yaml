@@ -98,3 +98,22 @@ subjects:
   - kind: ServiceAccount
     name: roadstead-hub
     namespace: roadstead-system
+---
+# A busy API server queues an account's requests together. This keeps the renewal of the Lease from
+# waiting behind the rest, as Kubernetes does for its own controllers.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata: {name: roadstead-hub-lease}
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 200
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: roadstead-hub, namespace: roadstead-system}
+      resourceRules:
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          namespaces: [roadstead-system]
+          verbs: [get, create, update]

@@ -4,6 +4,7 @@ pub use packages::agones::dev::sdk as agones_sdk;
 pub use packages::allocation as agones_allocation;
 pub use packages::roadstead::estimator::v1 as estimator;
 pub use packages::roadstead::member::v1 as member;
+pub use packages::roadstead::replica::v1 as replica;
 pub use packages::roadstead::sidecar::v1 as sidecar;
 pub use packages::roadstead::v1;
 
@@ -42,6 +43,11 @@ mod packages {
         pub mod sidecar {
             pub mod v1 {
                 tonic::include_proto!("roadstead.sidecar.v1");
+            }
+        }
+        pub mod replica {
+            pub mod v1 {
+                tonic::include_proto!("roadstead.replica.v1");
             }
         }
         pub mod member {

@@ -74,6 +74,7 @@ pub fn attempt(id: &str) -> Attempt {
     Attempt {
         id: id.into(),
         expires: jiff::Timestamp::MAX,
+        deadline: None,
         supersedes: Vec::new(),
     }
 }

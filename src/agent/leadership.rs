@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
@@ -11,6 +12,7 @@ use tokio_stream::wrappers::IntervalStream;
 use tokio_util::sync::CancellationToken;
 
 use super::allocator::{Desk, Route};
+use super::liveness::exchange;
 use super::settings;
 use super::term::{Replica, Term};
 use super::trust::Trust;
@@ -71,27 +73,29 @@ pub async fn run(
     }
 }
 
-/// Points the desk at whichever other replica leads.
+/// Points the desk at whichever other replica leads, and shares the sidecars' leases with it.
 async fn follow(replica: &Replica, desk: &Desk, trust: &Trust) {
     let mut changes = replica.election.subscribe();
     loop {
-        let route = match &*changes.borrow_and_update() {
-            Leadership::Following { holder } => match trust.connect_to_replica(holder) {
-                Ok(channel) => Route::Leader(Client::new(channel)),
-                Err(error) => {
-                    tracing::warn!(
-                        holder,
-                        cause = format!("{error:#}"),
-                        "cannot reach the leader"
-                    );
-                    Route::Nowhere
-                }
-            },
-            _ => Route::Nowhere,
+        let leader = match &*changes.borrow_and_update() {
+            Leadership::Following { holder } => {
+                let connected = trust.connect_to_replica(holder).inspect_err(|error| {
+                    let cause = format!("{error:#}");
+                    tracing::warn!(holder, cause, "cannot reach the leader");
+                });
+                connected.ok()
+            }
+            _ => None,
         };
-        desk.route.send_replace(route);
-        if changes.changed().await.is_err() {
-            return;
+        let route = leader.clone().map(|it| Route::Leader(Client::new(it)));
+        desk.route.send_replace(route.unwrap_or_default());
+        let leases = &replica.liveness.sidecars;
+        let exchange = OptionFuture::from(leader.map(|it| exchange::with_leader(leases, it)));
+        tokio::select! {
+            Some(()) = exchange => {}
+            changed = changes.changed() => if changed.is_err() {
+                return;
+            },
         }
     }
 }

@@ -9,6 +9,7 @@ mod index;
 mod ingress;
 mod key;
 mod leadership;
+mod liveness;
 mod metrics;
 mod mirror;
 mod nodes;
@@ -32,13 +33,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::allocator::{Desk, Pins};
-use self::pods::{Pods, Sidecar, SidecarArgs};
+use self::liveness::Liveness;
+use self::pods::{Sidecar, SidecarArgs};
 use self::port_registry::{PortArgs, PortRegistry};
 pub use self::reservations::placeholder;
 use self::store::Store;
 use self::term::Replica;
 use self::trust::Trust;
 use crate::cluster::lease::Election;
+use crate::cluster::wait_to_start;
 use crate::globals::Globals;
 use crate::telemetry::{self, Ops};
 use crate::{api, transport};
@@ -84,24 +87,26 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         let client = kube::Client::try_from(config)?;
         let namespace = globals.system_namespace();
         let hosts = vec![args.sidecar.agent_host().to_owned()];
-        let Some(trust) = stop
-            .run_until_cancelled(Trust::load(client.clone(), namespace, hosts))
-            .await
-        else {
+        let load = wait_to_start("certificates", || {
+            Trust::load(client.clone(), namespace, hosts.clone())
+        });
+        let Some(trust) = stop.run_until_cancelled(load).await else {
             return Ok(());
         };
         let resign = CancellationToken::new();
-        let trust = Arc::new(trust?);
+        let trust = Arc::new(trust);
         trust.register(&ops);
         let listener = (TcpListener::bind(args.listen).await)
             .with_context(|| format!("cannot listen on {}", args.listen))?;
         let (tls, bundles) = (trust.tls.clone(), trust.own_ca_versions());
         let (aggregated, _registration) =
             (args.kubernetes_api).start(client.clone(), tls, bundles, &ops);
+        let liveness = Liveness::default();
         let replica = Replica {
             store: Store::new(client.clone()),
             pins: Pins::default(),
-            pods: Pods::default(),
+            pods: liveness.pods.clone(),
+            liveness,
             namespace: namespace.to_owned(),
             election: Election::start(
                 client.clone(),
@@ -142,8 +147,20 @@ async fn serve(
 ) -> anyhow::Result<()> {
     let desk = Arc::new(Desk::default());
     let listed = CancellationToken::new();
-    let (pods, client, certificates) =
-        (replica.pods.clone(), replica.client.clone(), trust.clone());
+    let (watching, certificates) = (replica.clone(), trust.clone());
+    let watches = async move {
+        let Replica {
+            client,
+            store,
+            liveness,
+            ..
+        } = watching;
+        tokio::join!(
+            liveness.pods.follow(client.clone()),
+            liveness.nodes.follow(client),
+            liveness::silent::forget_gone(&store, &liveness.sidecars),
+        );
+    };
     let leadership = leadership::run(
         replica.clone(),
         desk.clone(),
@@ -154,7 +171,7 @@ async fn serve(
     let mut tasks = [
         tokio::spawn(leadership),
         tokio::spawn(leadership::report_serving(desk.clone())),
-        tokio::spawn(async move { pods.follow(client).await }),
+        tokio::spawn(watches),
         tokio::spawn(async move { certificates.maintain().await }),
     ]
     .map(AbortOnDropHandle::new);
@@ -170,8 +187,11 @@ async fn serve(
     .merge(sidecars::routes(
         replica.client.clone(),
         replica.store.clone(),
-        replica.pods.clone(),
+        replica.liveness.clone(),
         close.clone(),
+    ))
+    .merge(liveness::exchange::routes(
+        replica.liveness.sidecars.clone(),
     ));
     let routes = api::count_refusals(routes.merge(aggregated), ops);
     let lifetime = async {

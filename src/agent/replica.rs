@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::allocator::Pins;
+use super::liveness::Liveness;
 use super::metrics::Metrics;
 use super::pods::{Pods, Sidecar};
 use super::port_registry::PortRegistry;
@@ -21,6 +22,7 @@ pub struct Replica {
     pub store: Store,
     pub pins: Pins,
     pub pods: Pods,
+    pub liveness: Liveness,
     pub election: Election,
     pub membership: watch::Receiver<Membership>,
     pub sidecar: Arc<Sidecar>,

@@ -13,6 +13,7 @@ use super::allocator::{self, claims};
 use super::fleets::{self, Demand, KnownFleet, Ledger, Revision};
 use super::index::{FleetKey, fleet_of};
 use super::key::ObjectKey;
+use super::liveness::silent;
 use super::mirror::Mirror;
 use super::nodes::NodeFacts;
 pub use super::replica::Replica;
@@ -139,7 +140,11 @@ impl Term {
                     reservations::run(self)
                 );
             };
-            tokio::join!(controllers, allocator::expire_holds(self));
+            tokio::join!(
+                controllers,
+                allocator::expire_holds(self),
+                silent::replace(&self.store, &self.liveness.sidecars),
+            );
         };
         tokio::join!(follow_servers, self.follow_the_rest(), control);
     }

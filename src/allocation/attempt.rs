@@ -1,6 +1,7 @@
 //! Attempts let a hub take back what a lost reply may have given away.
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 /// One try of one request at one member.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -8,6 +9,9 @@ pub struct Attempt {
     pub id: String,
     /// Absolute, because a relative timeout still looks fresh after sitting in a buffer.
     pub expires: Timestamp,
+    /// When the caller stops waiting, if that is known. `expires` allows for skewed clocks, so it
+    /// cannot tell.
+    pub deadline: Option<Instant>,
     /// The winning write records these, so that any hub replica can revoke them.
     pub supersedes: Vec<Superseded>,
 }

@@ -46,6 +46,7 @@ pub use access::{AUDIENCE, Access};
 pub use admission::count_refusals;
 pub use capacity::Counted;
 pub use catalog::{Catalog, Whereabouts};
+pub use grpc::mount;
 pub use overview::{Overview, Scope};
 pub use service::{DEFAULT_TIMEOUT, MAX_TIMEOUT};
 pub use wire::write_time;

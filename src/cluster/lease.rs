@@ -2,6 +2,9 @@
 //!
 //! Every write is conditional, and no clocks are compared across machines: a leader counts its
 //! term from before it sent the renewal, a follower from after it saw it.
+//!
+//! Somebody may delete the Lease, so nothing rests on its history. An epoch is the resourceVersion
+//! of the write that began the term, and a missing Lease is taken to have a holder still.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,7 +36,7 @@ const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Leadership {
-    /// The epoch grows with every acquisition.
+    /// The epoch grows with every acquisition, even if the Lease was deleted in between.
     Leading {
         epoch: u64,
     },
@@ -76,7 +79,6 @@ impl Election {
             holder,
             election: election.clone(),
             acquired: None,
-            transitions: 0,
         };
         tokio::spawn(async move {
             let _finished = candidate.election.finished.clone().drop_guard();
@@ -120,8 +122,6 @@ struct Candidate {
     election: Election,
     /// Tells this process's Lease from that of another with the same name.
     acquired: Option<MicroTime>,
-    /// The most seen, so that epochs keep growing if somebody deletes the Lease.
-    transitions: i32,
 }
 
 impl Candidate {
@@ -142,11 +142,12 @@ impl Candidate {
     }
 
     fn is_mine(&self, lease: &Lease) -> bool {
+        let acquired = lease.spec.iter().flat_map(|spec| &spec.acquire_time).next();
         holder_of(lease) == Some(&self.holder)
-            && lease.spec.as_ref().map(|spec| &spec.acquire_time) == Some(&self.acquired)
+            && acquired.is_some_and(|time| Some(time) == self.acquired.as_ref())
     }
 
-    /// Returns the Lease and when it was asked for, or nothing if another write came first.
+    /// Returns the Lease and when it was asked for, or nothing if it must be looked at again.
     async fn campaign(&mut self) -> Option<(Lease, Instant)> {
         let config = Config::default().fields(&format!("metadata.name={}", self.name));
         let mut changes = super::watch(self.api.clone(), config);
@@ -165,7 +166,7 @@ impl Candidate {
                     self.election.announce(Leadership::Unknown);
                     let sent = Instant::now();
                     match timeout(TERM, self.acquire(seen.clone())).await {
-                        Ok(Ok(lease)) => return Some((lease, sent)),
+                        Ok(Ok(lease)) => return self.is_mine(&lease).then_some((lease, sent)),
                         Ok(Err(error)) if status_code(&error) == Some(409) => return None,
                         Ok(Err(error)) => self.warn("cannot take the lease", &error),
                         Err(_) => {}
@@ -183,18 +184,12 @@ impl Candidate {
 
     /// Returns how long this version of the Lease must stand before it may be taken.
     fn observe(&mut self, lease: Option<&Lease>) -> Duration {
-        let Some(lease) = lease else {
-            // The holder of a deleted Lease leads on until it notices.
-            let was_held = self.transitions > 0;
-            return if was_held { LEASE } else { Duration::ZERO };
-        };
-        let transitions = lease.spec.as_ref().and_then(|spec| spec.lease_transitions);
-        self.transitions = self.transitions.max(transitions.unwrap_or(0));
-        let Some(holder) = holder_of(lease).filter(|_| !self.is_mine(lease)) else {
+        let held = lease.filter(|lease| !self.is_mine(lease));
+        let Some(holder) = held.and_then(holder_of) else {
             return Duration::ZERO;
         };
         self.election.announce(if *holder == self.holder {
-            // An earlier process of this name: following it would mean following ourselves.
+            // An earlier process of this name, or a Lease that this one has only just created.
             Leadership::Unknown
         } else {
             let holder = holder.clone();
@@ -203,19 +198,22 @@ impl Candidate {
         LEASE
     }
 
+    /// The holder of a deleted Lease leads on until it notices. So a Lease that has to be created
+    /// does not count as this process's own, and must run out like any other before it is taken.
     async fn acquire(&mut self, seen: Option<Lease>) -> kube::Result<Lease> {
-        let exists = seen.is_some();
+        let (exists, acquired) = (seen.is_some(), Some(now()));
         let mut lease = seen.unwrap_or_default();
-        self.acquired = Some(now());
+        let transitions = lease.spec.and_then(|spec| spec.lease_transitions);
         lease.metadata.name = Some(self.name.clone());
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.holder.clone()),
             lease_duration_seconds: Some(LEASE.as_secs() as i32),
-            lease_transitions: Some(self.transitions.saturating_add(1)),
-            acquire_time: self.acquired.clone(),
-            renew_time: self.acquired.clone(),
+            lease_transitions: Some(transitions.unwrap_or(0).saturating_add(1)),
+            acquire_time: acquired.clone().filter(|_| exists),
+            renew_time: acquired.clone(),
             ..Default::default()
         });
+        self.acquired = acquired;
         if exists {
             self.replace(&lease).await
         } else {
@@ -224,8 +222,7 @@ impl Candidate {
     }
 
     async fn lead(&mut self, mut lease: Lease, mut sent: Instant) {
-        self.transitions = self.transitions.saturating_add(1);
-        let epoch = self.transitions.unsigned_abs().into();
+        let epoch = super::version(&lease.metadata);
         tracing::info!(lease = self.name, epoch, "leading");
         loop {
             let ends = sent + TERM;

@@ -11,6 +11,7 @@
 
 mod admission;
 mod agones;
+mod backoff;
 mod catalog;
 mod contact;
 mod decisions;
@@ -126,7 +127,7 @@ impl Hub {
         let keeper = trust::Keeper::new(&self.client, &self.namespace, args);
         let gauges = Gauges::register(metrics.certificate_expiry.clone(), args, &self.ops);
         let establish = Certificates::establish(&keeper, args, hosts, gauges);
-        let Some(certificates) = self.stop.run_until_cancelled(establish).await.transpose()? else {
+        let Some(certificates) = self.stop.run_until_cancelled(establish).await else {
             return Ok(());
         };
         let (aggregated, _registration) = self.args.kubernetes_api.start(

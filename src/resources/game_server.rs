@@ -75,8 +75,8 @@ pub type LaterFields = BTreeMap<String, serde_json::Value>;
     .field_path(".template"))]
 #[serde(rename_all = "camelCase")]
 pub struct GameServerSpec {
-    /// The ControllerRevision that holds the fleet's template. Only what the sidecar needs is
-    /// copied from it.
+    /// The ControllerRevision that holds the fleet's template. Only the SDK, the health settings and
+    /// the counters and lists that do not start empty are copied from it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     #[serde(flatten)]

@@ -74,6 +74,11 @@ pub struct ServerSpec {
     /// How often the game must ping its sidecar.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
+    /// How long the game may take to turn Ready, from when its pod has a node. After that the
+    /// server is Unhealthy. The default is the agent's `--start-timeout`, 15 minutes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 86_400))]
+    pub start_timeout_seconds: Option<i32>,
     /// The counters that a new server has, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 64))]

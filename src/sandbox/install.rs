@@ -49,6 +49,7 @@ pub async fn install(federation: &Federation, cluster: &Cluster) -> anyhow::Resu
     cluster::apply_all(client, ALLOCATOR_RBAC).await?;
     kubernetes_api::grant(client, cluster).await?;
     apply(client, &objects::caller_binding()).await?;
+    apply(client, &objects::free_lease(role)).await?;
 
     let service = objects::load_balancer(role, address);
     apply(client, &service).await?;

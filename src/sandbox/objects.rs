@@ -27,6 +27,15 @@ pub fn system_namespace() -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM_NAMESPACE}})
 }
 
+/// A role that finds no Lease waits out a former holder's term, and a new cluster has had none.
+pub fn free_lease(name: &str) -> Value {
+    json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"name": name, "namespace": SYSTEM_NAMESPACE},
+    })
+}
+
 pub fn caller_binding() -> Value {
     json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",

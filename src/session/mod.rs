@@ -7,13 +7,15 @@ mod metadata;
 mod tests;
 mod wire;
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 pub use counters::{CounterChange, ListChange, MAX_VALUE_BYTES, MAX_VALUES, counter, list};
 
-use crate::resources::game_server::{GameServer, LAST_ALLOCATED_ANNOTATION, State};
+use crate::resources::game_server::{Claim, GameServer, LAST_ALLOCATED_ANNOTATION, State};
 
 /// The API server refuses a token with this audience, so a game pod gains no rights from it.
 pub const TOKEN_AUDIENCE: &str = "roadstead.dev/sidecar";
@@ -24,6 +26,10 @@ pub const GSDK_LOG_FOLDER: &str = "GameLogs";
 
 /// Rises with each release that adds a call.
 pub const LEVEL: u32 = 1;
+/// A sidecar that sends this header answers every report.
+pub const ACKS_HEADER: &str = "roadstead-acks";
+/// The longest time between two reports to such a sidecar.
+pub const REPORT_PERIOD: Duration = Duration::from_secs(1);
 /// Calls that a sidecar sends before the first is handled, and that may share one write.
 pub const WINDOW: usize = 64;
 /// Above the largest call that [`Action::apply`] lets through.
@@ -34,6 +40,10 @@ pub struct Call {
     /// Stored with the effect, so that a resent call does nothing.
     pub sequence: u64,
     pub action: Action,
+    /// Set if the call takes room where no request had seats at this generation of the server. The
+    /// sidecar may have granted it already, so seats that were sold since then give way to it.
+    #[serde(default)]
+    pub unsold_at: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,15 +102,14 @@ impl Action {
         }
     }
 
-    /// It takes room in a counter or list where a request has taken some, so more may come.
-    pub fn competes_on(&self, server: &GameServer) -> bool {
-        let mut sold = server.live_claims().iter().map(|claim| &claim.seats);
+    /// It takes room in a counter or list where this request has taken some.
+    pub fn competes_with(&self, claim: &Claim) -> bool {
         self.takes_room()
-            && sold.any(|seats| match self {
-                Self::Counter(change) => seats.counters.contains_key(&change.name),
-                Self::List(change) => seats.lists.contains_key(&change.name),
+            && match self {
+                Self::Counter(change) => claim.seats.counters.contains_key(&change.name),
+                Self::List(change) => claim.seats.lists.contains_key(&change.name),
                 _ => false,
-            })
+            }
     }
 
     /// What frees the room that this took, unless one of the `later` calls decides that anew.
@@ -204,11 +213,36 @@ pub fn apply_call(server: &mut GameServer, call: &Call) -> Option<Result<(), Ref
     // Recorded even for a call that does nothing else. The write is conditional, so a call that
     // was judged against a lagging cache is judged again.
     server.status_mut().sdk_sequence = call.sequence;
-    let verdict = call.action.apply(server);
+    let mut verdict = call.action.apply(server);
+    if verdict.is_err()
+        && let Some(applied) = in_place_of_unconfirmed_seats(server, call)
+    {
+        (*server, verdict) = (applied, Ok(()));
+    }
     if verdict.is_err() {
         record_refusal(server, call.sequence);
     }
     Some(verdict)
+}
+
+/// The server with the call applied, and without the latest requests whose seats were in its way.
+/// No caller has been told of those: the sidecar confirms none while such a call waits.
+fn in_place_of_unconfirmed_seats(server: &GameServer, call: &Call) -> Option<GameServer> {
+    let unsold_at = call.unsold_at?;
+    let gives_way = |it: &&Claim| it.generation > Some(unsold_at) && call.action.competes_with(it);
+    let mut freed = server.clone();
+    for claim in server.live_claims().iter().rev().filter(gives_way) {
+        (freed.status_mut()).drop_claims(|it| it.request_id == claim.request_id);
+        if call.action.apply(&mut freed).is_ok() {
+            match freed.state() {
+                State::Held if freed.live_claims().is_empty() => freed.enter(State::Ready),
+                State::Held => {}
+                _ => freed.status_mut().shared = true,
+            }
+            return Some(freed);
+        }
+    }
+    None
 }
 
 /// The reply may be lost, and the call must not pass for granted when it is sent again. A sidecar

@@ -82,6 +82,7 @@ fn a_call_moves_the_server_once() {
         let call = Call {
             sequence: 6,
             action,
+            unsold_at: None,
         };
         let mut once = server(from, stamp);
         apply_call(&mut once, &call);
@@ -104,6 +105,7 @@ fn a_resent_ready_does_not_free_a_server_allocated_since() {
     let call = Call {
         sequence: 6,
         action: ready(None),
+        unsold_at: None,
     };
     let mut server = server(Starting, None);
     apply_call(&mut server, &call);
@@ -120,6 +122,7 @@ fn a_call_that_is_overruled_is_still_recorded() {
         &Call {
             sequence: 9,
             action: ready(None),
+            unsold_at: None,
         },
     );
     assert_eq!(server.status().sdk_sequence, 9);
@@ -149,6 +152,7 @@ fn calls_survive_the_wire() {
         let call = Call {
             sequence: 1,
             action,
+            unsold_at: Some(3),
         };
         assert_eq!(Call::try_from(proto::Call::from(call.clone())), Ok(call));
     }
@@ -162,7 +166,14 @@ fn a_bad_call_names_its_field() {
         (u64::MAX, shutdown, BadCall::Sequence),
         (1, None, BadCall::Action),
     ] {
-        assert_eq!(Call::try_from(proto::Call { sequence, action }), Err(error));
+        assert_eq!(
+            Call::try_from(proto::Call {
+                sequence,
+                action,
+                unsold_at: None
+            }),
+            Err(error)
+        );
     }
 }
 

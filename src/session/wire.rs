@@ -21,7 +21,12 @@ pub enum BadCall {
 impl TryFrom<wire::Call> for Call {
     type Error = BadCall;
 
-    fn try_from(wire::Call { sequence, action }: wire::Call) -> Result<Self, BadCall> {
+    fn try_from(call: wire::Call) -> Result<Self, BadCall> {
+        let wire::Call {
+            sequence,
+            action,
+            unsold_at,
+        } = call;
         if !(1..=MAX_SEQUENCE).contains(&sequence) {
             return Err(BadCall::Sequence);
         }
@@ -56,13 +61,23 @@ impl TryFrom<wire::Call> for Call {
                 remove: change.remove,
             }),
             Wire::Players(players) => Action::Players(players.items),
+            Wire::Ack(_) => return Err(BadCall::Action),
         };
-        Ok(Self { sequence, action })
+        Ok(Self {
+            sequence,
+            action,
+            unsold_at,
+        })
     }
 }
 
 impl From<Call> for wire::Call {
-    fn from(Call { sequence, action }: Call) -> Self {
+    fn from(call: Call) -> Self {
+        let Call {
+            sequence,
+            action,
+            unsold_at,
+        } = call;
         let action = Some(match action {
             Action::Ready { seen_allocation } => Wire::Ready(wire::Ready {
                 seen_allocation: seen_allocation.unwrap_or_default(),
@@ -94,6 +109,10 @@ impl From<Call> for wire::Call {
             }),
             Action::Players(items) => Wire::Players(wire::Texts { items }),
         });
-        Self { sequence, action }
+        Self {
+            sequence,
+            action,
+            unsold_at,
+        }
     }
 }

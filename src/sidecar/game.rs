@@ -32,6 +32,9 @@ pub struct Game {
     shown: watch::Sender<Option<Arc<GameServer>>>,
     running: watch::Sender<bool>,
     pinged: AtomicBool,
+    /// Most SDKs open one health stream and never reopen it. So after a restart of the sidecar, the
+    /// game's silence says nothing until it has pinged this process.
+    may_have_lost_us: AtomicBool,
     /// Each call that keeps the game waiting holds a copy.
     waiting: Arc<()>,
     stop: CancellationToken,
@@ -42,8 +45,10 @@ pub struct Game {
 /// For the SDK adapters and the health judge.
 impl Game {
     pub fn new(stop: CancellationToken, journal: Option<PathBuf>) -> Self {
-        let (journal, outbox) = journal.map(Journal::open).unzip();
-        let outbox = outbox.unwrap_or_default();
+        let (journal, outbox, may_be_restart) = match journal.map(Journal::open) {
+            Some((journal, outbox, restart)) => (Some(journal), outbox, restart),
+            None => Default::default(),
+        };
         let pending_calls = Gauge::default();
         pending_calls.set(outbox.len() as i64);
         Self {
@@ -52,6 +57,7 @@ impl Game {
             shown: watch::Sender::default(),
             running: watch::Sender::default(),
             pinged: AtomicBool::default(),
+            may_have_lost_us: may_be_restart.into(),
             waiting: Arc::default(),
             stop,
             pending_calls,
@@ -116,12 +122,15 @@ impl Game {
 
     pub fn ping(&self) {
         self.pinged.store(true, Ordering::Relaxed);
+        self.may_have_lost_us.store(false, Ordering::Relaxed);
     }
 
-    /// Whether a ping has come since this was last asked. A game that we keep waiting may be unable
-    /// to send one, so that counts too.
+    /// Whether a ping has come since this was last asked. A game that we keep waiting, or whose
+    /// stream we broke, may be unable to send one, so that counts too.
     pub fn take_ping(&self) -> bool {
-        self.pinged.swap(false, Ordering::Relaxed) || Arc::strong_count(&self.waiting) > 1
+        self.pinged.swap(false, Ordering::Relaxed)
+            || Arc::strong_count(&self.waiting) > 1
+            || self.may_have_lost_us.load(Ordering::Relaxed)
     }
 
     pub fn running(&self) -> watch::Receiver<bool> {
@@ -192,14 +201,15 @@ impl Game {
         self.edit(|ledger| ledger.submit(action))
     }
 
-    /// The journal is written before the game is answered, and before a call can be sent.
+    /// The journal is written before the game is answered, and before a call or an ack can be sent.
     fn edit<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let mut outcome = None;
         self.ledger.send_modify(|ledger| {
-            let waited = ledger.outbox().len();
+            let (waited, confirmed) = (ledger.outbox().len(), ledger.confirmed);
             outcome = Some(change(ledger));
             let outbox = ledger.outbox();
-            if let Some(journal) = self.journal.as_ref().filter(|_| waited + outbox.len() > 0) {
+            let may_differ = waited + outbox.len() > 0 || ledger.confirmed != confirmed;
+            if let Some(journal) = self.journal.as_ref().filter(|_| may_differ) {
                 journal.lock().save(outbox);
             }
             self.pending_calls.set(outbox.len() as i64);
@@ -227,6 +237,11 @@ impl Game {
         }
         self.running
             .send_if_modified(|running| std::mem::replace(running, game_running) != game_running);
+    }
+
+    /// The last generation of the server whose sold seats stand.
+    pub fn confirmed(&self) -> i64 {
+        self.ledger.borrow().confirmed
     }
 
     pub fn detach(&self) {

@@ -13,16 +13,21 @@ pub struct Journal {
 
 impl Journal {
     /// A journal that cannot be read or written is no reason to take the SDK from a running game.
-    pub fn open(path: PathBuf) -> (Self, Outbox) {
+    /// Also says whether another sidecar may have run in this pod before.
+    pub fn open(path: PathBuf) -> (Self, Outbox, bool) {
         let read = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-        let outbox = read.unwrap_or_else(|error| {
-            if error.kind() != io::ErrorKind::NotFound {
-                tracing::warn!(%error, "cannot read the journal; starting without its calls");
-            }
-            Outbox::default()
-        });
-        let failing = false;
-        (Self { path, failing }, outbox)
+        let is_new = read
+            .as_ref()
+            .is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
+        if let (Err(error), false) = (&read, is_new) {
+            tracing::warn!(%error, "cannot read the journal; starting without its calls");
+        }
+        let (outbox, failing) = (read.unwrap_or_default(), false);
+        let mut journal = Self { path, failing };
+        // The file is how a successor learns that it is one.
+        journal.save(&outbox);
+        let may_be_restart = !is_new || journal.failing;
+        (journal, outbox, may_be_restart)
     }
 
     pub fn save(&mut self, outbox: &Outbox) {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::outbox::{Full, MAX_BYTES, MAX_CALLS, Outbox, Progress, Verdict};
-use crate::resources::game_server::{GameServer, State};
+use crate::resources::game_server::{Claim, GameServer, State};
 use crate::session::{Action, Call, Refusal};
 
 /// How long the outbox may stand still before a game that takes a seat is answered from here. It
@@ -36,6 +36,10 @@ pub enum CallError {
 pub struct Ledger {
     /// Kept while the agent is away, so that reads go on working.
     stored: Option<GameServer>,
+    /// The stored server has holds with seats, which the game is not shown.
+    holds_seats: bool,
+    /// The last generation of the server whose sold seats stand.
+    pub confirmed: i64,
     /// With the waiting calls, except those that change the state: a game may exit on seeing one.
     shown: Option<Arc<GameServer>>,
     outbox: Outbox,
@@ -82,10 +86,13 @@ impl Ledger {
             self.keep_locally(next);
             return Ok(None);
         }
-        let verdict = if !self.is_contested(&action) {
-            self.outbox.push(action, Timestamp::now())
+        let now = Timestamp::now();
+        let verdict = if !action.takes_room() {
+            self.outbox.push(action, now)
+        } else if !self.is_contested(&action) {
+            self.outbox.push_unsold(action, self.generation(), now)
         } else if Instant::now() < self.patience_ends() {
-            self.outbox.push_tentative(action, Timestamp::now())
+            self.outbox.push_tentative(action, now)
         } else {
             return Err(CallError::SeatNotConfirmed);
         };
@@ -99,7 +106,28 @@ impl Ledger {
 
     /// Whether granting it from here could oversell the server.
     pub fn is_contested(&self, action: &Action) -> bool {
-        (self.stored.as_ref()).is_some_and(|server| action.competes_on(server))
+        // After a restart, a replica whose cache lags may show fewer seats than were seen before.
+        let may_hide_seats = self.holds_seats || self.generation() < self.outbox.newest_seen;
+        (may_hide_seats && action.takes_room())
+            || self.claims().any(|claim| action.competes_with(claim))
+    }
+
+    fn generation(&self) -> i64 {
+        (self.stored.iter().find_map(|it| it.metadata.generation)).unwrap_or(0)
+    }
+
+    fn claims(&self) -> impl Iterator<Item = &Claim> {
+        self.stored.iter().flat_map(GameServer::live_claims)
+    }
+
+    /// The agent tells a caller of its seats only after this. From here on they count as contested,
+    /// so all that can still be in their way is a call that was made before they were known.
+    fn confirm_seats(&mut self) {
+        let is_in_the_way = |it: &Call| it.unsold_at.is_some() && self.is_contested(&it.action);
+        let are_sold = self.holds_seats || self.claims().any(|claim| !claim.seats.is_empty());
+        if are_sold && !self.outbox.calls().any(is_in_the_way) {
+            self.confirmed = self.generation();
+        }
     }
 
     pub fn keep_locally(&mut self, server: GameServer) {
@@ -114,6 +142,9 @@ impl Ledger {
         // A replica whose cache lags must not show the game a state that it has left.
         let known = self.stored.take();
         let newer = known.filter(|known| known.metadata.generation > server.metadata.generation);
+        if newer.is_none() {
+            self.holds_seats = progress.holds_seats;
+        }
         let stored = self.stored.insert(newer.unwrap_or(server));
 
         let oldest = |outbox: &Outbox| outbox.calls().next().map(|call| call.sequence);
@@ -130,6 +161,7 @@ impl Ledger {
             }
         }
         self.shown = Some(Arc::new(shown));
+        self.confirm_seats();
         overruled
     }
 

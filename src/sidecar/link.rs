@@ -1,4 +1,4 @@
-//! The stream to the agent: reports come in, calls go out, and a broken stream is replaced.
+//! The stream to the agent: reports come in, calls and acks go out, and a broken stream is replaced.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -8,25 +8,33 @@ use std::time::Duration;
 
 use anyhow::Context;
 use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::{Stream, stream};
 use prometheus_client::metrics::gauge::Gauge;
+use prost::Message;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status, Streaming};
 
 use super::game::Game;
 use super::outbox::Progress;
 use crate::proto::sidecar::{self as wire, sessions_client::SessionsClient};
-use crate::session::WINDOW;
+use crate::session::{ACKS_HEADER, REPORT_PERIOD, WINDOW};
 use crate::transport::{self, pki::Identity};
 
 /// A replica that takes longer than this to greet us, or to store a call, is left for another.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// The same for a replica that has stopped asking for acks. Any less, and a busy moment of the agent
+/// would bring it a new connection from every sidecar.
+const LONGEST_SILENCE: Duration = REPORT_PERIOD.saturating_mul(4);
+/// Calls past this size stay in the outbox, where a later value can still take their place.
+const WINDOW_BYTES: usize = 64 * 1024;
 /// A stream that lasted this long was a good one, so the delays start again from the shortest.
 const SETTLED: Duration = Duration::from_secs(10);
-/// Between two tries, before jitter, which doubles it at most.
-const LONGEST_DELAY: Duration = Duration::from_secs(4);
+/// Between two tries, before jitter, which doubles it at most. The server is not given out until
+/// its sidecar is back.
+const LONGEST_DELAY: Duration = Duration::from_secs(2);
 
 pub struct Link {
     agent: String,
@@ -103,31 +111,52 @@ impl Link {
 
     /// One stream, from its opening to its failure.
     async fn attach(&self) -> anyhow::Result<Infallible> {
-        let (calls, outgoing) = mpsc::channel(WINDOW);
-        let mut reports = timeout(PATIENCE, self.open(outgoing))
+        let (calls, unsent) = mpsc::channel(WINDOW);
+        let acks = watch::Sender::default();
+        let outgoing = stream::select(
+            ReceiverStream::new(unsent),
+            WatchStream::from_changes(acks.subscribe()),
+        );
+        // The outbox must see the first report before anything is sent.
+        let greeting = async {
+            let mut reports = self.open(outgoing).await?;
+            self.take(reports.message().await?, &acks)?;
+            anyhow::Ok(reports)
+        };
+        let mut reports = timeout(PATIENCE, greeting)
             .await
             .context("the agent did not answer")??;
         self.connected.set(1);
         self.disowned.send_replace(false);
         tracing::info!(agent = self.agent, "attached to the agent");
 
-        let mut in_flight = VecDeque::new();
+        // Each call's sequence and size.
+        let mut in_flight = VecDeque::<(u64, usize)>::new();
         let mut last_sent = 0;
-        let mut due = Instant::now();
+        let (mut due, mut heard) = (Instant::now(), Instant::now());
         loop {
             let oldest = in_flight.front().copied();
+            let bytes: usize = in_flight.iter().map(|(_, size)| size).sum();
+            let has_room = in_flight.len() < WINDOW && bytes < WINDOW_BYTES;
+            let asks_for_acks = acks.borrow().action.is_some();
             tokio::select! {
+                biased;
                 report = reports.message() => {
-                    let handled = self.take(report?)?;
-                    in_flight.retain(|&sequence| sequence > handled);
+                    let handled = self.take(report?, &acks)?;
+                    in_flight.retain(|&(sequence, _)| sequence > handled);
+                    heard = Instant::now();
                 }
-                call = self.game.call_after(last_sent), if in_flight.len() < WINDOW => {
+                call = self.game.call_after(last_sent), if has_room => {
+                    let call = wire::Call::from(call);
                     last_sent = call.sequence;
-                    in_flight.push_back(last_sent);
-                    calls.try_send(call.into()).context("the agent is not reading")?;
+                    in_flight.push_back((last_sent, call.encoded_len()));
+                    calls.try_send(call).context("the agent is not reading")?;
                 }
                 () = sleep_until(due), if oldest.is_some() => {
                     anyhow::bail!("the agent did not store a call in time");
+                }
+                () = sleep_until(heard + LONGEST_SILENCE), if asks_for_acks => {
+                    anyhow::bail!("the agent has said nothing for {LONGEST_SILENCE:?}");
                 }
             }
             if in_flight.front().copied() != oldest {
@@ -136,10 +165,9 @@ impl Link {
         }
     }
 
-    /// Returns after the first report, which the outbox must see before anything is sent.
     async fn open(
         &self,
-        calls: mpsc::Receiver<wire::Call>,
+        outgoing: impl Stream<Item = wire::Call> + Send + 'static,
     ) -> anyhow::Result<Streaming<wire::Report>> {
         // Read each time, because the kubelet rotates it.
         let token = std::fs::read_to_string(&self.token_file)
@@ -148,27 +176,38 @@ impl Link {
         let mut bearer: tonic::metadata::AsciiMetadataValue =
             bearer.context("--token-file does not hold a token")?;
         bearer.set_sensitive(true);
-        let mut request = Request::new(ReceiverStream::new(calls));
+        let mut request = Request::new(outgoing);
         request.metadata_mut().insert("authorization", bearer);
+        request.metadata_mut().insert(ACKS_HEADER, 1.into());
 
         // A new connection each time, so that the Service may pick another replica.
         let mut client = SessionsClient::new(channel(&self.agent, &self.ca_pem)?);
-        let mut reports = client.attach(request).await?.into_inner();
-        self.take(reports.message().await?)?;
-        Ok(reports)
+        Ok(client.attach(request).await?.into_inner())
     }
 
-    /// Passes a report on to the game, and returns the sequence that it acknowledges.
-    fn take(&self, report: Option<wire::Report>) -> anyhow::Result<u64> {
+    /// Passes a report on to the game, answers it, and returns the sequence that it has handled.
+    fn take(
+        &self,
+        report: Option<wire::Report>,
+        acks: &watch::Sender<wire::Call>,
+    ) -> anyhow::Result<u64> {
         let report = report.context("the agent closed the stream")?;
-        let server = serde_json::from_str(&report.game_server)
-            .context("the agent sent a server that this sidecar cannot read")?;
-        let progress = Progress {
-            handled: report.handled,
-            refusals: report.refusals,
-            level: report.level,
-        };
-        self.game.report(server, report.game_running, &progress);
+        if !report.game_server.is_empty() {
+            let server = serde_json::from_str(&report.game_server)
+                .context("the agent sent a server that this sidecar cannot read")?;
+            let progress = Progress {
+                handled: report.handled,
+                refusals: report.refusals,
+                level: report.level,
+                holds_seats: report.holds_seats,
+            };
+            self.game.report(server, report.game_running, &progress);
+        }
+        if report.clock != 0 {
+            let (clock, confirmed) = (report.clock, self.game.confirmed());
+            let ack = wire::call::Action::Ack(wire::Ack { clock, confirmed });
+            acks.send_modify(|message| message.action = Some(ack));
+        }
         Ok(report.handled)
     }
 }
@@ -206,7 +245,7 @@ mod tests {
                 }
             }
         }
-        // The mean is 17. Without jitter, all would share one tenth of a second.
+        // The mean is 33. Without jitter, all would share one tenth of a second.
         assert!(tries_by_tenth.values().all(|&tries| tries < 100));
     }
 }

@@ -26,12 +26,13 @@ pub const MAX_BYTES: usize = 1024 * 1024;
 /// The agent's reason, if it refused. The channel closes if the server ends first.
 pub type Verdict = oneshot::Receiver<Result<(), String>>;
 
-/// What a report says of the calls.
+/// What a report says beside the server.
 #[derive(Default)]
 pub struct Progress {
     pub handled: u64,
     pub refusals: Vec<wire::Refusal>,
     pub level: u32,
+    pub holds_seats: bool,
 }
 
 #[derive(Debug)]
@@ -44,6 +45,9 @@ pub struct Outbox {
     last_sequence: u64,
     /// The server has ended or is about to, so no later call matters.
     closed: bool,
+    /// The newest generation of the server that this pod's sidecars have seen.
+    #[serde(default)]
+    pub newest_seen: i64,
     #[serde(skip)]
     has_met_server: bool,
 }
@@ -73,7 +77,11 @@ impl Outbox {
         // comes from a lagging cache.
         let clock = u64::try_from(now.as_millisecond()).unwrap_or(0);
         let sequence = clock.max(self.last_sequence.saturating_add(1));
-        let call = Call { sequence, action };
+        let call = Call {
+            sequence,
+            action,
+            unsold_at: None,
+        };
         let bytes = wire::Call::from(call.clone()).encoded_len();
 
         let overridden = self.overridden_by(&call.action);
@@ -99,11 +107,31 @@ impl Outbox {
         Ok(verdict)
     }
 
-    /// For a call that takes room. If it is stored when nobody waits for it, it is undone.
+    /// For a call that takes room where requests have seats. If it is stored when nobody waits for
+    /// it, it is undone.
     pub fn push_tentative(&mut self, action: Action, now: Timestamp) -> Result<Verdict, Full> {
+        self.push_marked(action, now, |pending| pending.tentative = true)
+    }
+
+    /// For a call that takes room where no request had seats at this generation.
+    pub fn push_unsold(
+        &mut self,
+        action: Action,
+        generation: i64,
+        now: Timestamp,
+    ) -> Result<Verdict, Full> {
+        self.push_marked(action, now, |it| it.call.unsold_at = Some(generation))
+    }
+
+    fn push_marked(
+        &mut self,
+        action: Action,
+        now: Timestamp,
+        mark: impl FnOnce(&mut Pending),
+    ) -> Result<Verdict, Full> {
         let verdict = self.push(action, now)?;
         if let Some(pending) = self.pending.back_mut().filter(|_| !self.closed) {
-            pending.tentative = true;
+            mark(pending);
         }
         Ok(verdict)
     }
@@ -140,6 +168,7 @@ impl Outbox {
             pending.learn_of_allocation(server);
         }
         self.has_met_server = true;
+        self.newest_seen = (self.newest_seen).max(server.metadata.generation.unwrap_or(0));
         for action in undoings {
             if self.push(action, Timestamp::now()).is_err() {
                 overruled.push("no room to free a seat that the game did not get".into());

@@ -61,10 +61,9 @@ impl Session {
         let game_server = server.to_string();
         let report = Report {
             game_server,
-            game_running: false,
             handled,
-            refusals: Vec::new(),
             level: LEVEL,
+            ..Report::default()
         };
         self.reports.send(Ok(report)).unwrap();
     }

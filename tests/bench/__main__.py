@@ -16,6 +16,7 @@ from chaos.sandbox import running
 from .games import games
 from .growth import churn, estimator, scale
 from .hub import hub
+from .overload import MOST_SERVERS, overload
 from .results import Results
 from .rig import Rig
 from .speed import dark, drain, rates, seats, turnover
@@ -24,7 +25,7 @@ Measure = Callable[[Rig], Awaitable[None]]
 # In the default order. The large fleet comes late, since its pods slow the others.
 MEASURES: dict[str, Measure] = {
     it.__name__: it
-    for it in (games, dark, turnover, drain, rates, seats, hub, estimator, scale, churn)
+    for it in (games, dark, turnover, drain, rates, seats, overload, hub, estimator, scale, churn)
 }
 PODS_PER_NODE = 250
 # For the small fleets.
@@ -80,6 +81,7 @@ async def measure(options: argparse.Namespace, folder: Path) -> list[str]:
     async with AsyncExitStack() as stack:
         if not options.sandbox:
             most = max([options.servers, *(options.sizes if "scale" in options.measures else [])])
+            most = max(most, MOST_SERVERS * ("overload" in options.measures))
             nodes = most // PODS_PER_NODE + SPARE_NODES
             await stack.enter_async_context(running(binary, directory, nodes))
         rig = Rig(binary, directory, options, results)

@@ -16,7 +16,7 @@ from .rig import MEMBER, NAMESPACE, Rig
 
 RESOURCES = f"/apis/roadstead.dev/v1/namespaces/{NAMESPACE}"
 # An agent undoes an attempt from an earlier term than its own.
-LATE_EPOCH = 1_000_000
+LATE_EPOCH = 1_000_000_000_000
 ENDED = {"status": {"state": "Shutdown"}}
 
 

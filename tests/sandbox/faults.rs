@@ -7,14 +7,14 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use futures::future::{join_all, select_all};
 use tokio::time::timeout;
 
 use crate::harness::*;
 
 /// The names of the leader and the follower in `eu`.
-async fn agents(sandbox: &Sandbox) -> [&'static str; 2] {
+pub async fn agents(sandbox: &Sandbox) -> [&'static str; 2] {
     let system = sandbox.cluster("eu").system();
     eventually("an agent to lead", async || {
         let lease = system.try_get("Lease", "roadstead-agent").await?;
@@ -33,7 +33,7 @@ fn request(id: &str) -> Value {
 }
 
 /// Retries as a matchmaker would.
-async fn insist(api: &Api, id: &str) -> Value {
+pub async fn insist(api: &Api, id: &str) -> Value {
     eventually(&format!("a server for {id}"), async || {
         let reply = api.allocate(request(id)).await;
         ensure!(reply.status == 200, "{}", reply.body);
@@ -63,9 +63,18 @@ async fn assert_matches(sandbox: &Sandbox, answers: &[Value]) {
 
 #[tokio::test]
 async fn a_planned_handover_under_load_fails_no_request() {
+    hand_over_under_load(simulated_fleet(12, 12)).await;
+}
+
+#[tokio::test]
+async fn a_planned_handover_leaves_servers_with_sidecars_on_offer() {
+    hand_over_under_load(process_fleet(4, 4)).await;
+}
+
+async fn hand_over_under_load(fleet: Value) {
     let sandbox = Sandbox::exclusive().await;
     // Only `eu` has the fleet, so no other member can hide a failure.
-    sandbox.fleet("eu", "arena", simulated_fleet(12, 12)).await;
+    sandbox.fleet("eu", "arena", fleet).await;
     let [leader, follower] = agents(&sandbox).await;
     let callers = [sandbox.hub(0), sandbox.hub(1), sandbox.replica(follower)];
     let rounds = callers.each_ref().map(|_| Cell::new(0));
@@ -140,6 +149,64 @@ async fn a_paused_leader_that_wakes_gives_no_server_twice() {
     assert_eq!(answers.remove(0), from_successor[0]);
     answers.extend(from_successor);
     assert_matches(&sandbox, &answers).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_starts_as_the_lease_is_deleted_leads_in_a_later_epoch() {
+    let sandbox = Sandbox::exclusive().await;
+    sandbox.fleet("eu", "arena", simulated_fleet(3, 3)).await;
+    let [leader, newcomer] = agents(&sandbox).await;
+    let (old, new) = (sandbox.replica(leader), sandbox.replica(newcomer));
+    let before = insist(&old, "before").await;
+
+    sandbox.stop(newcomer).await;
+    // Asleep, the leader cannot be the one that makes the next Lease.
+    sandbox.pause(leader);
+    let eu = sandbox.cluster("eu");
+    eu.system().delete("Lease", "roadstead-agent").await;
+    sandbox.start(newcomer).await;
+    let after = insist(&new, "after").await;
+    sandbox.resume(leader);
+
+    let epoch = async |answer: &Value| {
+        let server = eu.get("GameServer", text(&answer["gameServer"])).await;
+        let attempt = &server["status"]["claims"][0]["attempts"][0];
+        attempt["epoch"].as_u64().unwrap()
+    };
+    assert!(epoch(&after).await > epoch(&before).await);
+    let woken = insist(&old, "woken").await;
+    assert_matches(&sandbox, &[before, after, woken]).await;
+}
+
+#[tokio::test]
+async fn an_agent_that_starts_while_its_api_server_is_down_waits_for_it() {
+    let sandbox = Sandbox::exclusive().await;
+    sandbox.fleet("eu", "arena", simulated_fleet(1, 1)).await;
+    let [_, agent] = agents(&sandbox).await;
+    sandbox.stop(agent).await;
+    sandbox.kill("eu-apiserver").await;
+    let tries = || {
+        sandbox
+            .log(agent)
+            .matches("waiting for certificates")
+            .count()
+    };
+    let earlier = tries();
+
+    sandbox.start_unready(agent).await;
+    let process = eventually("the agent to run", async || {
+        sandbox.pid(agent).context("it has no process")
+    })
+    .await;
+    eventually("the agent to have tried three times", async || {
+        ensure!(tries() >= earlier + 3);
+        Ok(())
+    })
+    .await;
+    sandbox.start("eu-apiserver").await;
+    sandbox.start(agent).await;
+    insist(&sandbox.replica(agent), "match").await;
+    assert_eq!(sandbox.pid(agent), Some(process));
 }
 
 #[tokio::test]

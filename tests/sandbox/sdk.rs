@@ -12,9 +12,9 @@ use tokio_tungstenite::{connect_async, tungstenite::Message};
 use crate::harness::*;
 use puppet::Puppet;
 
-const SEATS: &str = "PATCH /v1beta1/counters/seats";
+pub const SEATS: &str = "PATCH /v1beta1/counters/seats";
 
-async fn ready_game(sandbox: &Sandbox, fields: Value) -> Puppet {
+pub async fn ready_game(sandbox: &Sandbox, fields: Value) -> Puppet {
     let game = Puppet::start(sandbox, fields).await;
     game.call("/ready").await;
     sandbox.ready_servers("eu", "arena", 1).await;
@@ -22,7 +22,7 @@ async fn ready_game(sandbox: &Sandbox, fields: Value) -> Puppet {
     game
 }
 
-fn one_seat(request_id: &str) -> Value {
+pub fn one_seat(request_id: &str) -> Value {
     json!({
         "requestId": request_id,
         "fleet": "arena",
@@ -148,6 +148,56 @@ async fn changes_outlast_a_frozen_api_server_and_a_killed_sidecar() {
     assert_eq!(status["counters"]["seats"]["count"], 17);
     assert_eq!(status["lists"]["players"]["values"], json!(["a"]));
     assert_eq!(status["state"], "Allocated");
+}
+
+#[tokio::test]
+async fn silence_after_a_restart_of_the_sidecar_ends_no_match_until_the_game_has_pinged_again() {
+    const FATAL_SILENCE: u64 = 8;
+    let sandbox = Sandbox::shared().await;
+    let health =
+        json!({"initialDelaySeconds": 0, "periodSeconds": 1, "failureThreshold": FATAL_SILENCE});
+    let game = Puppet::start(&sandbox, json!({"health": health})).await;
+    game.call("/health").await;
+    game.call("/allocate").await;
+    game.call("/health").await;
+
+    // As with the official SDKs, whose one health stream ends here.
+    game.sidecar().await.kill().await;
+    game.until_it_sees("Allocated").await;
+    let longer = std::time::Duration::from_secs(FATAL_SILENCE + 3);
+    consistently(longer, "the match goes on", async || {
+        let server = sandbox
+            .cluster("eu")
+            .try_get("GameServer", &game.name)
+            .await?;
+        ensure!(server["status"]["state"] == "Allocated", "{server}");
+        Ok(())
+    })
+    .await;
+
+    game.call("/health").await;
+    sandbox.cluster("eu").gone("GameServer", &game.name).await;
+}
+
+#[tokio::test]
+async fn releasing_a_lobbys_only_seat_spares_its_other_players() {
+    let sandbox = Sandbox::shared().await;
+    let game = ready_game(&sandbox, json!({"lists": {"players": {"capacity": 8}}})).await;
+    let mut request = one_seat("party");
+    request["counters"] = json!({});
+    request["lists"] = json!({"players": {"addValues": ["ana"]}});
+    let hub = sandbox.hub(0);
+    hub.allocate(request).await.ok();
+    for player in ["bo", "cy"] {
+        let join = "POST /v1beta1/lists/players:addValue";
+        game.send(join, json!({"value": player})).await.ok();
+    }
+
+    hub.release("party").await.ok();
+    let status = game.stored().await["status"].take();
+    assert_eq!(status["state"], "Allocated");
+    assert_eq!(status["lists"]["players"]["values"], json!(["bo", "cy"]));
+    hub.get("party").await.refused(404, "NOT_FOUND");
 }
 
 #[tokio::test]

@@ -49,6 +49,7 @@ pub fn take(server: &mut GameServer, request: &Request, stamp: &Stamp) -> Result
         room::to_forget(server.live_claims(), stamp.time).ok_or(Refusal::Unavailable)?;
 
     // Every claim begins as a hold. One that was not asked to wait is committed at once.
+    let needs_confirmation = !taken.seats.is_empty() && server.spec.own.sdk() != Sdk::None;
     let held_for = request.hold_for.unwrap_or_default();
     let mut claim = Claim {
         request_id: request.request_id.clone(),
@@ -59,6 +60,7 @@ pub fn take(server: &mut GameServer, request: &Request, stamp: &Stamp) -> Result
             labels: request.metadata.labels.clone(),
             annotations: request.metadata.annotations.clone(),
         }),
+        generation: needs_confirmation.then(|| server.metadata.generation.unwrap_or(0) + 1),
         seats: taken.seats,
         session: (request.session.clone()).filter(|_| server.spec.own.sdk() == Sdk::PlayFab),
         ..Claim::default()
@@ -196,6 +198,9 @@ fn give_back(server: &mut GameServer, ended: impl Fn(&Claim) -> bool, reason: &s
         server.status_mut().drop_claims(ended);
     } else if server.state() == State::Held {
         server.enter(State::Ready);
+    } else if seats::others_are_playing(server) {
+        server.status_mut().drop_claims(ended);
+        server.status_mut().shared = true;
     } else {
         server.end(State::Shutdown, reason, None);
     }

@@ -80,6 +80,7 @@ fn new_attempt(deadline: Instant) -> Attempt {
     Attempt {
         id: uuid::Uuid::new_v4().simple().to_string(),
         expires: jiff::Timestamp::now() + deadline.saturating_duration_since(Instant::now()),
+        deadline: Some(deadline),
         supersedes: Vec::new(),
     }
 }

@@ -87,6 +87,7 @@ fn ledger(term: &Term) -> Ledger<'_> {
     Ledger {
         store: &term.store,
         memory: &term.memory,
+        liveness: &term.liveness,
         epoch,
         leads: Arc::new(move || election.holds(epoch)),
     }

@@ -1,5 +1,7 @@
-//! How a leader stores a decision: claim in memory, write once and conditionally, check the lease.
+//! How a leader stores a decision: wait for a turn, claim in memory, write once and conditionally,
+//! and check the lease.
 
+use std::cell::Cell;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +10,13 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use moka::sync::Cache;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
+use super::admission::Admission;
 use super::claims::{self, Stamp};
+use super::confirmation::{self, Confirmation};
 use super::pins::Pins;
+use crate::agent::liveness::Liveness;
 use crate::agent::store::{ChangeError, Edit, Outcome, Refusal, ServerKey, Store, Table};
 use crate::allocation::{self, Attempt, Key, Reason, Request, Scheduling};
 use crate::api::member::Error;
@@ -20,7 +26,9 @@ use crate::resources::game_server::{Claim, ClaimAttempt, GameServer};
 const MOST_TRIES: usize = 64;
 /// Refused writes after which the fault is taken to lie with the request, not with its servers.
 const MOST_DENIALS: usize = 4;
-/// A server whose write was refused is the last choice for this long.
+/// A new leader may follow an outage, after which sidecars take up to this long to come back.
+const SIDECARS_RETURN: Duration = Duration::from_secs(5);
+/// A server whose write was refused, or whose seats were not confirmed, is the last choice for this long.
 const DENIAL_MEMORY: Duration = Duration::from_secs(30);
 /// The hub repeats a revocation until its attempt has expired, so this memory only spares a server.
 const REVOCATION_MEMORY: Duration = Duration::from_secs(120);
@@ -37,6 +45,8 @@ pub struct Memory {
     denied: Cache<ServerKey, ()>,
     pins: Pins,
     hold_made: Notify,
+    admission: Admission,
+    began: Instant,
 }
 
 impl Memory {
@@ -51,6 +61,8 @@ impl Memory {
             denied: cache(DENIAL_MEMORY),
             pins,
             hold_made: Notify::new(),
+            admission: Admission::default(),
+            began: Instant::now(),
         }
     }
 
@@ -86,6 +98,7 @@ impl Memory {
 pub struct Ledger<'a> {
     pub store: &'a Store,
     pub memory: &'a Memory,
+    pub liveness: &'a Liveness,
     pub epoch: u64,
     /// Whether the lease of that epoch still holds.
     pub leads: Arc<dyn Fn() -> bool + Send + Sync>,
@@ -113,18 +126,7 @@ impl Ledger<'_> {
                 };
                 return Ok((server, Arc::new(edit)));
             }
-            let full = |why| allocation::Error::new(Reason::NoCapacity, why);
-            if request.behind_others {
-                return Err(full("other requests wait in front of this one"));
-            }
-            let has_room = |it: &GameServer| claims::has_room(it, &request, stamp.time);
-            let is_writable = |server: &ServerKey| !self.memory.denied.contains_key(server);
-            let server = table
-                .choose(&request, &fleet_scheduling, |key, it| {
-                    is_writable(key) && has_room(it)
-                })
-                .or_else(|| table.choose(&request, &fleet_scheduling, |_, it| has_room(it)))
-                .ok_or_else(|| full("no server that matches is free, or has room"))?;
+            let server = self.free_server(table, &request, &fleet_scheduling, stamp.time)?;
             if request.hold_for.is_some() {
                 self.memory.hold_made.notify_one();
             }
@@ -132,9 +134,90 @@ impl Ledger<'_> {
             let edit = self.memory.pins.during(edit, &server, [key.clone()]);
             Ok((server, edit))
         };
-        let mut retries = 0;
-        let stored = self.claim(&key, attempt, choose, &mut retries).await;
-        (stored, retries)
+        // A retry, a refusal and a seat that joins a write already on its way need no turn.
+        let needs_turn = |table: &mut Table| {
+            self.servers_of(table, &key).is_empty()
+                && (self.free_server(table, request, &fleet_scheduling, Timestamp::now()))
+                    .is_ok_and(|server| table.settled(&server).is_some())
+        };
+        let (admission, mut retries) = (&self.memory.admission, 0);
+        let store = async |retries: &mut u32| {
+            let mut turn = admission.try_enter(&key.namespace, attempt.deadline);
+            if turn.is_none() && self.store.transact(needs_turn) {
+                turn = Some(admission.enter(&key.namespace, attempt.deadline).await?);
+            }
+            let server = self.claim(&key, attempt, &choose, retries).await?;
+            turn.into_iter().for_each(|turn| turn.end_after_write());
+            self.confirmed(&key, attempt, server).await
+        };
+        // The attempt's expiry ends this.
+        loop {
+            if let Some(stored) = store(&mut retries).await.transpose() {
+                return (stored, retries);
+            }
+            retries += 1;
+        }
+    }
+
+    /// The best server that is alive and has room.
+    fn free_server(
+        &self,
+        table: &Table,
+        request: &Request,
+        fleet_scheduling: impl Fn(&str) -> Option<Scheduling>,
+        now: Timestamp,
+    ) -> Result<ServerKey, allocation::Error> {
+        let full = |why| allocation::Error::new(Reason::NoCapacity, why);
+        if request.behind_others {
+            return Err(full("other requests wait in front of this one"));
+        }
+        let (passed_silent, passed_denied) = (Cell::new(false), Cell::new(false));
+        let choose = |takes_denied: bool| {
+            table.choose(request, &fleet_scheduling, |key, server| {
+                if !self.liveness.is_alive(key, server) {
+                    passed_silent.set(true);
+                    return false;
+                }
+                if !takes_denied && self.memory.denied.contains_key(key) {
+                    passed_denied.set(true);
+                    return false;
+                }
+                claims::has_room(server, request, now)
+            })
+        };
+        let chosen = choose(false).or_else(|| passed_denied.get().then(|| choose(true))?);
+        let is_unsure = self.memory.began.elapsed() < SIDECARS_RETURN && !request.wait_for_capacity;
+        chosen.ok_or_else(|| match (passed_silent.get(), is_unsure) {
+            (false, _) => full("no server that matches is free, or has room"),
+            (true, false) => full("no server that matches is free and known to be alive"),
+            (true, true) => {
+                let message = "the agent's new leader has yet to hear from the servers that match";
+                allocation::Error::new(Reason::Unreachable, message)
+            }
+        })
+    }
+
+    /// The server, once the request's seats there stand. `None` if they are gone.
+    async fn confirmed(
+        &self,
+        key: &Key,
+        attempt: &Attempt,
+        server: Arc<GameServer>,
+    ) -> Result<Option<Arc<GameServer>>, Error> {
+        let leases = &self.liveness.sidecars;
+        match confirmation::wait(self.store, leases, &server, &key.request_id).await {
+            Confirmation::Given => Ok(Some(server)),
+            Confirmation::SeatsGone => Ok(None),
+            Confirmation::Missing => {
+                self.memory.denied.insert(ServerKey::of(&*server), ());
+                let message = "the server's sidecar did not confirm the seats";
+                // A refusal promises that the attempt holds nothing.
+                Err(match self.revoke(key, attempt.id.clone()).await {
+                    Ok(()) => allocation::Error::new(Reason::Unreachable, message).into(),
+                    Err(_) => Error::Unknown(message.into()),
+                })
+            }
+        }
     }
 
     pub async fn get(&self, key: &Key, attempt: &Attempt) -> Stored {
@@ -144,7 +227,8 @@ impl Ledger<'_> {
             let edit = move |it: &mut _| claims::disclose(it, &id, None, &stamp);
             Ok((server.ok_or_else(|| unknown_id(key))?, Arc::new(edit)))
         };
-        self.claim(key, attempt, choose, &mut 0).await
+        let server = self.claim(key, attempt, choose, &mut 0).await?;
+        Ok((self.confirmed(key, attempt, server).await?).ok_or_else(|| unknown_id(key))?)
     }
 
     /// Asks the server and not the index, so the answer waits for an expiry that is on its way.

@@ -2,12 +2,14 @@
 //!
 //! ```text
 //! caller ─► direct ─┐
-//! hub ──────────────┴► desk ─► leader ─► ledger ─► claims ─► store
+//! hub ──────────────┴► desk ─► leader ─► ledger ─► admission, claims ─► store ─► confirmation
 //!                       └────► the leading replica's desk
 //! ```
 
+mod admission;
 mod catalog;
 pub mod claims;
+mod confirmation;
 mod demand;
 mod desk;
 mod direct;

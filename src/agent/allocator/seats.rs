@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::allocation::{Counter, CounterAction, List, ListAction, Request};
-use crate::resources::game_server::{CapacityChange, CounterChange, ListChange, Seats};
+use crate::resources::game_server::{CapacityChange, CounterChange, GameServer, ListChange, Seats};
+
+/// The usual name of the counter or list in which a game keeps its players.
+const PLAYERS: &str = "players";
 
 /// The new values of the counters and lists that the request names, and how to undo them.
 #[derive(Default)]
@@ -31,6 +34,31 @@ pub fn take(
         taken.seats.lists.insert(name.clone(), change);
     }
     Some(taken)
+}
+
+/// Whether every request has only seats, and the game counts somebody who is in none of them. That
+/// shows as a difference from what the server started with.
+pub fn others_are_playing(server: &GameServer) -> bool {
+    let (claims, start) = (server.live_claims(), &server.spec.own);
+    let mut rest = server.status().clone();
+    rest.drop_claims(|_| true);
+    let seats = || claims.iter().map(|claim| &claim.seats);
+    let in_a_counter = rest.counters.iter().any(|(name, counter)| {
+        (name == PLAYERS || seats().any(|it| it.counters.contains_key(name)))
+            && counter.count != start.counters.get(name).map_or(0, |it| it.count)
+    });
+    let sessions = claims.iter().flat_map(|claim| &claim.session);
+    let own: HashSet<&String> = (seats().flat_map(|it| it.lists.values()))
+        .flat_map(|change| &change.added)
+        .chain(sessions.flat_map(|session| &session.initial_players))
+        .collect();
+    let in_a_list = rest.lists.iter().any(|(name, list)| {
+        let first = start.lists.get(name).map_or(&[][..], |it| &it.values);
+        (name == PLAYERS || seats().any(|it| it.lists.contains_key(name)))
+            && (list.values.iter()).any(|it| !own.contains(it) && !first.contains(it))
+    });
+    let connected = rest.players.iter().any(|player| !own.contains(player));
+    seats().all(Seats::takes_part) && (in_a_counter || in_a_list || connected)
 }
 
 fn count(before: &Counter, action: &CounterAction) -> Option<(Counter, CounterChange)> {

@@ -4,13 +4,14 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::retire::RETIRED;
 use crate::agent::driver::ApiFailure;
+use crate::agent::liveness::silent::SIDECAR_SILENT;
 use crate::agent::pods::Cause;
 use crate::resources::game_server::{GameServer, State};
 
 /// An idle game that ends itself sooner than this after its creation is in a loop.
 const SHORTEST_LIFE: SignedDuration = SignedDuration::from_secs(10);
 /// Endings that say nothing of the template.
-const BLAMELESS: [&str; 8] = [
+const BLAMELESS: [&str; 9] = [
     "Evicted",
     "NodeDeleted",
     "NodeLost",
@@ -18,6 +19,7 @@ const BLAMELESS: [&str; 8] = [
     "PodDeleted",
     "Preempted",
     "RevisionNotStored",
+    SIDECAR_SILENT,
     "Unschedulable",
 ];
 

@@ -52,6 +52,28 @@ pub fn ending(
     Some((state, deletion.cloned().unwrap_or(cause)))
 }
 
+/// The first container beside the game's that has crashed. Pods never restart, so it stays down.
+pub fn helper_failure(status: &PodStatus, game: Option<&ContainerStatus>) -> Option<Cause> {
+    let containers = status.container_statuses.iter().flatten();
+    let helpers = containers.filter(|it| game.is_some_and(|game| game.name != it.name));
+    first_failure("HelperFailed", helpers)
+}
+
+pub fn has_completed(container: &ContainerStatus) -> bool {
+    exit(container).is_some_and(|exit| exit.exit_code == 0)
+}
+
+fn first_failure<'a>(
+    reason: &str,
+    mut containers: impl Iterator<Item = &'a ContainerStatus>,
+) -> Option<Cause> {
+    containers.find_map(|container| {
+        let (name, code) = (&container.name, exit(container)?.exit_code);
+        let message = || format!("the container {name} exited with code {code}");
+        (code != 0).then(|| Cause::new(reason, message()))
+    })
+}
+
 fn exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     container.state.as_ref()?.terminated.as_ref()
 }
@@ -71,13 +93,7 @@ fn failure_before_the_game(status: &PodStatus) -> Cause {
         return disruption(status);
     }
     // Sidecars that had started before it are stopped, and may exit with any code.
-    let mut inits = status.init_container_statuses.iter().flatten().rev();
-    let failed = inits.find_map(|it| Some((&it.name, exit(it).filter(|it| it.exit_code != 0)?)));
-    match failed {
-        Some((name, exit)) => {
-            let message = format!("the container {name} exited with code {}", exit.exit_code);
-            Cause::new("InitFailed", message)
-        }
-        None => Cause::new("PodFailed", status.message.clone()),
-    }
+    let inits = status.init_container_statuses.iter().flatten().rev();
+    first_failure("InitFailed", inits)
+        .unwrap_or_else(|| Cause::new("PodFailed", status.message.clone()))
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus, Toleration};
+use k8s_openapi::api::core::v1::{Pod, PodCondition, PodReadinessGate, PodStatus, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
 use super::GAME_CONTAINER_ANNOTATION;
-use super::ending::{disruption, ending};
+use super::ending::{disruption, ending, has_completed, helper_failure};
 use crate::resources::game_server::State;
 
 /// A pod without most of its spec, which is most of it.
@@ -30,6 +30,7 @@ struct Placement {
     node_name: String,
     priority: i32,
     tolerations: Vec<Toleration>,
+    readiness_gates: Vec<PodReadinessGate>,
     containers: Vec<ContainerPorts>,
     init_containers: Vec<ContainerPorts>,
 }
@@ -85,12 +86,14 @@ pub struct PodFacts {
     pub ignores_cordons: bool,
     /// One of its containers has yet to start.
     pub pending: bool,
+    /// A helper that has finished its work does not count against this.
     pub ready: bool,
     pub unready_since: Option<Timestamp>,
     pub game_running: bool,
     pub deletion: Option<Deletion>,
     /// The final state that it means for its server.
     pub ending: Option<(State, Cause)>,
+    pub helper_failure: Option<Box<Cause>>,
     /// Why it has not started.
     pub obstacle: Option<Cause>,
     pub clash: Option<Clash>,
@@ -166,12 +169,13 @@ impl From<PodOutline> for PodFacts {
             priority: spec.priority,
             ignores_cordons: spec.tolerations.iter().any(tolerates_cordon),
             pending: status.phase.as_deref() == Some("Pending"),
-            ready: condition(&status, "Ready", "True").is_some(),
+            ready: is_ready(&status, &spec.readiness_gates),
             unready_since: condition(&status, "Ready", "False")
                 .and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
             game_running: game
                 .is_some_and(|it| it.state.as_ref().is_some_and(|it| it.running.is_some())),
             ending: ending(&status, game, deletion.as_ref().map(|it| &it.cause)),
+            helper_failure: helper_failure(&status, game).map(Box::new),
             deletion,
             obstacle: unscheduled.map(unschedulable).or_else(|| waiting(&status)),
             clash: unscheduled.and_then(|it| {
@@ -188,6 +192,17 @@ impl From<PodOutline> for PodFacts {
 
 pub(super) fn condition<'a>(pod: &'a PodStatus, kind: &str, is: &str) -> Option<&'a PodCondition> {
     (pod.conditions.iter().flatten()).find(|it| it.type_ == kind && it.status == is)
+}
+
+/// The kubelet calls a pod unready for good once any of its containers has exited, even with 0.
+fn is_ready(status: &PodStatus, gates: &[PodReadinessGate]) -> bool {
+    let is_true = |kind| condition(status, kind, "True").is_some();
+    let containers = || status.container_statuses.iter().flatten();
+    let mut all = containers().chain(status.init_container_statuses.iter().flatten());
+    is_true("Ready")
+        || (containers().any(has_completed)
+            && all.all(|it| it.ready || has_completed(it))
+            && gates.iter().all(|gate| is_true(&gate.condition_type)))
 }
 
 fn tolerates_cordon(toleration: &Toleration) -> bool {

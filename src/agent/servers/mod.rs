@@ -11,7 +11,7 @@ mod sight;
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::Api;
 use lifecycle::{Step, next_step};
 use moka::sync::Cache;
@@ -86,6 +86,10 @@ impl Servers<'_> {
             node: term.nodes.get(&ObjectKey::new("", &pod.node_name)),
             pod,
             needs_route,
+            start_timeout: (spec.and_then(|it| it.start_timeout_seconds))
+                .map_or(term.rules.start_timeout, |it| {
+                    SignedDuration::from_secs(it.into())
+                }),
             rules: term.rules.clone(),
             now: Timestamp::now(),
         });

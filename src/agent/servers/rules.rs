@@ -11,7 +11,7 @@ pub struct Rules {
     /// How long after its scheduling a pod may still report an error, such as a failed image pull
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_timeout)]
     pub start_error_timeout: SignedDuration,
-    /// How long after its scheduling a pod must be running the game
+    /// How long after its scheduling a server must be Ready, unless its spec says otherwise
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_timeout)]
     pub start_timeout: SignedDuration,
     /// How long a server may wait for a node

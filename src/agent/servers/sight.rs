@@ -38,6 +38,8 @@ pub struct Sight {
     pub node: Option<Arc<NodeFacts>>,
     /// Its spec has an ingress. The write that gives it an address must then withhold it too.
     pub needs_route: bool,
+    /// From its spec, or else from the rules.
+    pub start_timeout: SignedDuration,
     pub rules: Arc<Rules>,
     pub now: Timestamp,
 }
@@ -77,6 +79,9 @@ impl Sight {
             };
             return Some((at, deletion.cause.clone()));
         }
+        if let Some(cause) = self.pod.helper_failure.as_ref().filter(|_| state.is_idle()) {
+            return Some((self.now, Cause::clone(cause)));
+        }
         // A standalone server has no replacement to make way for.
         if state.is_idle()
             && server.spec.revision.is_some()
@@ -95,11 +100,19 @@ impl Sight {
                 Some((after(created, rules.unschedulable_timeout)?, cause))
             }
             (Some(_), Some(cause)) if is_hopeless(&cause) => Some((self.now, cause)),
-            (Some(since), Some(cause)) => Some((after(since, rules.start_error_timeout)?, cause)),
-            (Some(since), None) if !self.pod.game_running => {
-                let message = format!("the game was not running after {:#}", rules.start_timeout);
+            (Some(since), Some(cause)) => {
+                let patience = rules.start_error_timeout.min(self.start_timeout);
+                Some((after(since, patience)?, cause))
+            }
+            (Some(since), None) => {
+                let missing = match (self.pod.game_running, state) {
+                    (false, _) => "the game was not running",
+                    (true, State::Starting) => "the game was not ready",
+                    (true, _) => "another container had not started",
+                };
+                let message = format!("{missing} after {:#}", self.start_timeout);
                 let cause = Cause::new("StartTimeout", message);
-                Some((after(since, rules.start_timeout)?, cause))
+                Some((after(since, self.start_timeout)?, cause))
             }
             _ => None,
         }

@@ -13,6 +13,7 @@ use crate::session::{self, Call};
 pub type Refusals = BTreeMap<u64, String>;
 
 /// One server, and not another that takes its name.
+#[derive(Clone)]
 pub struct Target {
     pub store: Store,
     pub key: ServerKey,
@@ -105,6 +106,7 @@ mod tests {
         };
         let calls = [(1, 1), (2, -1)].map(|(sequence, diff)| Call {
             sequence,
+            unsold_at: None,
             action: Action::Counter(CounterChange {
                 name: "seats".into(),
                 diff,

@@ -1,4 +1,4 @@
-//! Keeps the writes that callers wait for ahead of those that refill and roll fleets.
+//! Keeps the writes that callers wait for ahead of those of games, refills and rollouts.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -12,8 +12,14 @@ use crate::resources::game_server::{GameServer, State};
 
 /// Each open request takes a connection. Unbounded, a burst starts with hundreds of TLS handshakes,
 /// and the pulse waits behind them until the hub takes this member for dead.
-const MOST_FOR_CALLERS: usize = 32;
+pub const MOST_FOR_CALLERS: usize = 32;
+const MOST_FOR_GAMES: usize = 32;
 const MOST_FOR_UPKEEP: usize = 16;
+/// Games whose changes to metadata, counters and lists are on their way at once. The others wait
+/// before their changes are queued, or a caller's write to the same server would wait with them.
+const MOST_GAMES_AT_ONCE: usize = 16;
+/// A slower game no longer counts among those, so that a webhook that hangs for one stops no other.
+const LONGEST_GAME_TURN: Duration = Duration::from_secs(1);
 /// Requests of upkeep that the API server gets at once while matches are being made.
 const MOST_BESIDE_MATCHES: usize = 4;
 /// How long a write for a match has that effect.
@@ -28,6 +34,8 @@ pub enum Lane {
     Match,
     /// Somebody may be waiting, or may choose the server at any moment.
     Prompt,
+    /// Only the game has asked for it.
+    Game,
     /// The server is still starting, or ends unused.
     Upkeep,
 }
@@ -39,6 +47,10 @@ impl Lane {
             Self::Match
         } else if before.state().is_idle() && is_unusable {
             Self::Upkeep
+        } else if after.status().sdk_sequence != before.status().sdk_sequence
+            && after.live_claims() == before.live_claims()
+        {
+            Self::Game
         } else {
             Self::Prompt
         }
@@ -47,6 +59,8 @@ impl Lane {
 
 pub struct Lanes {
     prompt: Semaphore,
+    games: Semaphore,
+    game_turns: Semaphore,
     upkeep: Semaphore,
     beside_matches: Semaphore,
     strain: Mutex<Strain>,
@@ -56,6 +70,8 @@ impl Default for Lanes {
     fn default() -> Self {
         Self {
             prompt: Semaphore::new(MOST_FOR_CALLERS),
+            games: Semaphore::new(MOST_FOR_GAMES),
+            game_turns: Semaphore::new(MOST_GAMES_AT_ONCE),
             upkeep: Semaphore::new(MOST_FOR_UPKEEP),
             beside_matches: Semaphore::new(MOST_BESIDE_MATCHES),
             strain: Mutex::default(),
@@ -75,6 +91,10 @@ impl Lanes {
             let _turn = self.upkeep.acquire().await;
             return self.give_way(request).await;
         }
+        if lane == Lane::Game {
+            let _turn = self.games.acquire().await;
+            return request.await;
+        }
         let _turn = self.prompt.acquire().await;
         if lane == Lane::Prompt {
             return request.await;
@@ -91,6 +111,16 @@ impl Lanes {
 
     pub fn rollout_pause(&self) -> Option<Duration> {
         self.strain.lock().rollout_pause(Instant::now())
+    }
+
+    pub async fn game_turn<T>(&self, change: impl Future<Output = T>) -> T {
+        let mut change = pin!(self.give_way(change));
+        let turn = self.game_turns.acquire().await;
+        if let Ok(answer) = timeout(LONGEST_GAME_TURN, &mut change).await {
+            return answer;
+        }
+        drop(turn);
+        change.await
     }
 
     pub async fn give_way<T>(&self, request: impl Future<Output = T>) -> T {
@@ -156,6 +186,21 @@ mod tests {
         assert_eq!(sixteen(&lanes, Lane::Upkeep, 10).await, 4 * 10);
         assert_eq!(sixteen(&lanes, Lane::Upkeep, 5000).await, 3 * 25 + 5000);
         assert_eq!(sixteen(&lanes, Lane::Upkeep, 10).await, 10);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_crowd_of_games_holds_up_no_match() {
+        let (before, lanes) = (server("a", State::Allocated), Lanes::default());
+        let mut after = before.clone();
+        after.status_mut().sdk_sequence = 1;
+        let lane = Lane::of(&before, &after);
+        let write = || lanes.send(lane, sleep(Duration::from_secs(5)), |()| true);
+        let games = join_all((0..200).map(|_| lanes.game_turn(write())));
+        let matches = async {
+            sleep(Duration::from_secs(4)).await;
+            sixteen(&lanes, Lane::Match, 10).await
+        };
+        assert_eq!(tokio::join!(games, matches).1, 10);
     }
 
     #[tokio::test(start_paused = true)]

@@ -24,6 +24,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use lanes::Lanes;
+pub use lanes::MOST_FOR_CALLERS;
 pub use table::{Observer, Table};
 use writer::Health;
 
@@ -128,6 +129,11 @@ impl Store {
     /// Sends a request that no caller waits for, such as a pod's creation, behind allocations.
     pub async fn upkeep<T>(&self, request: impl Future<Output = T>) -> T {
         self.0.lanes.give_way(Box::pin(request)).await
+    }
+
+    /// Makes a game's change to its metadata, counters or lists, behind allocations.
+    pub async fn behind_callers<T>(&self, change: impl Future<Output = T>) -> T {
+        self.0.lanes.game_turn(Box::pin(change)).await
     }
 
     /// The least time between two steps of a rollout, while matches are being made.

@@ -10,6 +10,7 @@ use tracing::Span;
 use super::{ChangeError, Edit, Outcome, Receipt, ServerKey};
 use crate::agent::index::{Index, Search};
 use crate::allocation::{Request, Scheduling};
+use crate::cluster::version;
 use crate::resources::game_server::GameServer;
 use crate::telemetry::spans;
 
@@ -103,6 +104,11 @@ impl Table {
 
     pub fn keys(&self) -> impl Iterator<Item = &ServerKey> {
         self.entries.keys()
+    }
+
+    /// As they are projected.
+    pub fn servers(&self) -> impl Iterator<Item = &GameServer> {
+        self.entries.values().map(|entry| &*entry.projected)
     }
 
     pub fn set_observer(&mut self, observer: Option<Arc<dyn Observer>>) {
@@ -289,7 +295,8 @@ impl Table {
         let before = self.stored(key).cloned();
         if let Some(before) = &before {
             let is_known = Arc::ptr_eq(&server, before) || server == *before;
-            if is_known || (!authoritative && version(&server) < version(before)) {
+            if is_known || (!authoritative && version(&server.metadata) < version(&before.metadata))
+            {
                 return;
             }
             if before.metadata.uid != server.metadata.uid {
@@ -372,12 +379,6 @@ impl Table {
             self.unattended.push(key.clone());
         }
     }
-}
-
-/// Kubernetes guarantees that the versions of one kind of resource are integers that only grow.
-fn version(server: &GameServer) -> u128 {
-    let text = server.metadata.resource_version.as_deref();
-    text.and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -148,7 +148,7 @@ where
         // The time starts with the request's turn. Boxed, or each layer would hold room for it.
         let timed = Box::pin(async move { tokio::time::timeout(REQUEST_TIMEOUT, request).await });
         match lanes.send(lane, timed, |it| matches!(it, Ok(Ok(_)))).await {
-            // Turned away at the door.
+            // Turned away at the door, by an API server that is busy and not broken.
             Ok(Err(kube::Error::Api(status))) if status.code == 429 => {}
             Ok(Err(error)) if !is_verdict(&error, earlier) => {
                 if earlier == Earlier::Harmless {
@@ -156,14 +156,17 @@ where
                     tracing::warn!(cause, "the API server gave no verdict; asking again");
                 }
                 earlier = Earlier::InDoubt;
+                health.failed();
             }
             Ok(answer) => {
                 health.answered();
                 return (answer, earlier);
             }
-            Err(_) => earlier = Earlier::InDoubt,
+            Err(_) => {
+                earlier = Earlier::InDoubt;
+                health.failed();
+            }
         }
-        health.failed();
         tokio::time::sleep(pauses.next().unwrap_or(Duration::from_secs(1))).await;
     }
 }

@@ -92,6 +92,7 @@ fn attempt() -> Attempt {
     Attempt {
         id: "second".into(),
         expires,
+        deadline: None,
         supersedes: vec![earlier],
     }
 }

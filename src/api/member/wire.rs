@@ -1,5 +1,7 @@
 //! Between the messages of `roadstead.member.v1` and the allocation model.
 
+use tokio::time::Instant;
+
 use super::Error;
 use crate::allocation::{self, Allocation, Attempt, Key, Reason, Superseded};
 use crate::api::wire::{given, read_time, write_time};
@@ -45,6 +47,8 @@ impl From<Attempt> for message::Attempt {
         Self {
             id: attempt.id,
             expires: Some(write_time(attempt.expires)),
+            timeout: (attempt.deadline)
+                .map(|it| it.saturating_duration_since(Instant::now()).into()),
             supersedes: attempt.supersedes.into_iter().map(write).collect(),
         }
     }
@@ -62,6 +66,7 @@ pub fn read_attempt(attempt: Option<message::Attempt>) -> Result<Attempt, alloca
     Ok(Attempt {
         id: read_name("attempt.id", attempt.id)?,
         expires: read_time("attempt.expires", attempt.expires)?,
+        deadline: (attempt.timeout).and_then(|it| Instant::now().checked_add(it.try_into().ok()?)),
         supersedes: (attempt.supersedes.into_iter().map(read))
             .collect::<Result<_, allocation::Error>>()?,
     })

@@ -1,7 +1,7 @@
 //! The timing rules, on a paused clock. The sandbox's tests elect on a real API server.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use axum::body::Body;
 use http::{Method, Request, Response};
@@ -12,6 +12,12 @@ use super::*;
 
 /// The one Lease of a pretend API server; null while there is none.
 type Stored = watch::Sender<Value>;
+
+static VERSION: AtomicU64 = AtomicU64::new(2);
+
+fn free_lease() -> Value {
+    json!({"metadata": {"name": "lease", "resourceVersion": "1"}})
+}
 
 async fn answer(stored: Stored, request: Request<kube::client::Body>) -> Response<Body> {
     let reply = |code, body: Value| {
@@ -25,8 +31,11 @@ async fn answer(stored: Stored, request: Request<kube::client::Body>) -> Respons
     let body = request.into_body().collect_bytes().await.unwrap();
     let current = stored.borrow().clone();
     if query.contains("watch=true") {
-        let versions = WatchStream::new(stored.subscribe()).map(|lease| {
-            let event = json!({"type": "MODIFIED", "object": lease});
+        let versions = WatchStream::from_changes(stored.subscribe()).map(|lease| {
+            let event = match lease {
+                Value::Null => json!({"type": "DELETED", "object": free_lease()}),
+                lease => json!({"type": "MODIFIED", "object": lease}),
+            };
             Ok::<_, Infallible>(format!("{event}\n"))
         });
         return Response::new(Body::from_stream(versions));
@@ -38,6 +47,12 @@ async fn answer(stored: Stored, request: Request<kube::client::Body>) -> Respons
             json!({"metadata": {"resourceVersion": "1"}, "items": items}),
         );
     }
+    if is_read && current.is_null() {
+        return reply(
+            404,
+            json!({"code": 404, "status": "Failure", "reason": "NotFound"}),
+        );
+    }
     if is_read {
         return reply(200, current);
     }
@@ -45,7 +60,8 @@ async fn answer(stored: Stored, request: Request<kube::client::Body>) -> Respons
     if lease["metadata"]["resourceVersion"] != current["metadata"]["resourceVersion"] {
         return reply(409, json!({"code": 409, "status": "Failure"}));
     }
-    lease["metadata"]["resourceVersion"] = uuid::Uuid::new_v4().to_string().into();
+    lease["metadata"]["resourceVersion"] =
+        VERSION.fetch_add(1, Ordering::SeqCst).to_string().into();
     stored.send_replace(lease.clone());
     reply(200, lease)
 }
@@ -84,27 +100,38 @@ impl Replica {
         let reached = timeout(LEASE * 5, leadership.wait_for(|now| *now == wanted));
         assert!(reached.await.is_ok(), "never became {wanted:?}");
     }
+
+    /// Gives the epoch.
+    async fn comes_to_lead(&self) -> u64 {
+        let mut leadership = self.election.subscribe();
+        let leads = leadership.wait_for(|now| matches!(now, Leadership::Leading { .. }));
+        match *timeout(LEASE * 5, leads).await.unwrap().unwrap() {
+            Leadership::Leading { epoch } => epoch,
+            _ => unreachable!(),
+        }
+    }
 }
 
-async fn leader_and_follower() -> (Replica, Replica) {
-    let stored = Stored::new(Value::Null);
+/// Also gives the leader's epoch.
+async fn leader_and_follower() -> (Replica, Replica, u64) {
+    let stored = Stored::new(free_lease());
     let a = Replica::start(&stored, "a");
-    a.becomes(Leadership::Leading { epoch: 1 }).await;
+    let epoch = a.comes_to_lead().await;
     let b = Replica::start(&stored, "b");
     b.becomes(Leadership::Following { holder: "a".into() })
         .await;
     sleep(LEASE * 3).await;
-    assert!(a.election.holds(1), "renewals keep the term");
-    (a, b)
+    assert!(a.election.holds(epoch), "renewals keep the term");
+    (a, b, epoch)
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_leader_that_is_cut_off_stops_before_its_successor_starts() {
-    let (a, b) = leader_and_follower().await;
+    let (a, b, first) = leader_and_follower().await;
     a.cut.store(true, Ordering::SeqCst);
     a.becomes(Leadership::Unknown).await;
-    assert!(!a.election.holds(1) && !b.election.holds(2));
-    b.becomes(Leadership::Leading { epoch: 2 }).await;
+    assert!(!a.election.holds(first) && b.election.term.lock().is_none());
+    assert!(b.comes_to_lead().await > first);
     a.cut.store(false, Ordering::SeqCst);
     a.becomes(Leadership::Following { holder: "b".into() })
         .await;
@@ -112,42 +139,54 @@ async fn a_leader_that_is_cut_off_stops_before_its_successor_starts() {
 
 #[tokio::test(start_paused = true)]
 async fn a_renewal_that_is_never_answered_does_not_end_the_term() {
-    let (a, _b) = leader_and_follower().await;
+    let (a, _b, epoch) = leader_and_follower().await;
     a.cut.store(true, Ordering::SeqCst);
     sleep(RENEWAL + RETRY).await;
     a.cut.store(false, Ordering::SeqCst);
     sleep(LEASE * 2).await;
-    assert!(a.election.holds(1));
+    assert!(a.election.holds(epoch));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_leader_that_stops_hands_over_at_once() {
-    let (a, b) = leader_and_follower().await;
+    let (a, b, first) = leader_and_follower().await;
     let start = Instant::now();
     a.stop.cancel();
     a.election.released().await;
-    b.becomes(Leadership::Leading { epoch: 2 }).await;
-    assert!(start.elapsed() < RENEWAL && !a.election.holds(1));
+    assert!(b.comes_to_lead().await > first);
+    assert!(start.elapsed() < RENEWAL && !a.election.holds(first));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_lapsed_term_is_never_resumed() {
-    let a = Replica::start(&Stored::new(Value::Null), "a");
-    a.becomes(Leadership::Leading { epoch: 1 }).await;
+    let a = Replica::start(&Stored::new(free_lease()), "a");
+    let first = a.comes_to_lead().await;
     a.cut.store(true, Ordering::SeqCst);
     a.becomes(Leadership::Unknown).await;
     a.cut.store(false, Ordering::SeqCst);
-    a.becomes(Leadership::Leading { epoch: 2 }).await;
-    assert!(!a.election.holds(1));
+    assert!(a.comes_to_lead().await > first);
+    assert!(!a.election.holds(first));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_namesake_does_not_take_a_live_lease() {
-    let stored = Stored::new(Value::Null);
+    let stored = Stored::new(free_lease());
     let first = Replica::start(&stored, "a");
-    first.becomes(Leadership::Leading { epoch: 1 }).await;
+    let epoch = first.comes_to_lead().await;
     let second = Replica::start(&stored, "a");
     sleep(LEASE * 3).await;
-    assert!(first.election.holds(1));
+    assert!(first.election.holds(epoch));
     assert_eq!(*second.election.subscribe().borrow(), Leadership::Unknown);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newcomer_that_finds_no_lease_leads_after_its_holder_and_in_a_later_epoch() {
+    let stored = Stored::new(free_lease());
+    let a = Replica::start(&stored, "a");
+    let first = a.comes_to_lead().await;
+    // It cannot learn of the deletion, so it leads to the end of its term.
+    a.cut.store(true, Ordering::SeqCst);
+    stored.send_replace(Value::Null);
+    let second = Replica::start(&stored, "b").comes_to_lead().await;
+    assert!(second > first && !a.election.holds(first));
 }

@@ -10,6 +10,7 @@ use crate::resources::agones::{Claim, Server};
 
 fn attempt(id: &str) -> Attempt {
     Attempt {
+        deadline: None,
         id: id.into(),
         expires: "2030-01-01T00:00:10Z".parse().unwrap(),
         supersedes: Vec::new(),

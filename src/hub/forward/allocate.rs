@@ -8,7 +8,7 @@ use super::call::{Answer, Call, Patience, Question};
 use super::demand::Grower;
 use super::verdict::{self, LastSeen, Miss, Tally, Verdict};
 use crate::allocation::{Allocation, Reason, Request, State};
-use crate::hub::decisions::note_route;
+use crate::hub::decisions::{Try, note_route};
 use crate::hub::directory::{Federation, Place};
 use crate::hub::estimate::{Knowledge, Outlook};
 use crate::hub::hints::Hint;
@@ -221,9 +221,10 @@ impl<'a> Round<'a> {
                 true => Patience::UntilStalled,
                 false => self.patience_with(member),
             };
-            let miss = match queued && health == Health::Stalled {
-                true => Miss::Failed,
-                false => match self.call.ask(place, question, patience).await {
+            let stuck = (queued && health == Health::Stalled).then_some(Miss::Failed);
+            let miss = match stuck.or_else(|| self.foregone(place)) {
+                Some(miss) => miss,
+                None => match self.call.ask(place, question, patience).await {
                     Ok(answer) => return Some(self.call.disclose(answer)),
                     Err(miss) => miss,
                 },
@@ -236,6 +237,28 @@ impl<'a> Round<'a> {
             }
         }
         None
+    }
+
+    /// What a member would say, where overload makes it too costly to ask. The caller then hears
+    /// `OVERLOADED` and comes back, so a wrong guess refuses nothing for good.
+    fn foregone(&self, place: &Place<'_>) -> Option<Miss> {
+        let contact = place.contact();
+        let miss = if contact
+            .backoff
+            .refuses(&place.key.namespace, self.call.time_left())
+        {
+            Miss::Busy
+        } else if self.tally.any_busy() && !self.may_have_fleet(place) {
+            Miss::Absent
+        } else {
+            return None;
+        };
+        // Without its stream, only the member itself can say that it lacks the request id.
+        if contact.estimate.read().knowledge() != Knowledge::Fresh {
+            return None;
+        }
+        Try::begin(place.member(), "allocate").end(Some(miss.reason()));
+        Some(miss)
     }
 
     /// Tells one of `full` that the request is waiting. It may have gained a server meanwhile.

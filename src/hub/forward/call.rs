@@ -216,7 +216,7 @@ impl<'a> Call<'a> {
         patience: Patience,
     ) -> Result<Answer<'p>, Miss> {
         let attempt = self.new_attempt(question);
-        let id = attempt.id.clone();
+        let (id, time_left) = (attempt.id.clone(), self.time_left());
         if let Question::Commit { .. } = question {
             // From the moment that a commit is sent, the hold may be a match.
             (self.dispatcher.hints).remember(self.key, place, &id, Hint::Match);
@@ -247,6 +247,10 @@ impl<'a> Call<'a> {
                 }),
                 Err(member::Error::Refused(refusal)) => {
                     guard.into_iter().for_each(RevokeOnDrop::disarm);
+                    if let (Reason::Overloaded, Some(pause)) = (refusal.reason, refusal.retry_after) {
+                        place.contact().backoff.begin(&place.key.namespace, time_left, pause);
+                        return Err(Miss::Busy);
+                    }
                     return Err(read_refusal(refusal));
                 }
                 Err(member::Error::Unknown(cause)) => (Miss::Failed, cause),
@@ -265,6 +269,7 @@ impl<'a> Call<'a> {
         Attempt {
             id: format!("{:024x}", rand::random::<u128>() >> 32),
             expires: Timestamp::now() + life,
+            deadline: Some(self.deadline.min(Instant::now() + life)),
             supersedes: question.request().map(unsettled).unwrap_or_default(),
         }
     }

@@ -17,6 +17,9 @@ pub enum Miss {
     Absent,
     /// No other member would say anything else.
     CallersFault(Error),
+    /// It would not be in time. Another round would only add to its load.
+    Busy,
+    /// One of its limits, or one of ours for it, is reached.
     Overloaded,
     /// Its link is up, but the attempt came to nothing.
     Failed,
@@ -30,7 +33,7 @@ impl Miss {
             Self::Full => Reason::NoCapacity,
             Self::Absent => Reason::NotFound,
             Self::CallersFault(error) => error.reason,
-            Self::Overloaded => Reason::Overloaded,
+            Self::Busy | Self::Overloaded => Reason::Overloaded,
             Self::Failed | Self::Down => Reason::Unreachable,
             Self::OutOfTime => Reason::Deadline,
         }
@@ -43,7 +46,10 @@ impl Miss {
 
     /// Whether the member has said nothing of the request, while there is time to ask another.
     pub fn is_silence(&self) -> bool {
-        matches!(self, Self::Overloaded | Self::Failed | Self::Down)
+        matches!(
+            self,
+            Self::Busy | Self::Overloaded | Self::Failed | Self::Down
+        )
     }
 }
 
@@ -86,6 +92,10 @@ impl<'a> Tally<'a> {
         self.misses.values().any(|(miss, _)| *miss == Miss::Full)
     }
 
+    pub fn any_busy(&self) -> bool {
+        self.misses.values().any(|(miss, _)| *miss == Miss::Busy)
+    }
+
     pub fn no_capacity(&self) -> Error {
         self.error(Reason::NoCapacity, "every member that answered is full")
     }
@@ -102,6 +112,10 @@ impl<'a> Tally<'a> {
         if any(Miss::OutOfTime) {
             let message = "the deadline passed while a member was being asked";
             return Verdict::Final(self.error(Reason::Deadline, message));
+        }
+        if self.any_busy() {
+            let message = "a member has more requests than it can serve before this one's deadline";
+            return Verdict::Final(self.error(Reason::Overloaded, message));
         }
         if any(Miss::Overloaded) {
             let message = "a member has more calls than it can take";
@@ -165,7 +179,7 @@ pub fn of_holder(member: &str, miss: Miss) -> Verdict {
 #[cfg(test)]
 mod tests {
     use super::LastSeen::{Never, WithIt, WithoutIt};
-    use super::Miss::{Absent, Down, Failed, Full, OutOfTime, Overloaded};
+    use super::Miss::{Absent, Busy, Down, Failed, Full, OutOfTime, Overloaded};
     use super::*;
 
     #[test]
@@ -177,6 +191,7 @@ mod tests {
             (Down, WithIt, Full, "NO_CAPACITY"),
             (Failed, WithIt, Full, "NO_CAPACITY for now"),
             (Overloaded, WithIt, Full, "OVERLOADED for now"),
+            (Busy, WithIt, Full, "OVERLOADED"),
             (Absent, WithIt, Absent, "NOT_FOUND"),
             (Down, WithoutIt, Absent, "NOT_FOUND"),
             (Down, WithIt, Absent, "UNREACHABLE for now"),

@@ -131,6 +131,7 @@ async fn every_kind_of_call_gives_its_connection_a_sign_of_life() {
 
     let (request, now) = (request(), jiff::Timestamp::now());
     let attempt = || Attempt {
+        deadline: None,
         id: "attempt".into(),
         expires: now,
         supersedes: Vec::new(),

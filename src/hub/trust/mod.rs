@@ -13,7 +13,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use backon::{ExponentialBuilder, Retryable};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
@@ -21,13 +20,13 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
-use tokio::time::{interval, timeout};
+use tokio::time::interval;
 use tokio_stream::wrappers::WatchStream;
 use tonic::transport::Channel;
 
 pub use self::keeper::{Follower, Followers, Keeper};
 use super::tunnel::AgentPod;
-use crate::cluster::watch_secret;
+use crate::cluster::{wait_to_start, watch_secret};
 use crate::telemetry::Ops;
 use crate::transport::pki::{self, Credentials, Identity, KEYRING_SECRET, Keyring};
 use crate::transport::{self, ServerTls};
@@ -114,12 +113,7 @@ pub struct Certificates {
 
 impl Certificates {
     /// Tries until everything that callers need is loaded. `/readyz` fails meanwhile.
-    pub async fn establish(
-        keeper: &Keeper,
-        args: &Args,
-        hosts: &[String],
-        gauges: Gauges,
-    ) -> anyhow::Result<Self> {
+    pub async fn establish(keeper: &Keeper, args: &Args, hosts: &[String], gauges: Gauges) -> Self {
         let establish = async || {
             let certificates = Self::issue(keeper.establish().await?, hosts, gauges.clone())?;
             certificates.tls.load_client_cas(&keeper.secrets).await?;
@@ -128,17 +122,7 @@ impl Certificates {
             }
             anyhow::Ok(certificates)
         };
-        let pauses = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(200))
-            .with_max_delay(Duration::from_secs(5))
-            .with_jitter()
-            .without_max_times();
-        (async || timeout(REQUEST_DEADLINE, establish()).await?)
-            .retry(pauses)
-            .notify(|error, _| {
-                tracing::warn!(error = format!("{error:#}"), "waiting for certificates");
-            })
-            .await
+        wait_to_start("certificates", establish).await
     }
 
     fn issue(keyring: Keyring, hosts: &[String], gauges: Gauges) -> anyhow::Result<Self> {

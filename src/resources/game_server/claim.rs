@@ -37,6 +37,10 @@ pub struct Claim {
     /// What the request did to the counters and lists, so that it can be undone.
     #[serde(default, skip_serializing_if = "Seats::is_empty")]
     pub seats: Seats,
+    /// The generation of the server that first had these seats. They stand once the sidecar has
+    /// confirmed it, and until then give way to the game's own players.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
     /// What a PlayFab game is told of its match.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<Session>,
@@ -49,7 +53,7 @@ pub struct Claim {
 pub struct ClaimAttempt {
     /// The attempt's id.
     pub id: String,
-    /// The term of the leader that wrote it.
+    /// The term of the leader that wrote it. Later terms have higher numbers.
     #[schemars(with = "i64")]
     pub epoch: u64,
 }

@@ -52,6 +52,12 @@ impl Seats {
         self.counters.is_empty() && self.lists.is_empty()
     }
 
+    /// False for a request that took a whole server, and at most set its capacities.
+    pub fn takes_part(&self) -> bool {
+        (self.counters.values()).any(|it| it.added != 0 || it.capacity.is_none())
+            || (self.lists.values()).any(|it| !it.added.is_empty() || it.capacity.is_none())
+    }
+
     /// Others may have changed the same counters and lists since, so this goes as far as their
     /// bounds allow, and never takes away what another added.
     pub fn undo(

@@ -12,6 +12,7 @@ mod container;
 mod dispatch;
 mod environment;
 mod forward;
+mod heartbeat;
 mod mounts;
 mod network;
 mod pod;
@@ -77,7 +78,10 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     if let Some(outcome) = node.stop.run_until_cancelled(registering).await {
         outcome?;
         tracing::info!(node = names.process, "running pods");
-        dispatch::run(&node, &names).await;
+        tokio::select! {
+            () = dispatch::run(&node, &names) => {}
+            () = heartbeat::renew_leases(&node, &names) => {}
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The Node objects. They need no heartbeat: a sandbox runs no node-lifecycle controller.
+//! The Node objects. They stay Ready: a sandbox runs no node-lifecycle controller.
 
 use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
 

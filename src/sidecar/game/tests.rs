@@ -44,12 +44,32 @@ impl Agent {
         Self(serde_json::from_value(server).unwrap())
     }
 
+    /// Gives the request one seat, if there is one, as the allocator would.
+    fn sell_to(&mut self, request: usize, held: bool) {
+        if self.0.status().counters["seats"].available() > 0 {
+            self.sell_seat();
+            let claim = serde_json::json!({
+                "requestId": request.to_string(),
+                "fingerprint": "",
+                "generation": self.0.metadata.generation,
+                "hold": held.then(|| serde_json::json!({"expires": Timestamp::MAX})),
+                "seats": {"counters": {"seats": {"added": 1}}},
+            });
+            (self.0.status_mut().claims).push(serde_json::from_value(claim).unwrap());
+        }
+    }
+
     fn greet(&self, game: &Game) {
         let progress = Progress {
             level: LEVEL,
             ..Progress::default()
         };
-        game.report(self.0.clone(), true, &progress);
+        self.report(game, progress);
+    }
+
+    fn report(&self, game: &Game, mut progress: Progress) {
+        progress.holds_seats = self.0.holds().next().is_some();
+        game.report(self.0.as_game_sees_it(), true, &progress);
     }
 
     /// Stores what is waiting, and gives the acknowledgement.
@@ -71,7 +91,7 @@ impl Agent {
 
     fn serve(&mut self, game: &Game) {
         let progress = self.store(game);
-        game.report(self.0.clone(), true, &progress);
+        self.report(game, progress);
     }
 }
 
@@ -155,6 +175,45 @@ proptest! {
         agent.serve(&game);
         prop_assert_eq!(count(&agent.0), expected);
         prop_assert_eq!(game.pending_calls.get(), 0);
+    }
+
+    /// At worst, the sidecar grants every call that it would grant in an outage.
+    #[test]
+    fn seats_that_the_game_or_a_caller_was_promised_are_never_taken_back(
+        steps in prop::collection::vec(0..8u8, 0..40),
+    ) {
+        let folder = tempfile::tempdir().unwrap();
+        let start = || Game::new(CancellationToken::new(), Some(folder.path().join("calls")));
+        let (mut game, mut agent) = (start(), Agent::with_seats(0, 4));
+        agent.0.enter(State::Allocated);
+        let lagging = Agent(agent.0.clone());
+        agent.greet(&game);
+        let (mut granted, mut told) = (0, std::collections::BTreeSet::new());
+        for (number, step) in steps.into_iter().enumerate() {
+            match step {
+                0 | 1 if !game.ledger.borrow().is_contested(&add(1)) => {
+                    granted += i64::from(game.submit(add(1)).is_ok());
+                }
+                2 | 3 => agent.sell_to(number, step == 3),
+                4 => agent.greet(&game),
+                5 => agent.serve(&game),
+                6 => drop(agent.store(&game)),
+                7 => {
+                    game = start();
+                    lagging.greet(&game);
+                }
+                _ => {}
+            }
+            let claims = agent.0.live_claims().iter();
+            let confirmed = claims.filter(|it| it.generation <= Some(game.confirmed()));
+            told.extend(confirmed.map(|it| it.request_id.clone()));
+            prop_assert!(granted + told.len() as i64 <= 4);
+        }
+        agent.serve(&game);
+        let claims = agent.0.live_claims();
+        prop_assert!(told.iter().all(|id| claims.iter().any(|it| it.request_id == *id)));
+        prop_assert!(claims.iter().all(|it| it.generation <= Some(game.confirmed())));
+        prop_assert_eq!(count(&agent.0), granted + claims.len() as i64);
     }
 }
 
@@ -302,6 +361,17 @@ async fn an_older_agent_gets_only_the_calls_that_it_knows() {
     game.report(server, true, &progress);
     assert_eq!(game.pending_calls.get(), 0);
     assert_eq!(game.overruled_calls.get(), 1);
+}
+
+#[test]
+fn after_a_restart_silence_counts_only_once_the_game_has_pinged() {
+    let folder = tempfile::tempdir().unwrap();
+    let start = || Game::new(CancellationToken::new(), Some(folder.path().join("calls")));
+    assert!(!start().take_ping());
+    let restarted = start();
+    assert!(restarted.take_ping() && restarted.take_ping());
+    restarted.ping();
+    assert!(restarted.take_ping() && !restarted.take_ping());
 }
 
 #[test]

@@ -58,8 +58,7 @@ impl Work {
                 .map(|number| {
                     let mut request = request.clone();
                     request.request_id += &format!("-{number}");
-                    let path = "/roadstead.v1.AllocationService/Allocate";
-                    grpc(path, &request, read_allocation)
+                    allocate(&request)
                 })
                 .collect(),
             Self::AllocateFromAgones { request, count } => {
@@ -70,6 +69,26 @@ impl Work {
             }
         }
     }
+}
+
+pub fn allocate(request: &v1::AllocateRequest) -> Call {
+    grpc(
+        "/roadstead.v1.AllocationService/Allocate",
+        request,
+        read_allocation,
+    )
+}
+
+pub fn release(request: &v1::AllocateRequest) -> Call {
+    let release = v1::ReleaseRequest {
+        namespace: request.namespace.clone(),
+        request_id: request.request_id.clone(),
+    };
+    grpc(
+        "/roadstead.v1.AllocationService/Release",
+        &release,
+        read_allocation,
+    )
 }
 
 fn writes(method: Method, content_type: &'static str, all: Vec<(String, String)>) -> Vec<Call> {

@@ -144,12 +144,9 @@ impl Connections {
         // A refusal has no body, and so no trailers.
         let verdict: &HeaderMap = body.trailers().unwrap_or(&head.headers);
         let status = tonic::Status::from_header_map(verdict).context("the reply is not gRPC")?;
-        ensure!(
-            status.code() == tonic::Code::Ok,
-            "{:?}: {}",
-            status.code(),
-            status.message()
-        );
+        if status.code() != tonic::Code::Ok {
+            return Err(status.into());
+        }
         Ok(body.to_bytes())
     }
 }

@@ -3,6 +3,7 @@
 //! It reads a job as one line of JSON, and answers with one. It has one thread, so that it never
 //! takes more than a core from what it measures.
 
+mod callers;
 mod calls;
 mod connections;
 mod members;
@@ -31,6 +32,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[serde(rename_all = "camelCase")]
 enum Job {
     Load(Box<Load>),
+    Callers(Box<callers::Callers>),
     Members(members::Members),
 }
 
@@ -65,6 +67,7 @@ async fn main() -> anyhow::Result<()> {
     std::io::stdin().read_line(&mut line)?;
     match serde_json::from_str(&line)? {
         Job::Load(load) => println!("{}", serde_json::to_string(&send(*load).await?)?),
+        Job::Callers(callers) => println!("{}", serde_json::to_string(&callers.send().await?)?),
         Job::Members(members) => members.serve().await?,
     }
     Ok(())

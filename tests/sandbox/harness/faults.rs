@@ -58,6 +58,11 @@ impl Sandbox {
         self.faults().stopped.remove(process);
     }
 
+    /// For a process that cannot become ready yet.
+    pub async fn start_unready(&self, process: &str) {
+        self.order(&["start", process, "--no-wait"]).await;
+    }
+
     /// Freezes a process, as a stalled machine would.
     pub fn pause(&self, process: &str) {
         self.faults().paused.insert(process.to_owned());
@@ -135,7 +140,7 @@ impl Sandbox {
         }
         // One may need another in order to become ready.
         for process in &faults.stopped {
-            self.order(&["start", process, "--no-wait"]).await;
+            self.start_unready(process).await;
         }
         for process in &faults.stopped {
             self.start(process).await;

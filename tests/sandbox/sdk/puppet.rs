@@ -131,8 +131,31 @@ impl Sidecar {
         .await;
     }
 
+    /// Until the result is dropped.
+    pub fn freeze(&self) -> Frozen {
+        kill_process(self.pid, Signal::STOP).unwrap();
+        Frozen(self.pid)
+    }
+
+    /// The token that it shows the agent when it next connects.
+    pub fn token_file(&self) -> String {
+        let line = std::fs::read_to_string(format!("/proc/{}/cmdline", self.pid.as_raw_pid()));
+        let line = line.unwrap();
+        let mut words = line.split('\0').skip_while(|word| *word != "--token-file");
+        words.nth(1).unwrap().to_owned()
+    }
+
     pub async fn until_it_has(&self, metric: &str, value: f64) {
         until_sidecar_has(&self.ops, metric, value).await;
+    }
+}
+
+pub struct Frozen(Pid);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        // Its node may have killed it.
+        let _ = kill_process(self.0, Signal::CONT);
     }
 }
 

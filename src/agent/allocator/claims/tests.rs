@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::agent::fixtures::{attempt, held, request, seat, seeded, server, shared_server};
-use crate::allocation::Session;
+use crate::allocation::{Counter, List, Session};
 
 fn stamp(id: &str, epoch: u64) -> Stamp {
     Stamp {
@@ -158,6 +158,56 @@ fn release_undoes_a_seat_and_shuts_down_only_a_server_that_was_not_shared() {
     for (id, left) in [("x", 1), ("x", 1), ("y", 0)] {
         release(&mut shared, id, Timestamp::MAX).unwrap();
         assert_eq!(seats(&shared), (State::Allocated, left));
+    }
+}
+
+#[test]
+fn giving_back_the_only_seat_spares_a_server_with_other_players() {
+    use State::{Allocated, Shutdown};
+    fn count(server: &mut GameServer) {
+        server.status_mut().counters.get_mut("seats").unwrap().count += 2;
+    }
+    fn list(server: &mut GameServer, name: &str) {
+        let values = vec!["ana".into(), "bo".into()];
+        (server.status_mut().lists).insert(
+            name.into(),
+            List {
+                capacity: 8,
+                values,
+            },
+        );
+    }
+    fn count_from_the_start(server: &mut GameServer) {
+        count(server);
+        let first = Counter {
+            count: 2,
+            capacity: 8,
+        };
+        server.spec.own.counters.insert("seats".into(), first);
+    }
+    let endings: [fn(&mut GameServer); 2] = [
+        |server| release(server, "x", Timestamp::MAX).unwrap(),
+        |server| revoke(server, |it| it.id == "x"),
+    ];
+    let games: [(Request, fn(&mut GameServer), _); 7] = [
+        (seat("x"), |_| {}, Shutdown),
+        (seat("x"), count, Allocated),
+        (seat("x"), count_from_the_start, Shutdown),
+        (seat("x"), |it| list(it, "players"), Allocated),
+        (seat("x"), |it| list(it, "maps"), Shutdown),
+        (request("x"), count, Shutdown),
+        (request("x"), |it| list(it, "players"), Shutdown),
+    ];
+    for (row, (request, play, expected)) in games.into_iter().enumerate() {
+        for end in endings {
+            let mut server = with(shared_server("a", 8), std::slice::from_ref(&request));
+            play(&mut server);
+            let (_, before) = seats(&server);
+            end(&mut server);
+            assert_eq!(server.state(), expected, "row {row}");
+            assert!(server.live_claims().is_empty());
+            assert!(expected == Shutdown || seats(&server).1 == before - 1);
+        }
     }
 }
 

@@ -64,6 +64,24 @@ fn every_ending_has_its_reason() {
 }
 
 #[test]
+fn only_a_helper_that_exits_with_an_error_has_failed() {
+    for (code, game_is_ready, failed, ready) in [
+        (1, true, true, false),
+        (0, true, false, true),
+        (0, false, false, false),
+    ] {
+        let game = json!({"name": "game", "ready": game_is_ready, "state": {"running": {}}});
+        let pod = facts(
+            false,
+            json!({"containerStatuses": [game, exited("logs", code, "")[0]]}),
+        );
+        assert_eq!((pod.helper_failure.is_some(), pod.ready), (failed, ready));
+    }
+    let crashed = facts(false, json!({"containerStatuses": exited("game", 1, "")}));
+    assert_eq!(crashed.helper_failure, None);
+}
+
+#[test]
 fn a_clash_is_read_from_the_schedulers_verdict() {
     let ports = "node(s) didn't have free ports for the requested pod ports";
     for (message, expected) in [

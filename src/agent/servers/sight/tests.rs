@@ -53,6 +53,7 @@ pub fn sight(now: i64, change: impl FnOnce(&mut PodFacts)) -> Sight {
         node: node(&[INTERNAL, EXTERNAL], true, false).filter(|_| pod.scheduled.is_some()),
         pod: Arc::new(pod),
         needs_route: false,
+        start_timeout: rules().start_timeout,
         rules: Arc::new(rules()),
         now: at(now),
     }
@@ -149,6 +150,34 @@ fn a_start_that_fails_is_given_its_time_and_then_ended() {
     );
     let homeless = seen(unplaced(), &on(node(&[], true, false)));
     assert_eq!(homeless.status().reason.as_deref(), Some("NoAddress"));
+}
+
+#[test]
+fn a_game_that_runs_and_never_turns_ready_meets_the_start_deadline() {
+    for (state, timeout, now, reason) in [
+        (Starting, 900, 899, None),
+        (Starting, 900, 900, Some("StartTimeout")),
+        (Starting, 20, 20, Some("StartTimeout")),
+        (Ready, 20, 9999, None),
+        (Reserved, 20, 9999, None),
+        (Allocated, 20, 9999, None),
+    ] {
+        let mut sight = sight(now, |_| {});
+        sight.start_timeout = SignedDuration::from_secs(timeout);
+        let server = seen(placed(state), &sight);
+        assert_eq!(server.status().reason.as_deref(), reason, "{state:?} {now}");
+        assert_eq!(server.state(), reason.map_or(state, |_| Unhealthy));
+    }
+}
+
+#[test]
+fn a_failed_helper_ends_only_an_idle_server() {
+    let cause = Box::new(Cause::new("HelperFailed", None));
+    let sight = sight(0, |pod| pod.helper_failure = Some(cause));
+    for state in [Starting, Ready, Held, Reserved, Allocated] {
+        let expected = if state.is_idle() { Unhealthy } else { state };
+        assert_eq!(seen(placed(state), &sight).state(), expected);
+    }
 }
 
 #[test]

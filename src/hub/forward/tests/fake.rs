@@ -25,6 +25,8 @@ pub enum Fault {
     /// Calls take effect, and fail at once.
     BreakReplies,
     Refuse(Reason),
+    /// Refuses as an agent does that would not be in time, and asks for this pause.
+    Busy(Duration),
     /// Replies take this long.
     Slow(Duration),
     /// Allocations take effect this late, even if the hub has stopped waiting.
@@ -161,6 +163,10 @@ impl Fake {
         let reply = match fault {
             Fault::Swallow => None,
             Fault::Refuse(reason) => Some(Err(refusal(reason))),
+            Fault::Busy(pause) => {
+                let refusal = crate::allocation::Error::new(Reason::Overloaded, "busy");
+                Some(Err(refusal.with_retry_after(pause).into()))
+            }
             _ => Some(act(&mut self.books.lock())),
         };
         sleep(ROUND_TRIP).await;

@@ -146,3 +146,38 @@ async fn at_any_rate_an_allocation_takes_one_round_trip_and_waits_for_no_timer()
         assert_eq!([eu.asked(), eu.matches()], [per_second as usize; 2]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_would_be_late_is_spared_such_requests_for_a_moment() {
+    let (eu, hub) = tenants(10);
+    assert_eq!(hub.allocate("earlier").await, "eu-1");
+    let (pause, busy) = (SECOND / 10, "OVERLOADED eu=OVERLOADED".to_owned());
+    eu.set_fault(Fault::Busy(pause));
+    let hurried = async |request| timed(hub.send(request, SECOND)).await;
+    assert_eq!(hurried(request("a")).await, (busy.clone(), ROUND_TRIP));
+    eu.heal();
+    assert_eq!(hurried(request("b")).await, (busy, Duration::ZERO));
+
+    assert_eq!(hurried(request("earlier")).await.0, "eu-1");
+    assert_eq!(hurried(in_studio("c")).await.0, "eu-2");
+    assert_eq!(hub.send(request("patient"), SECOND * 5).await, "eu-3");
+    sleep(pause).await;
+    assert_eq!(hurried(request("b")).await.0, "eu-4");
+}
+
+#[tokio::test(start_paused = true)]
+async fn overload_spills_to_a_member_with_the_fleet_and_spares_one_without() {
+    for (has_fleet, expected) in [
+        (true, "us-1"),
+        (false, "OVERLOADED eu=OVERLOADED us=NOT_FOUND"),
+    ] {
+        let (eu, us, hub) = world(10, 10);
+        if !has_fleet {
+            us.books.lock().lacks_fleet = true;
+            hub.catch_up();
+        }
+        eu.set_fault(Fault::Busy(SECOND));
+        assert_eq!(hub.allocate("a").await, expected);
+        assert_eq!(us.asked(), usize::from(has_fleet));
+    }
+}

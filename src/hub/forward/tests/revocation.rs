@@ -89,6 +89,7 @@ async fn a_server_that_someone_was_told_of_survives_the_revocation() {
     let (eu, _us, _hub) = lost_reply().await;
     eu.set_fault(Fault::None);
     let attempt = Attempt {
+        deadline: None,
         id: "through-another-replica".into(),
         expires: jiff::Timestamp::MAX,
         supersedes: Vec::new(),

@@ -40,6 +40,7 @@ pub struct Leader {
     cluster: Cluster,
     store: Store,
     memory: Arc<Memory>,
+    pub liveness: Liveness,
     epoch: u64,
 }
 
@@ -61,6 +62,7 @@ impl Leader {
         Ledger {
             store: &self.store,
             memory: &self.memory,
+            liveness: &self.liveness,
             epoch,
             leads: Arc::new(move || cluster.0.epoch.load(SeqCst) == epoch),
         }
@@ -70,7 +72,11 @@ impl Leader {
 impl Cluster {
     pub fn new(servers: impl IntoIterator<Item = GameServer>) -> Self {
         let cluster = Self::default();
-        let by_name = servers.into_iter().map(|it| (it.name_any(), it));
+        // Only a server that names its SDK has a sidecar here.
+        let by_name = servers.into_iter().map(|mut server| {
+            server.spec.own.sdk.get_or_insert(Sdk::None);
+            (server.name_any(), server)
+        });
         cluster.0.servers.lock().extend(by_name);
         cluster
     }
@@ -93,6 +99,7 @@ impl Cluster {
             cluster: self.clone(),
             store,
             memory: Arc::new(Memory::new(pins)),
+            liveness: Liveness::default(),
             epoch: self.0.epoch.fetch_add(1, SeqCst) + 1,
         };
         self.show(&leader);
@@ -160,6 +167,7 @@ impl Cluster {
         change(server);
         let version = self.0.writes.fetch_add(1, SeqCst) + 2;
         server.metadata.resource_version = Some(version.to_string());
+        *server.metadata.generation.get_or_insert(0) += 1;
     }
 }
 
