@@ -1564,8 +1564,8 @@ spec:
                     a.name + '-tcp' && b.name != a.name + '-udp'))
               revision:
                 description: |-
-                  The ControllerRevision that holds the fleet's template. Only the SDK, the health settings and
-                  the counters and lists that do not start empty are copied from it.
+                  The ControllerRevision that holds the fleet's template. Only what the sidecar needs is
+                  copied from it.
                 nullable: true
                 type: string
               scheduling:
@@ -1718,6 +1718,24 @@ spec:
                   - type
                   type: object
                 type: array
+              beforeMatch:
+                description: >-
+                  How full the counters and lists were before the match. What the game adds are
+                  other players.
+                properties:
+                  counters:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: Each counter's count.
+                    type: object
+                  lists:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: Each list's length.
+                    type: object
+                type: object
               claims:
                 description: The requests that have this server, oldest first.
                 items:

@@ -105,6 +105,7 @@ gameServers:
   addressPreference: [ExternalDNS, ExternalIP, InternalDNS, InternalIP]
   # When a server that does not start is replaced.
   startErrorTimeout: 30s
+  # How long a server may take to turn Ready, unless its spec has startTimeoutSeconds.
   startTimeout: 15m
   unschedulableTimeout: 1h
 

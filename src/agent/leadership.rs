@@ -77,7 +77,8 @@ pub async fn run(
 async fn follow(replica: &Replica, desk: &Desk, trust: &Trust) {
     let mut changes = replica.election.subscribe();
     loop {
-        let leader = match &*changes.borrow_and_update() {
+        let leadership = changes.borrow_and_update().clone();
+        let connect = || match &leadership {
             Leadership::Following { holder } => {
                 let connected = trust.connect_to_replica(holder).inspect_err(|error| {
                     let cause = format!("{error:#}");
@@ -87,10 +88,11 @@ async fn follow(replica: &Replica, desk: &Desk, trust: &Trust) {
             }
             _ => None,
         };
-        let route = leader.clone().map(|it| Route::Leader(Client::new(it)));
+        let route = connect().map(|it| Route::Leader(Client::new(it)));
         desk.route.send_replace(route.unwrap_or_default());
+        // A second connection, since an overload can fill the first with forwarded calls.
         let leases = &replica.liveness.sidecars;
-        let exchange = OptionFuture::from(leader.map(|it| exchange::with_leader(leases, it)));
+        let exchange = OptionFuture::from(connect().map(|it| exchange::with_leader(leases, it)));
         tokio::select! {
             Some(()) = exchange => {}
             changed = changes.changed() => if changed.is_err() {

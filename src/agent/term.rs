@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::Api;
 use kube::runtime::watcher::Config;
@@ -27,6 +28,7 @@ use crate::resources::game_server::{FLEET_LABEL, GameServer};
 pub struct Term {
     replica: Replica,
     pub epoch: u64,
+    pub began: Timestamp,
     pub queues: Queues,
     fleets: Mirror<KnownFleet>,
     pub revisions: Mirror<Revision>,
@@ -60,6 +62,7 @@ impl Term {
             memory: allocator::Memory::new(replica.pins.clone()),
             replica,
             epoch,
+            began: Timestamp::now(),
             queues: Queues {
                 servers: WorkQueue::new(),
                 fleets,

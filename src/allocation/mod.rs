@@ -1,5 +1,6 @@
 //! What an allocation is, free of any protocol or cluster. The hub and the agent both speak it.
 
+pub mod admission;
 mod attempt;
 mod error;
 mod order;

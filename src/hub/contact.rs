@@ -8,10 +8,10 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::backoff::Backoff;
 use super::estimate::Estimate;
 use super::room::Line;
 use super::route::Health;
+use super::throttle::Throttles;
 use crate::api::member::Member;
 use crate::api::shares::Shares;
 
@@ -39,7 +39,7 @@ pub struct Contact {
     /// Attempts in flight or being revoked, by namespace. An attempt takes its place before it is
     /// sent, so there is always room for its revocation.
     pub open_attempts: Shares,
-    pub backoff: Backoff,
+    pub throttles: Throttles,
     revoking: Semaphore,
     revoking_by_namespace: Mutex<HashMap<String, Weak<Semaphore>>>,
     pace: Mutex<Pace>,
@@ -65,7 +65,7 @@ impl Contact {
             estimator: Line::default(),
             gains: watch::Sender::default(),
             open_attempts: Shares::new(MAX_OPEN_ATTEMPTS),
-            backoff: Backoff::default(),
+            throttles: Throttles::default(),
             revoking: Semaphore::new(CONCURRENT_REVOCATIONS),
             revoking_by_namespace: Mutex::default(),
             pace: Mutex::default(),

@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use tokio::sync::watch;
 
 use super::contact::Contact;
+use super::throttle::Throttle;
 use crate::allocation::Key;
 use crate::resources::allocation_policy::AllocationPolicy;
 use crate::resources::member_cluster::{MemberCluster, MemberClusterSpec};
@@ -123,5 +124,9 @@ impl<'a> Place<'a> {
 
     pub fn contact(&self) -> &'a Arc<Contact> {
         &self.site.contact
+    }
+
+    pub fn throttle(&self) -> Arc<Throttle> {
+        self.site.contact.throttles.of(&self.key.namespace)
     }
 }

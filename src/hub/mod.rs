@@ -11,7 +11,6 @@
 
 mod admission;
 mod agones;
-mod backoff;
 mod catalog;
 mod contact;
 mod decisions;
@@ -35,6 +34,7 @@ mod room;
 mod route;
 mod status;
 mod sweep;
+mod throttle;
 mod trust;
 mod tunnel;
 mod uninstall;

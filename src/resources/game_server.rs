@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use claim::{Claim, ClaimAttempt, Hold, Session, SupersededAttempt};
 pub use route::{NOT_REACHABLE, REACHABLE};
-pub use seats::{CapacityChange, CounterChange, ListChange, Seats};
+pub use seats::{CapacityChange, CounterChange, Counts, ListChange, Seats};
 
 use super::counters::{Counter, List};
 use super::schema;
@@ -75,8 +75,8 @@ pub type LaterFields = BTreeMap<String, serde_json::Value>;
     .field_path(".template"))]
 #[serde(rename_all = "camelCase")]
 pub struct GameServerSpec {
-    /// The ControllerRevision that holds the fleet's template. Only the SDK, the health settings and
-    /// the counters and lists that do not start empty are copied from it.
+    /// The ControllerRevision that holds the fleet's template. Only what the sidecar needs is
+    /// copied from it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     #[serde(flatten)]
@@ -148,6 +148,9 @@ pub struct GameServerStatus {
     /// outlives its last claim.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
+    /// How full the counters and lists were before the match. What the game adds are other players.
+    #[serde(default, skip_serializing_if = "Counts::is_empty")]
+    pub before_match: Counts,
     /// Empty unless something is wrong, or a route is being set up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -264,6 +267,7 @@ static NO_STATUS: GameServerStatus = GameServerStatus {
     players: Vec::new(),
     claims: Vec::new(),
     shared: false,
+    before_match: Counts::NONE,
     conditions: Vec::new(),
     sdk_sequence: 0,
     sdk_refused: Vec::new(),
@@ -372,6 +376,7 @@ impl GameServer {
         if !in_match {
             status.claims.clear();
             status.shared = false;
+            status.before_match = Counts::NONE;
         }
     }
 

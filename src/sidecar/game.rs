@@ -26,15 +26,23 @@ use crate::session::{Action, Call, Refusal};
 /// How long a call that needs the agent waits for it. SDKs give up connecting after this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
+/// Most Agones SDKs open one health stream and never reopen it. So after a restart of the sidecar,
+/// the game's silence is no verdict until it has pinged this process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum HealthStream {
+    Intact,
+    MaybeBroken,
+    /// The game has been silent for as long as its health settings allow.
+    Broken,
+}
+
 pub struct Game {
     ledger: watch::Sender<Ledger>,
     journal: Option<Mutex<Journal>>,
     shown: watch::Sender<Option<Arc<GameServer>>>,
     running: watch::Sender<bool>,
     pinged: AtomicBool,
-    /// Most SDKs open one health stream and never reopen it. So after a restart of the sidecar, the
-    /// game's silence says nothing until it has pinged this process.
-    may_have_lost_us: AtomicBool,
+    health_stream: Mutex<HealthStream>,
     /// Each call that keeps the game waiting holds a copy.
     waiting: Arc<()>,
     stop: CancellationToken,
@@ -57,7 +65,10 @@ impl Game {
             shown: watch::Sender::default(),
             running: watch::Sender::default(),
             pinged: AtomicBool::default(),
-            may_have_lost_us: may_be_restart.into(),
+            health_stream: Mutex::new(match may_be_restart {
+                true => HealthStream::MaybeBroken,
+                false => HealthStream::Intact,
+            }),
             waiting: Arc::default(),
             stop,
             pending_calls,
@@ -122,15 +133,22 @@ impl Game {
 
     pub fn ping(&self) {
         self.pinged.store(true, Ordering::Relaxed);
-        self.may_have_lost_us.store(false, Ordering::Relaxed);
+        *self.health_stream.lock() = HealthStream::Intact;
     }
 
-    /// Whether a ping has come since this was last asked. A game that we keep waiting, or whose
-    /// stream we broke, may be unable to send one, so that counts too.
+    /// Whether a ping has come since this was last asked. A game that we keep waiting may be unable
+    /// to send one, so that counts too.
     pub fn take_ping(&self) -> bool {
-        self.pinged.swap(false, Ordering::Relaxed)
-            || Arc::strong_count(&self.waiting) > 1
-            || self.may_have_lost_us.load(Ordering::Relaxed)
+        self.pinged.swap(false, Ordering::Relaxed) || Arc::strong_count(&self.waiting) > 1
+    }
+
+    /// Puts the game's silence down to a restart of the sidecar, if that can explain it.
+    pub fn excuse_silence(&self) -> bool {
+        let mut stream = self.health_stream.lock();
+        if *stream != HealthStream::Intact {
+            *stream = HealthStream::Broken;
+        }
+        *stream == HealthStream::Broken
     }
 
     pub fn running(&self) -> watch::Receiver<bool> {
@@ -242,6 +260,20 @@ impl Game {
     /// The last generation of the server whose sold seats stand.
     pub fn confirmed(&self) -> i64 {
         self.ledger.borrow().confirmed
+    }
+
+    /// Whether to renew the server's lease. An idle game whose health cannot be told loses it, and
+    /// the agent then replaces the server, unless a match has begun.
+    pub fn may_be_given_out(&self) -> bool {
+        let is_unchecked = *self.health_stream.lock() == HealthStream::Broken;
+        let is_idle = self.settled_state() == Some(State::Ready);
+        !(self.ledger.borrow().outbox().is_closed() || (is_unchecked && is_idle))
+    }
+
+    /// Resolves once the server has ended, or a waiting call will end it.
+    pub async fn ending(&self) {
+        let mut ledger = self.ledger.subscribe();
+        let _ = ledger.wait_for(|ledger| ledger.outbox().is_closed()).await;
     }
 
     pub fn detach(&self) {

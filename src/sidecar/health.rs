@@ -25,8 +25,12 @@ pub async fn judge(game: &Game) {
         tokio::select! {
             _ = running.changed() => {}
             () = silence(game, sdk, health) => {
-                tracing::warn!("the game has stopped sending health pings");
-                return game.unhealthy();
+                // A PlayFab game makes a new request for each heartbeat.
+                if sdk == Sdk::PlayFab || !game.excuse_silence() {
+                    tracing::warn!("the game has stopped sending health pings");
+                    return game.unhealthy();
+                }
+                tracing::warn!("the game has sent no health ping since the sidecar restarted");
             }
         }
     }
@@ -59,7 +63,7 @@ mod tests {
     use tokio_util::sync::CancellationToken;
 
     use super::*;
-    use crate::resources::game_server::GameServer;
+    use crate::resources::game_server::{GameServer, State};
     use crate::session::Action;
 
     enum Event {
@@ -128,6 +132,35 @@ mod tests {
         let verdict = async |script| verdict_for(Sdk::PlayFab, Health::default(), script).await;
         assert_eq!(verdict(&[(0, Running(true))]).await, Some(75));
         assert_eq!(verdict(&[(0, Ping), (0, Running(true))]).await, Some(16));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_after_a_restart_costs_an_idle_server_its_lease_and_ends_no_match() {
+        for (sdk, state, pings_once, ends, is_given_out) in [
+            (Sdk::Agones, State::Allocated, false, false, true),
+            (Sdk::Agones, State::Ready, false, false, false),
+            (Sdk::Agones, State::Allocated, true, true, false),
+            (Sdk::PlayFab, State::Allocated, false, true, false),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let start = || Game::new(CancellationToken::new(), Some(folder.path().join("calls")));
+            drop(start());
+            let (game, mut server) = (start(), GameServer::default());
+            server.spec.own.sdk = Some(sdk);
+            server.enter(state);
+            game.report(server, true, &Default::default());
+            assert!(game.may_be_given_out());
+            if pings_once {
+                game.ping();
+            }
+            let judged = timeout(Duration::from_secs(3600), judge(&game)).await;
+            assert_eq!(
+                (judged.is_ok(), game.may_be_given_out()),
+                (ends, is_given_out)
+            );
+            game.ping();
+            assert_eq!(game.may_be_given_out(), !ends);
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -28,7 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// The same for a replica that has stopped asking for acks. Any less, and a busy moment of the agent
 /// would bring it a new connection from every sidecar.
 const LONGEST_SILENCE: Duration = REPORT_PERIOD.saturating_mul(4);
-/// Calls past this size stay in the outbox, where a later value can still take their place.
+/// Calls past this size stay in the outbox, where a later value can still take their place. Once the
+/// server is ending, no later value will come.
 const WINDOW_BYTES: usize = 64 * 1024;
 /// A stream that lasted this long was a good one, so the delays start again from the shortest.
 const SETTLED: Duration = Duration::from_secs(10);
@@ -137,7 +138,12 @@ impl Link {
         loop {
             let oldest = in_flight.front().copied();
             let bytes: usize = in_flight.iter().map(|(_, size)| size).sum();
-            let has_room = in_flight.len() < WINDOW && bytes < WINDOW_BYTES;
+            let next_call = async {
+                if bytes >= WINDOW_BYTES {
+                    self.game.ending().await;
+                }
+                self.game.call_after(last_sent).await
+            };
             let asks_for_acks = acks.borrow().action.is_some();
             tokio::select! {
                 biased;
@@ -146,7 +152,7 @@ impl Link {
                     in_flight.retain(|&(sequence, _)| sequence > handled);
                     heard = Instant::now();
                 }
-                call = self.game.call_after(last_sent), if has_room => {
+                call = next_call, if in_flight.len() < WINDOW => {
                     let call = wire::Call::from(call);
                     last_sent = call.sequence;
                     in_flight.push_back((last_sent, call.encoded_len()));
@@ -203,7 +209,7 @@ impl Link {
             };
             self.game.report(server, report.game_running, &progress);
         }
-        if report.clock != 0 {
+        if report.clock != 0 && self.game.may_be_given_out() {
             let (clock, confirmed) = (report.clock, self.game.confirmed());
             let ack = wire::call::Action::Ack(wire::Ack { clock, confirmed });
             acks.send_modify(|message| message.action = Some(ack));

@@ -181,6 +181,10 @@ impl Outbox {
         self.pending.iter().map(|pending| &pending.call)
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
     pub fn len(&self) -> usize {
         self.pending.len()
     }

@@ -191,6 +191,19 @@ async fn a_call_is_resent_until_the_agent_has_stored_it() {
 }
 
 #[tokio::test]
+async fn a_shutdown_does_not_wait_behind_a_large_call() {
+    let mut rig = Rig::start().await;
+    let mut session = rig.session().await;
+    session.report(1, "Ready", 0);
+    rig.game.server().await.unwrap();
+    let (key, value) = ("state".into(), "x".repeat(120 * 1024));
+    rig.game.queue(Action::Annotation { key, value });
+    session.call().await;
+    rig.game.shutdown();
+    assert_eq!(session.call().await.action, Action::Shutdown);
+}
+
+#[tokio::test]
 async fn a_stop_waits_until_the_last_shutdown_is_stored() {
     let mut rig = Rig::start().await;
     let away = rig.session().await;

@@ -81,8 +81,10 @@ def allocator(urls: list[str], settings: Json) -> Json:
 
 
 async def start(job: Json) -> Process:
+    # A backtrace for each refused call would cost more than the call.
+    environment = os.environ | {"RUST_LIB_BACKTRACE": "0"}
     process = await asyncio.create_subprocess_exec(
-        os.environ["ROADSTEAD_LOAD"], stdin=PIPE, stdout=PIPE
+        os.environ["ROADSTEAD_LOAD"], stdin=PIPE, stdout=PIPE, env=environment
     )
     assert process.stdin
     process.stdin.write(json.dumps(job).encode() + b"\n")

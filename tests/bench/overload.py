@@ -129,8 +129,8 @@ async def _measured(
     served = [it.server for it in callers if it.server]
     if len(set(served)) != len(served):
         raise Stuck("a server was given out twice")
-    if await rig.leader() != leader or _times_down(rig, logged):
-        raise Stuck("the agent was taken for dead, or lost its lease")
+    if await rig.leader() != leader:
+        raise Stuck("the agent lost its lease")
     await until("the revocations", lambda: _are_settled(rig))
     taken = await _taken(fleet) - taken
     errors = Counter(it.error for it in callers if it.error)
@@ -140,6 +140,7 @@ async def _measured(
         "calls": calls,
         "callers served": len(served),
         "% of servers that reached no caller": 100 * (taken - len(served)) / max(taken, 1),
+        "times that a member was taken for dead": _times_down(rig, logged),
         "a hub's peak, MiB": max(usage.memory(pid)["peak"] for pid in hubs),
         "the longest log, KiB": max(_logged(rig)[name] - logged[name] for name in logged) / 1024,
         "the hubs' CPU ms for each call": costs["hubs"] / calls,

@@ -6,13 +6,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::{Instant, timeout};
+
 use super::claims;
 use crate::agent::liveness::SidecarLeases;
 use crate::agent::store::{ServerKey, Store};
 use crate::resources::game_server::GameServer;
 
-/// It takes milliseconds as a rule. After 3 s, a hub would take the whole member for stalled.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// It takes milliseconds as a rule.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Confirmation {
@@ -29,6 +31,7 @@ pub async fn wait(
     leases: &SidecarLeases,
     stored: &Arc<GameServer>,
     request_id: &str,
+    deadline: Option<Instant>,
 ) -> Confirmation {
     let generation_of = |it: &GameServer| claims::of_request(it, request_id)?.generation;
     let Some(sold_at) = generation_of(stored) else {
@@ -58,5 +61,8 @@ pub async fn wait(
             }
         }
     };
-    (tokio::time::timeout(PATIENCE, verdict).await).unwrap_or(Confirmation::Missing)
+    // After half of the time left, a hub would take the whole member for stalled.
+    let share = deadline.map(|it| it.saturating_duration_since(Instant::now()) / 3);
+    let patience = share.map_or(LONGEST_WAIT, |it| it.min(LONGEST_WAIT));
+    (timeout(patience, verdict).await).unwrap_or(Confirmation::Missing)
 }

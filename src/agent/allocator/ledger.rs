@@ -12,16 +12,25 @@ use moka::sync::Cache;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::admission::Admission;
 use super::claims::{self, Stamp};
 use super::confirmation::{self, Confirmation};
 use super::pins::Pins;
 use crate::agent::liveness::Liveness;
-use crate::agent::store::{ChangeError, Edit, Outcome, Refusal, ServerKey, Store, Table};
+use crate::agent::store::{
+    ChangeError, Edit, MOST_FOR_CALLERS, Outcome, Refusal, ServerKey, Store, Table,
+};
+use crate::allocation::admission::{Admission, Limits};
 use crate::allocation::{self, Attempt, Key, Reason, Request, Scheduling};
 use crate::api::member::Error;
 use crate::resources::game_server::{Claim, ClaimAttempt, GameServer};
 
+/// A hub that sees no call succeed for half of a request's time, or 3 s, takes the member for stalled.
+/// The wait must be well short of that.
+const QUEUE: Limits = Limits {
+    turns: MOST_FOR_CALLERS,
+    wait_divisor: 3,
+    longest_wait: Duration::from_millis(2500),
+};
 /// Servers that one call may lose to other writers before it gives up.
 const MOST_TRIES: usize = 64;
 /// Refused writes after which the fault is taken to lie with the request, not with its servers.
@@ -61,7 +70,7 @@ impl Memory {
             denied: cache(DENIAL_MEMORY),
             pins,
             hold_made: Notify::new(),
-            admission: Admission::default(),
+            admission: Admission::new(QUEUE),
             began: Instant::now(),
         }
     }
@@ -147,7 +156,7 @@ impl Ledger<'_> {
                 turn = Some(admission.enter(&key.namespace, attempt.deadline).await?);
             }
             let server = self.claim(&key, attempt, &choose, retries).await?;
-            turn.into_iter().for_each(|turn| turn.end_after_write());
+            turn.into_iter().for_each(|turn| turn.complete());
             self.confirmed(&key, attempt, server).await
         };
         // The attempt's expiry ends this.
@@ -205,7 +214,15 @@ impl Ledger<'_> {
         server: Arc<GameServer>,
     ) -> Result<Option<Arc<GameServer>>, Error> {
         let leases = &self.liveness.sidecars;
-        match confirmation::wait(self.store, leases, &server, &key.request_id).await {
+        match confirmation::wait(
+            self.store,
+            leases,
+            &server,
+            &key.request_id,
+            attempt.deadline,
+        )
+        .await
+        {
             Confirmation::Given => Ok(Some(server)),
             Confirmation::SeatsGone => Ok(None),
             Confirmation::Missing => {

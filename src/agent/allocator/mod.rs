@@ -2,11 +2,10 @@
 //!
 //! ```text
 //! caller ─► direct ─┐
-//! hub ──────────────┴► desk ─► leader ─► ledger ─► admission, claims ─► store ─► confirmation
+//! hub ──────────────┴► desk ─► leader ─► ledger ─► claims ─► store ─► confirmation
 //!                       └────► the leading replica's desk
 //! ```
 
-mod admission;
 mod catalog;
 pub mod claims;
 mod confirmation;

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::allocation::{Counter, CounterAction, List, ListAction, Request};
-use crate::resources::game_server::{CapacityChange, CounterChange, GameServer, ListChange, Seats};
+use crate::resources::game_server::{
+    CapacityChange, CounterChange, Counts, GameServer, ListChange, Seats,
+};
 
 /// The usual name of the counter or list in which a game keeps its players.
 const PLAYERS: &str = "players";
@@ -36,16 +38,29 @@ pub fn take(
     Some(taken)
 }
 
-/// Whether every request has only seats, and the game counts somebody who is in none of them. That
-/// shows as a difference from what the server started with.
+/// What an idle game has in its counters and lists is no player, unless the name says so.
+pub fn before_match(server: &GameServer) -> Counts {
+    let kept =
+        |name: &String, count| (name != PLAYERS && count != 0).then(|| (name.clone(), count));
+    let (counters, lists) = (
+        server.status().counters.iter(),
+        server.status().lists.iter(),
+    );
+    Counts {
+        counters: (counters.filter_map(|(name, it)| kept(name, it.count))).collect(),
+        lists: (lists.filter_map(|(name, it)| kept(name, it.count()))).collect(),
+    }
+}
+
+/// Whether every request has only seats, and the game counts somebody who is in none of them.
 pub fn others_are_playing(server: &GameServer) -> bool {
-    let (claims, start) = (server.live_claims(), &server.spec.own);
+    let (claims, before) = (server.live_claims(), &server.status().before_match);
     let mut rest = server.status().clone();
     rest.drop_claims(|_| true);
     let seats = || claims.iter().map(|claim| &claim.seats);
     let in_a_counter = rest.counters.iter().any(|(name, counter)| {
         (name == PLAYERS || seats().any(|it| it.counters.contains_key(name)))
-            && counter.count != start.counters.get(name).map_or(0, |it| it.count)
+            && counter.count != before.counters.get(name).copied().unwrap_or(0)
     });
     let sessions = claims.iter().flat_map(|claim| &claim.session);
     let own: HashSet<&String> = (seats().flat_map(|it| it.lists.values()))
@@ -53,9 +68,9 @@ pub fn others_are_playing(server: &GameServer) -> bool {
         .chain(sessions.flat_map(|session| &session.initial_players))
         .collect();
     let in_a_list = rest.lists.iter().any(|(name, list)| {
-        let first = start.lists.get(name).map_or(&[][..], |it| &it.values);
+        let others = list.values.iter().filter(|it| !own.contains(it));
         (name == PLAYERS || seats().any(|it| it.lists.contains_key(name)))
-            && (list.values.iter()).any(|it| !own.contains(it) && !first.contains(it))
+            && others.count() as i64 > before.lists.get(name).copied().unwrap_or(0)
     });
     let connected = rest.players.iter().any(|player| !own.contains(player));
     seats().all(Seats::takes_part) && (in_a_counter || in_a_list || connected)

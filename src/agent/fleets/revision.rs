@@ -84,17 +84,11 @@ pub fn new_server(
     template: &ServerTemplate,
     status: GameServerStatus,
 ) -> GameServer {
-    // A release tells other players from what the server started with. Most start empty.
-    let (mut counters, mut lists) = (template.spec.counters.clone(), template.spec.lists.clone());
-    counters.retain(|_, counter| counter.count != 0);
-    lists.retain(|_, list| !list.values.is_empty());
     let spec = GameServerSpec {
         revision: Some(revision.to_owned()),
         own: ServerSpec {
             sdk: template.spec.sdk,
             health: template.spec.health,
-            counters,
-            lists,
             ..ServerSpec::default()
         },
         ..GameServerSpec::default()

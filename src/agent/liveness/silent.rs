@@ -1,13 +1,14 @@
 //! Ends a fleet's Ready servers whose sidecars stay silent. Nobody is given them, and they would
 //! otherwise keep their places in the buffer for ever.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
 use super::SidecarLeases;
+use crate::agent::index::fleet_of;
 use crate::agent::store::{Edit, ServerKey, Store};
 use crate::resources::game_server::{GameServer, State};
 use crate::resources::server_spec::Sdk;
@@ -22,9 +23,9 @@ const PERIOD: Duration = Duration::from_secs(5);
 pub async fn replace(store: &Store, leases: &SidecarLeases) {
     let (began, leases) = (Instant::now(), leases.clone());
     let is_lost = move |server: &GameServer| {
-        let is_replaceable = server.state() == State::Ready && server.spec.revision.is_some();
+        let should_answer = server.state() == State::Ready && server.spec.own.sdk() != Sdk::None;
         let heard = || leases.of(server).map_or(began, |it| it.heard.max(began));
-        is_replaceable && server.spec.own.sdk() != Sdk::None && heard().elapsed() >= LONGEST_SILENCE
+        should_answer && heard().elapsed() >= LONGEST_SILENCE
     };
     let is_still_lost = is_lost.clone();
     let end: Edit = Arc::new(move |server| {
@@ -38,11 +39,18 @@ pub async fn replace(store: &Store, leases: &SidecarLeases) {
         sleep(PERIOD).await;
         store.transact(|table| {
             let lost = table.servers().filter(|server| is_lost(server));
-            for key in Vec::from_iter(lost.map(ServerKey::of)) {
+            for key in one_of_each_fleet(lost) {
                 table.change(&key, end.clone());
             }
         });
     }
+}
+
+/// When many sidecars fall silent together, the fault is likely on the way to the agent, and their
+/// replacements would fare no better. A slow pace leaves the pool standing for when that is mended.
+fn one_of_each_fleet<'a>(servers: impl Iterator<Item = &'a GameServer>) -> Vec<ServerKey> {
+    let by_fleet: HashMap<_, _> = servers.filter_map(|it| Some((fleet_of(it)?, it))).collect();
+    by_fleet.into_values().map(ServerKey::of).collect()
 }
 
 /// For every replica. Runs until dropped.
@@ -54,5 +62,30 @@ pub async fn forget_gone(store: &Store, leases: &SidecarLeases) {
             let uids: HashSet<&str> = uids.collect();
             leases.retain(|uid| uids.contains(uid));
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::ResourceExt;
+
+    use super::*;
+    use crate::agent::fixtures::server;
+    use crate::resources::game_server::FLEET_LABEL;
+
+    #[test]
+    fn a_sweep_ends_one_server_of_each_fleet_and_no_standalone_one() {
+        let servers = ["a1", "a2", "a3", "b1", "b2", "s1"].map(|name| {
+            let mut server = server(name, State::Ready);
+            (server.labels_mut()).insert(FLEET_LABEL.into(), name[..1].into());
+            server.spec.revision = (name != "s1").then(|| "revision".into());
+            server
+        });
+        let mut ended = one_of_each_fleet(servers.iter());
+        ended.sort();
+        assert_eq!(
+            Vec::from_iter(ended.iter().map(|it| &it.name[..1])),
+            ["a", "b"]
+        );
     }
 }

@@ -90,6 +90,7 @@ impl Servers<'_> {
                 .map_or(term.rules.start_timeout, |it| {
                     SignedDuration::from_secs(it.into())
                 }),
+            term_began: term.began,
             rules: term.rules.clone(),
             now: Timestamp::now(),
         });

@@ -18,6 +18,8 @@ use crate::resources::server_spec::Sdk;
 const STUCK_AFTER: SignedDuration = SignedDuration::from_secs(30);
 /// How long an idle server is withheld, in the hope that its node or its pod is soon ready again.
 const UNREADY_GRACE: SignedDuration = SignedDuration::from_secs(10);
+/// A new leader may follow an outage. A game's Ready then waits in its sidecar for up to this long.
+const SIDECARS_RETURN: SignedDuration = SignedDuration::from_secs(10);
 const POD_STOPPING: &str = "PodStopping";
 const POD_NOT_READY: &str = "PodNotReady";
 const POD_PENDING: &str = "PodPending";
@@ -40,6 +42,8 @@ pub struct Sight {
     pub needs_route: bool,
     /// From its spec, or else from the rules.
     pub start_timeout: SignedDuration,
+    /// When this leader began.
+    pub term_began: Timestamp,
     pub rules: Arc<Rules>,
     pub now: Timestamp,
 }
@@ -112,7 +116,11 @@ impl Sight {
                 };
                 let message = format!("{missing} after {:#}", self.start_timeout);
                 let cause = Cause::new("StartTimeout", message);
-                Some((after(since, self.start_timeout)?, cause))
+                let deadline = after(since, self.start_timeout)?;
+                Some((
+                    deadline.max(after(self.term_began, SIDECARS_RETURN)?),
+                    cause,
+                ))
             }
             _ => None,
         }

@@ -74,8 +74,8 @@ impl Session {
     /// `None` when the sidecar has hung up.
     pub async fn next_report(&mut self) -> Result<Option<Report>, Status> {
         loop {
-            if self.turn.is_none() && self.storing.is_none() && !self.waiting.is_empty() {
-                self.turn = Some(self.paces.next_turn(&self.versions.borrow()));
+            if self.storing.is_none() {
+                self.turn = self.next_turn();
             }
             let turn = OptionFuture::from(self.turn.map(reach));
             tokio::select! {
@@ -114,6 +114,14 @@ impl Session {
         }
     }
 
+    fn next_turn(&self) -> Option<Instant> {
+        match self.waiting.last()?.action {
+            // A server ends only once, and must not be given out meanwhile.
+            Some(Wire::Shutdown(_) | Wire::Unhealthy(_)) => Some(Instant::now()),
+            _ => (self.turn).or_else(|| Some(self.paces.next_turn(&self.versions.borrow()))),
+        }
+    }
+
     fn receive(&mut self, message: wire::Call) {
         if let Some(Wire::Ack(ack)) = message.action {
             // It can vouch only for what it was sent.
@@ -122,10 +130,6 @@ impl Session {
                 self.renew(heard, ack.confirmed.min(self.reported.1));
             }
             return;
-        }
-        // A server ends only once, and its pod will not wait long.
-        if matches!(message.action, Some(Wire::Shutdown(_) | Wire::Unhealthy(_))) {
-            self.turn = self.turn.map(|_| Instant::now());
         }
         self.waiting.push(message);
     }

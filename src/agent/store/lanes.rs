@@ -114,30 +114,36 @@ impl Lanes {
     }
 
     pub async fn game_turn<T>(&self, change: impl Future<Output = T>) -> T {
-        let mut change = pin!(self.give_way(change));
-        let turn = self.game_turns.acquire().await;
-        if let Ok(answer) = timeout(LONGEST_GAME_TURN, &mut change).await {
-            return answer;
-        }
-        drop(turn);
-        change.await
+        self.let_match_finish().await;
+        take_turn(&self.game_turns, LONGEST_GAME_TURN, change).await
     }
 
     pub async fn give_way<T>(&self, request: impl Future<Output = T>) -> T {
-        let mut request = pin!(request);
-        let latest_match = (self.strain.lock()).latest_match(MATCH_MEMORY, Instant::now());
-        if let Some(left) = latest_match {
-            // A match sets off its server's replacement, which would otherwise race it.
-            if !left.is_zero() {
-                sleep(left.min(LONGEST_TURN)).await;
-            }
-            let _turn = self.beside_matches.acquire().await;
-            if let Ok(answer) = timeout(LONGEST_TURN, &mut request).await {
-                return answer;
-            }
+        // A match sets off its server's replacement, which would otherwise race it.
+        match self.let_match_finish().await {
+            true => take_turn(&self.beside_matches, LONGEST_TURN, request).await,
+            false => request.await,
         }
-        request.await
     }
+
+    /// False if no matches are being made.
+    async fn let_match_finish(&self) -> bool {
+        let latest_match = (self.strain.lock()).latest_match(MATCH_MEMORY, Instant::now());
+        if let Some(left) = latest_match.filter(|left| !left.is_zero()) {
+            sleep(left.min(LONGEST_TURN)).await;
+        }
+        latest_match.is_some()
+    }
+}
+
+/// Work that takes over `longest` goes on, but gives up its turn.
+async fn take_turn<T>(turns: &Semaphore, longest: Duration, work: impl Future<Output = T>) -> T {
+    let (mut work, turn) = (pin!(work), turns.acquire().await);
+    if let Ok(answer) = timeout(longest, &mut work).await {
+        return answer;
+    }
+    drop(turn);
+    work.await
 }
 
 #[cfg(test)]
@@ -201,6 +207,17 @@ mod tests {
             sixteen(&lanes, Lane::Match, 10).await
         };
         assert_eq!(tokio::join!(games, matches).1, 10);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn games_do_not_share_the_few_turns_of_upkeep() {
+        let lanes = Lanes::default();
+        sixteen(&lanes, Lane::Match, 10).await;
+        sleep(Duration::from_millis(100)).await;
+        let began = Instant::now();
+        let write = async || sleep(Duration::from_millis(20)).await;
+        join_all((0..32).map(|_| lanes.game_turn(write()))).await;
+        assert_eq!(began.elapsed().as_millis(), 2 * 20);
     }
 
     #[tokio::test(start_paused = true)]

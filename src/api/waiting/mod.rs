@@ -34,12 +34,13 @@ const REST_PER_LINE: Duration = Duration::from_millis(2);
 const REMINDER: Duration = Duration::from_millis(1500);
 /// A try that takes longer is stuck on something of its own, and the line goes on without it.
 const SLOW_TRY: Duration = Duration::from_secs(1);
-/// A try begun later than this before the deadline would take a server only to have it reclaimed.
-const LAST_TRY: Duration = Duration::from_millis(50);
 /// With this share of its time left, a waiter goes to the back of its line. In a line that never
 /// empties, each server would otherwise go to the caller who is nearest to giving up.
 const LATE_SHARE: u32 = 4;
 const LONGEST_LATENESS: Duration = Duration::from_secs(1);
+/// With this share left it stops trying, since it would take a server only to have it reclaimed.
+const TOO_LATE_SHARE: u32 = 8;
+const LONGEST_TRY: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// The members that a request may use.
@@ -123,7 +124,8 @@ impl Waiting {
             return self.inner.allocate(request, deadline).await;
         }
         let ticket = self.ticket();
-        let lateness = deadline.saturating_duration_since(Instant::now()) / LATE_SHARE;
+        let time = deadline.saturating_duration_since(Instant::now());
+        let last_try = deadline - (time / TOO_LATE_SHARE).min(LONGEST_TRY);
         let kind = Kind::of(&request, (self.reach)(&request));
         let mut capacity = self.capacity.clone();
         capacity.mark_unchanged();
@@ -142,11 +144,12 @@ impl Waiting {
             capacity,
             refusal,
             remind_at: Instant::now(),
-            late_at: Some(deadline - lateness.min(LONGEST_LATENESS)),
+            late_at: Some(deadline - (time / LATE_SHARE).min(LONGEST_LATENESS)),
+            last_try,
         };
         let outcome = waiter.wait().await;
         // It has left the line by now, so this holds nobody up.
-        if patient && Instant::now() + LAST_TRY >= deadline && outcome.is_err() {
+        if patient && Instant::now() >= last_try && outcome.is_err() {
             sleep_until(deadline).await;
         }
         outcome
@@ -169,6 +172,7 @@ struct Waiter<'a> {
     remind_at: Instant,
     /// When it goes to the back. `None` once it has.
     late_at: Option<Instant>,
+    last_try: Instant,
 }
 
 impl Waiter<'_> {
@@ -180,11 +184,13 @@ impl Waiter<'_> {
             self.rest().await;
         }
         loop {
-            if self.late_at.take_if(|at| Instant::now() >= *at).is_some() {
-                self.place.move_to(self.queue.ticket());
+            // The front gets its try first. Where waiters turn late faster than they can be woken,
+            // each would otherwise hand the turn on unused.
+            if self.place.standing() != Standing::Front {
+                self.go_back_if_late();
             }
             let standing = self.place.standing();
-            let too_late = Instant::now() + LAST_TRY >= self.deadline;
+            let too_late = Instant::now() >= self.last_try;
             let hopeless = !patient && standing == Standing::Blocked;
             if let Some(refusal) = self.refusal.take_if(|_| too_late || hopeless) {
                 return Err(refusal);
@@ -202,14 +208,25 @@ impl Waiter<'_> {
                 Err(error) => self.bear(error, at_front)?,
             }
             if at_front {
+                self.go_back_if_late();
                 self.rest().await;
             }
         }
     }
 
+    fn go_back_if_late(&mut self) {
+        if self.late_at.take_if(|at| Instant::now() >= *at).is_some() {
+            self.place.move_to(self.queue.ticket());
+        }
+    }
+
     async fn try_once(&mut self, at_front: bool) -> Result<Allocation, Error> {
         self.capacity.mark_unchanged();
-        self.remind_at = Instant::now() + REMINDER;
+        self.remind_at = match Instant::now() + REMINDER {
+            // This try counts as demand for as long as the request will wait.
+            due if due + REMINDER >= self.deadline => self.deadline,
+            due => due,
+        };
         let request = Request {
             behind_others: !at_front,
             ..self.request.clone()
@@ -250,7 +267,7 @@ impl Waiter<'_> {
     }
 
     fn wake_at(&self) -> Instant {
-        self.remind_at.min(self.late_at.unwrap_or(self.deadline))
+        self.remind_at.min(self.late_at.unwrap_or(self.last_try))
     }
 
     async fn rest(&mut self) {

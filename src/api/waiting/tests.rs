@@ -207,7 +207,8 @@ async fn every_waiter_keeps_its_demand_alive_and_hears_full_at_its_deadline() {
     assert_eq!(started.elapsed(), SECOND * 30);
     for times in shop.stock.asked.lock().values() {
         assert!(times.len() >= 19);
-        assert!(times.windows(2).all(|it| it[1] - it[0] < SECOND * 2));
+        let times = [times.as_slice(), &[Instant::now()]].concat();
+        assert!(times.windows(2).all(|it| it[1] - it[0] <= REMINDER * 2));
     }
 }
 
@@ -251,10 +252,29 @@ async fn under_lasting_overload_no_server_goes_to_a_caller_who_is_about_to_time_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_line_moves_though_its_waiters_turn_late_faster_than_they_are_woken() {
+    let shop = Shop::new();
+    // Each round of the scheduler takes 5 ms, in which five requests arrive.
+    for round in 0..1000 {
+        for number in 0..5 {
+            let (queue, deadline) = (shop.queue.clone(), Instant::now() + SECOND * 2);
+            tokio::spawn(
+                async move { queue.allocate(patient(round * 5 + number), deadline).await },
+            );
+        }
+        if round == 600 {
+            shop.add("arena", 100);
+        }
+        tokio::time::advance(Duration::from_millis(5)).await;
+    }
+    assert_eq!(shop.stock.served.lock().len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_waiter_that_is_late_but_alone_is_still_served() {
     let shop = Shop::new();
     let call = shop.send(patient("alone"));
-    sleep(SECOND * 30 - LAST_TRY * 2).await;
+    sleep(SECOND * 30 - LONGEST_TRY * 2).await;
     shop.add("arena", 1);
     assert_eq!(call.await.unwrap(), Ok(()));
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::call::{Answer, Call, Patience, Question};
+use super::call::{Answer, Call, Patience, Question, refuse_unasked};
 use super::demand::Grower;
 use super::verdict::{self, LastSeen, Miss, Tally, Verdict};
 use crate::allocation::{Allocation, Reason, Request, State};
-use crate::hub::decisions::{Try, note_route};
+use crate::hub::decisions::note_route;
 use crate::hub::directory::{Federation, Place};
 use crate::hub::estimate::{Knowledge, Outlook};
 use crate::hub::hints::Hint;
@@ -73,6 +73,11 @@ fn observe(call: &Call<'_>, request: &Request, place: &Place<'_>) -> (Outlook, H
     };
     let outlook = (contact.estimate.read()).outlook(&place.key.namespace, request);
     (outlook, health)
+}
+
+/// Without its stream, only the member itself can say that it lacks a request id.
+fn is_watched(place: &Place<'_>) -> bool {
+    place.contact().estimate.read().knowledge() == Knowledge::Fresh
 }
 
 struct Round<'a> {
@@ -188,7 +193,7 @@ impl<'a> Round<'a> {
     }
 
     async fn ask_for_new_server(&mut self) -> Option<Allocation> {
-        if self.is_reminder() {
+        if self.is_reminder() || self.can_only_raise_demand() {
             let healthy = (self.stops.iter()).filter(|(_, health)| *health == Health::Up);
             let mut places: Vec<_> = healthy.map(|(place, _)| place).collect();
             places.retain(|place| self.may_have_fleet(place));
@@ -224,7 +229,7 @@ impl<'a> Round<'a> {
             let stuck = (queued && health == Health::Stalled).then_some(Miss::Failed);
             let miss = match stuck.or_else(|| self.foregone(place)) {
                 Some(miss) => miss,
-                None => match self.call.ask(place, question, patience).await {
+                None => match self.call.ask_in_turn(place, question, patience).await {
                     Ok(answer) => return Some(self.call.disclose(answer)),
                     Err(miss) => miss,
                 },
@@ -242,23 +247,20 @@ impl<'a> Round<'a> {
     /// What a member would say, where overload makes it too costly to ask. The caller then hears
     /// `OVERLOADED` and comes back, so a wrong guess refuses nothing for good.
     fn foregone(&self, place: &Place<'_>) -> Option<Miss> {
-        let contact = place.contact();
-        let miss = if contact
-            .backoff
-            .refuses(&place.key.namespace, self.call.time_left())
-        {
+        let is_busy = |it: &Place<'_>| it.throttle().is_paused_for(self.call.time_left());
+        let is_hopeless = |it: &Place<'_>| {
+            self.tally.has(it.member())
+                || (is_watched(it) && (is_busy(it) || !self.may_have_fleet(it)))
+        };
+        // A stream can lag. So before another member gives a new server, a busy one is asked too.
+        let miss = if is_busy(place) && self.stops.iter().all(|(it, _)| is_hopeless(it)) {
             Miss::Busy
-        } else if self.tally.any_busy() && !self.may_have_fleet(place) {
+        } else if self.tally.any_busy() && !self.may_have_fleet(place) && is_watched(place) {
             Miss::Absent
         } else {
             return None;
         };
-        // Without its stream, only the member itself can say that it lacks the request id.
-        if contact.estimate.read().knowledge() != Knowledge::Fresh {
-            return None;
-        }
-        Try::begin(place.member(), "allocate").end(Some(miss.reason()));
-        Some(miss)
+        Some(refuse_unasked(place, miss))
     }
 
     /// Tells one of `full` that the request is waiting. It may have gained a server meanwhile.
@@ -278,7 +280,8 @@ impl<'a> Round<'a> {
             if !told.contains(&place.member()) {
                 continue;
             }
-            match (call.ask(place, Question::Demand(request), Patience::UntilStalled)).await {
+            match (call.ask_in_turn(place, Question::Demand(request), Patience::UntilStalled)).await
+            {
                 Ok(answer) => return Some(call.disclose(answer)),
                 Err(_) if self.tally.is_full(place.member()) => {}
                 Err(miss) => self.tally.record(place.member(), miss, LastSeen::WithIt),
@@ -324,6 +327,15 @@ impl<'a> Round<'a> {
         waits_behind && self.call.demand().is_raised(self.call.key)
     }
 
+    /// It can take no new server, and only one member has its fleet. One call there does all that
+    /// following the route would.
+    fn can_only_raise_demand(&self) -> bool {
+        let places = || self.stops.iter().map(|(place, _)| place);
+        (self.request.behind_others && self.request.wait_for_capacity)
+            && places().all(is_watched)
+            && places().filter(|it| self.may_have_fleet(it)).count() == 1
+    }
+
     fn is_first(&self, place: &Place<'_>) -> bool {
         let first = self.stops.iter().next();
         first.is_some_and(|(first, _)| first.member() == place.member())
@@ -332,9 +344,8 @@ impl<'a> Round<'a> {
     /// Without its estimator, only the agent can say whether another replica placed the id there,
     /// or gave out a server that was last seen abandoned.
     fn must_probe(&self, place: &Place<'_>) -> bool {
-        let contact = place.contact();
-        let unwatched = contact.estimate.read().knowledge() != Knowledge::Fresh;
-        unwatched && contact.health() == Health::Up && !self.is_first(place) && !self.is_reminder()
+        let is_up = place.contact().health() == Health::Up;
+        is_up && !is_watched(place) && !self.is_first(place) && !self.is_reminder()
     }
 
     fn may_have_fleet(&self, place: &Place<'_>) -> bool {

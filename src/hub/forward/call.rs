@@ -18,6 +18,7 @@ use crate::hub::decisions::Try;
 use crate::hub::directory::Place;
 use crate::hub::hints::Hint;
 use crate::hub::revocations::{MAX_ATTEMPT_LIFE, Owed, RevokeOnDrop};
+use crate::hub::route::Health;
 use crate::telemetry::spans;
 
 /// However short the deadline, an agent whose clock is a little ahead must accept the attempt.
@@ -166,6 +167,36 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Asks for a new server, once this hub has few enough such calls open at the member.
+    pub async fn ask_in_turn<'p>(
+        &self,
+        place: &Place<'p>,
+        question: Question<'_>,
+        patience: Patience,
+    ) -> Result<Answer<'p>, Miss> {
+        let (throttle, namespace) = (place.throttle(), &place.key.namespace);
+        let turn = match throttle.admission.try_enter(namespace, None) {
+            Some(turn) => turn,
+            None => {
+                let turn = throttle
+                    .admission
+                    .enter(namespace, Some(self.deadline))
+                    .await;
+                // Those ahead have found that out, and it would cost this request as much again.
+                let has_stalled = place.contact().health() == Health::Stalled;
+                if has_stalled && matches!(patience, Patience::UntilStalled) {
+                    return Err(refuse_unasked(place, Miss::Failed));
+                }
+                turn.map_err(|_| refuse_unasked(place, Miss::Busy))?
+            }
+        };
+        let outcome = self.ask(place, question, patience).await;
+        if outcome.as_ref().err().is_none_or(Miss::is_denial) {
+            turn.complete();
+        }
+        outcome
+    }
+
     pub async fn ask<'p>(
         &self,
         place: &Place<'p>,
@@ -248,7 +279,7 @@ impl<'a> Call<'a> {
                 Err(member::Error::Refused(refusal)) => {
                     guard.into_iter().for_each(RevokeOnDrop::disarm);
                     if let (Reason::Overloaded, Some(pause)) = (refusal.reason, refusal.retry_after) {
-                        place.contact().backoff.begin(&place.key.namespace, time_left, pause);
+                        place.throttle().pause(time_left, pause);
                         return Err(Miss::Busy);
                     }
                     return Err(read_refusal(refusal));
@@ -305,6 +336,12 @@ impl<'a> Call<'a> {
     pub fn time_left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
     }
+}
+
+/// Shows on the page as a try, though the member hears nothing of it.
+pub fn refuse_unasked(place: &Place<'_>, miss: Miss) -> Miss {
+    Try::begin(place.member(), "allocate").end(Some(miss.reason()));
+    miss
 }
 
 async fn send(

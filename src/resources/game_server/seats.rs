@@ -47,6 +47,28 @@ pub struct CapacityChange {
     pub to: i64,
 }
 
+/// Those that are empty are left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Counts {
+    /// Each counter's count.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counters: BTreeMap<String, i64>,
+    /// Each list's length.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lists: BTreeMap<String, i64>,
+}
+
+impl Counts {
+    pub const NONE: Self = Self {
+        counters: BTreeMap::new(),
+        lists: BTreeMap::new(),
+    };
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::NONE
+    }
+}
+
 impl Seats {
     pub fn is_empty(&self) -> bool {
         self.counters.is_empty() && self.lists.is_empty()

@@ -364,17 +364,6 @@ async fn an_older_agent_gets_only_the_calls_that_it_knows() {
 }
 
 #[test]
-fn after_a_restart_silence_counts_only_once_the_game_has_pinged() {
-    let folder = tempfile::tempdir().unwrap();
-    let start = || Game::new(CancellationToken::new(), Some(folder.path().join("calls")));
-    assert!(!start().take_ping());
-    let restarted = start();
-    assert!(restarted.take_ping() && restarted.take_ping());
-    restarted.ping();
-    assert!(restarted.take_ping() && !restarted.take_ping());
-}
-
-#[test]
 fn a_broken_journal_does_not_stop_the_game() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("garbled"), "{").unwrap();

@@ -2,7 +2,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::agent::fixtures::{attempt, held, request, seat, seeded, server, shared_server};
-use crate::allocation::{Counter, List, Session};
+use crate::allocation::{List, Session};
+use crate::session::{Action, CounterChange};
 
 fn stamp(id: &str, epoch: u64) -> Stamp {
     Stamp {
@@ -164,43 +165,44 @@ fn release_undoes_a_seat_and_shuts_down_only_a_server_that_was_not_shared() {
 #[test]
 fn giving_back_the_only_seat_spares_a_server_with_other_players() {
     use State::{Allocated, Shutdown};
-    fn count(server: &mut GameServer) {
-        server.status_mut().counters.get_mut("seats").unwrap().count += 2;
+    type Step = fn(&mut GameServer);
+    fn change(server: &mut GameServer, count: Option<i64>, diff: i64) {
+        let change = CounterChange {
+            name: "seats".into(),
+            capacity: None,
+            count,
+            diff,
+        };
+        Action::Counter(change).apply(server).unwrap();
     }
     fn list(server: &mut GameServer, name: &str) {
-        let values = vec!["ana".into(), "bo".into()];
-        (server.status_mut().lists).insert(
-            name.into(),
-            List {
-                capacity: 8,
-                values,
-            },
-        );
+        let (capacity, values) = (8, vec!["ana".into(), "bo".into()]);
+        (server.status_mut().lists).insert(name.into(), List { capacity, values });
     }
-    fn count_from_the_start(server: &mut GameServer) {
-        count(server);
-        let first = Counter {
-            count: 2,
-            capacity: 8,
-        };
-        server.spec.own.counters.insert("seats".into(), first);
-    }
-    let endings: [fn(&mut GameServer); 2] = [
+    let (nothing, add_two): (Step, Step) = (|_| {}, |it| change(it, None, 2));
+    let endings: [Step; 2] = [
         |server| release(server, "x", Timestamp::MAX).unwrap(),
         |server| revoke(server, |it| it.id == "x"),
     ];
-    let games: [(Request, fn(&mut GameServer), _); 7] = [
-        (seat("x"), |_| {}, Shutdown),
-        (seat("x"), count, Allocated),
-        (seat("x"), count_from_the_start, Shutdown),
-        (seat("x"), |it| list(it, "players"), Allocated),
-        (seat("x"), |it| list(it, "maps"), Shutdown),
-        (request("x"), count, Shutdown),
-        (request("x"), |it| list(it, "players"), Shutdown),
+    // What the game does while it is idle, and then during the match.
+    let games: [(Step, Request, Step, State); 11] = [
+        (nothing, seat("x"), nothing, Shutdown),
+        (nothing, seat("x"), add_two, Allocated),
+        (add_two, seat("x"), nothing, Shutdown),
+        (add_two, seat("x"), add_two, Allocated),
+        (nothing, seat("x"), |it| change(it, Some(1), 0), Allocated),
+        (nothing, seat("x"), |it| change(it, Some(0), 0), Shutdown),
+        (|it| list(it, "players"), seat("x"), nothing, Allocated),
+        (nothing, seat("x"), |it| list(it, "players"), Allocated),
+        (nothing, seat("x"), |it| list(it, "maps"), Shutdown),
+        (nothing, request("x"), |it| change(it, Some(2), 0), Shutdown),
+        (nothing, request("x"), |it| list(it, "players"), Shutdown),
     ];
-    for (row, (request, play, expected)) in games.into_iter().enumerate() {
+    for (row, (prepare, request, play, expected)) in games.into_iter().enumerate() {
         for end in endings {
-            let mut server = with(shared_server("a", 8), std::slice::from_ref(&request));
+            let mut server = shared_server("a", 8);
+            prepare(&mut server);
+            let mut server = with(server, std::slice::from_ref(&request));
             play(&mut server);
             let (_, before) = seats(&server);
             end(&mut server);

@@ -54,6 +54,7 @@ pub fn sight(now: i64, change: impl FnOnce(&mut PodFacts)) -> Sight {
         pod: Arc::new(pod),
         needs_route: false,
         start_timeout: rules().start_timeout,
+        term_began: at(-3600),
         rules: Arc::new(rules()),
         now: at(now),
     }
@@ -167,6 +168,15 @@ fn a_game_that_runs_and_never_turns_ready_meets_the_start_deadline() {
         let server = seen(placed(state), &sight);
         assert_eq!(server.status().reason.as_deref(), reason, "{state:?} {now}");
         assert_eq!(server.state(), reason.map_or(state, |_| Unhealthy));
+    }
+}
+
+#[test]
+fn a_new_leader_lets_the_calls_of_an_outage_arrive_before_the_start_deadline_counts() {
+    for (now, expected) in [(5009, Starting), (5010, Unhealthy)] {
+        let mut sight = sight(now, |_| {});
+        sight.term_began = at(5000);
+        assert_eq!(seen(placed(Starting), &sight).state(), expected);
     }
 }
 

@@ -3,6 +3,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use super::*;
 use crate::cluster::Change;
 use crate::hub::directory::Federation;
+use crate::hub::throttle::MAX_IN_FLIGHT;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
@@ -108,11 +109,11 @@ async fn a_replica_that_stops_first_stores_what_a_hang_up_left() {
 #[tokio::test(start_paused = true)]
 async fn a_burst_shares_pages() {
     let (_eu, hub) = deaf_world();
-    let ids = Vec::from_iter((0..600).map(|id| id.to_string()));
+    let ids = Vec::from_iter((0..MAX_IN_FLIGHT).map(|id| id.to_string()));
     join_all(ids.iter().map(|id| lateness(&hub, id))).await;
     assert_eq!(hub.metrics.revocations_unstored.get(), 0);
     let pages = hub.shelf.pages().len();
-    assert!((3..=4).contains(&pages), "{pages}");
+    assert!((1..=2).contains(&pages), "{pages}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,7 @@
 use super::*;
 use crate::api::Allocator;
 use crate::hub::forward::MAX_CALLS;
+use crate::hub::throttle::MAX_IN_FLIGHT;
 
 fn in_studio(request_id: &str) -> Request {
     Request {
@@ -110,7 +111,8 @@ async fn past_its_limit_a_namespace_is_refused_at_once_and_another_is_served() {
         assert_eq!(refusal.retry_after, Some(SECOND));
         hub.send(in_studio("a"), TIMEOUT).await
     };
-    assert_eq!(tokio::join!(join_all(flood), latecomers).1, "eu-4097");
+    let served = tokio::join!(join_all(flood), latecomers).1;
+    assert_eq!(served, format!("eu-{}", MAX_IN_FLIGHT + 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -180,4 +182,29 @@ async fn overload_spills_to_a_member_with_the_fleet_and_spares_one_without() {
         assert_eq!(hub.allocate("a").await, expected);
         assert_eq!(us.asked(), usize::from(has_fleet));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_finds_its_server_at_a_busy_member_though_the_stream_lags() {
+    let (eu, us, hub) = world(10, 10);
+    assert_eq!(Replica::new(&[&eu, &us]).allocate("a").await, "eu-1");
+    eu.set_fault(Fault::Busy(SECOND));
+    assert_eq!(hub.allocate("b").await, "us-1");
+    eu.heal();
+    assert_eq!(hub.allocate("a").await, "eu-1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_waits_at_the_hub_and_what_would_be_late_never_reaches_the_member() {
+    let (eu, hub) = tenants(10_000);
+    eu.set_fault(Fault::Slow(SECOND * 3 / 10));
+    let flood = (0..3000).map(|id| timed(hub.send(request(&id.to_string()), SECOND * 2)));
+    let outcomes = join_all(flood).await;
+    let (refused, served): (Vec<_>, Vec<_>) =
+        (outcomes.iter()).partition(|(told, _)| told.starts_with("OVERLOADED"));
+    assert_eq!(
+        [served.len(), eu.asked(), eu.matches()],
+        [4 * MAX_IN_FLIGHT; 3]
+    );
+    assert!(refused.iter().all(|(_, took)| *took <= SECOND));
 }

@@ -147,3 +147,18 @@ async fn nobody_waits_for_a_fleet_that_does_not_exist() {
         (expected.into(), ROUND_TRIP * 2)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_brief_wait_behind_others_costs_the_only_member_with_the_fleet_one_call() {
+    let asked_with = async |waiters: usize| {
+        let (eu, us, hub) = idle(500, 0);
+        us.books.lock().lacks_fleet = true;
+        hub.catch_up();
+        line_up(&hub, [patient("front")]).await;
+        join_all((0..waiters).map(|id| hub.send(patient(id), SECOND * 2))).await;
+        sleep(SECOND * 2 * u32::from(waiters == 0)).await;
+        assert_eq!(eu.demand(), 1 + waiters);
+        eu.asked() + us.asked()
+    };
+    assert_eq!(asked_with(100).await, asked_with(0).await + 100);
+}

@@ -1,7 +1,8 @@
-//! Lets a request take a server only when its write can begin at once and end in time.
+//! Lets a request go on only when its work can begin at once and end in time.
 //!
 //! A server that is taken for a caller who has left is shut down. So requests queue here, before
-//! they have one, and a request that would wait too long is refused and has cost nothing.
+//! they have one, and a request that would wait too long is refused and has cost nothing. An agent
+//! has such a queue for its writes, and a hub for its calls to each member.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -11,19 +12,26 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
-use crate::agent::store::MOST_FOR_CALLERS as TURNS;
-use crate::allocation::{Error, Reason};
+use super::{Error, Reason};
 
-/// However patient the callers, the queue is gone this soon after an overload ends.
-const LONGEST_WAIT: Duration = Duration::from_secs(4);
-/// How long the last write says anything of the next.
+/// How long the last turn says anything of the next.
 const MEMORY: Duration = Duration::from_secs(1);
-/// One write that hung must not have every request refused.
+/// One turn that hung must not have every request refused.
 const LONGEST_SAMPLE: Duration = Duration::from_secs(1);
 /// The most that a hub is asked to hold back.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Requests that can have a turn at once.
+    pub turns: usize,
+    /// A request may wait for its time left divided by this. The rest is for the work and the reply.
+    pub wait_divisor: u32,
+    pub longest_wait: Duration,
+}
+
 pub struct Admission {
+    limits: Limits,
     turns: Semaphore,
     /// A namespace queues with itself first, so its backlog does not stand before another's.
     queues: Mutex<HashMap<String, Weak<Semaphore>>>,
@@ -31,42 +39,42 @@ pub struct Admission {
     usual: Mutex<Option<(Duration, Instant)>>,
 }
 
-/// The right to write, until it is dropped.
+/// The right to work, until it is dropped.
 pub struct Turn<'a> {
     admission: &'a Admission,
     began: Instant,
-    has_written: bool,
+    is_complete: bool,
     _permits: (OwnedSemaphorePermit, SemaphorePermit<'a>),
 }
 
-impl Default for Admission {
-    fn default() -> Self {
+impl Admission {
+    pub fn new(limits: Limits) -> Self {
         Self {
-            turns: Semaphore::new(TURNS),
+            limits,
+            turns: Semaphore::new(limits.turns),
             queues: Mutex::default(),
             usual: Mutex::default(),
         }
     }
-}
 
-impl Admission {
     /// A turn, if that takes no waiting.
     pub fn try_enter(&self, namespace: &str, deadline: Option<Instant>) -> Option<Turn<'_>> {
         let own = self.queue(namespace).try_acquire_owned().ok()?;
         self.begin((own, self.turns.try_acquire().ok()?), deadline)
     }
 
-    /// Waits for up to half the time that is left. The other half is for the write, and for a reply
-    /// that a busy hub may be slow to pass on.
     pub async fn enter(
         &self,
         namespace: &str,
         deadline: Option<Instant>,
     ) -> Result<Turn<'_>, Error> {
         let queue = self.queue(namespace);
-        let patience = (time_left(deadline) / 2).min(LONGEST_WAIT);
+        let patience =
+            (time_left(deadline) / self.limits.wait_divisor).min(self.limits.longest_wait);
         let ahead = self.ahead_of(Arc::strong_count(&queue));
-        let expected = self.usual().mul_f64(ahead as f64 / TURNS as f64);
+        let expected = self
+            .usual()
+            .mul_f64(ahead as f64 / self.limits.turns as f64);
         let wait = async {
             Some((
                 queue.acquire_owned().await.ok()?,
@@ -79,8 +87,8 @@ impl Admission {
         {
             return Ok(turn);
         }
-        // By then the queue is a quarter shorter, and still far from empty.
-        let pause = (patience / 4).min(LONGEST_PAUSE);
+        // By then the queue is shorter, and the turns have not stood idle.
+        let pause = (patience / 2).min(LONGEST_PAUSE);
         let message = "the member could not store this allocation before its deadline";
         Err(Error::new(Reason::Overloaded, message).with_retry_after(pause))
     }
@@ -93,7 +101,7 @@ impl Admission {
         (time_left(deadline) > self.usual() * 2).then(|| Turn {
             admission: self,
             began: Instant::now(),
-            has_written: false,
+            is_complete: false,
             _permits: permits,
         })
     }
@@ -105,7 +113,7 @@ impl Admission {
             .get(namespace)
             .and_then(Weak::upgrade)
             .unwrap_or_else(|| {
-                let queue = Arc::new(Semaphore::new(TURNS));
+                let queue = Arc::new(Semaphore::new(self.limits.turns));
                 queues.retain(|_, queue| queue.strong_count() > 0);
                 queues.insert(namespace.to_owned(), Arc::downgrade(&queue));
                 queue
@@ -116,7 +124,7 @@ impl Admission {
     fn ahead_of(&self, position: usize) -> usize {
         let queues = self.queues.lock();
         let lengths = queues.values().map(|it| it.strong_count().min(position));
-        lengths.sum::<usize>().saturating_sub(TURNS)
+        lengths.sum::<usize>().saturating_sub(self.limits.turns)
     }
 
     fn usual(&self) -> Duration {
@@ -132,19 +140,19 @@ fn time_left(deadline: Option<Instant>) -> Duration {
 }
 
 impl Turn<'_> {
-    pub fn end_after_write(mut self) {
-        self.has_written = true;
+    pub fn complete(mut self) {
+        self.is_complete = true;
     }
 }
 
 impl Drop for Turn<'_> {
-    /// A turn that was refused or cut short can only show that writes are slower than we thought.
+    /// A turn that was refused or cut short can only show that turns are slower than we thought.
     fn drop(&mut self) {
         let (took, usual) = (
             self.began.elapsed().min(LONGEST_SAMPLE),
             self.admission.usual(),
         );
-        let usual = match (self.has_written, usual.is_zero()) {
+        let usual = match (self.is_complete, usual.is_zero()) {
             (true, true) => took,
             (false, _) if took <= usual || usual.is_zero() => return,
             _ => (usual * 7 + took) / 8,
@@ -161,7 +169,12 @@ mod tests {
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
-    /// With this many turns, that is 400 writes a second.
+    const LIMITS: Limits = Limits {
+        turns: 32,
+        wait_divisor: 2,
+        longest_wait: Duration::from_secs(4),
+    };
+    /// That makes 400 writes a second.
     const WRITE: Duration = Duration::from_millis(80);
 
     /// How long the call took: to be served, or else to be refused.
@@ -174,7 +187,7 @@ mod tests {
         let turn = admission.enter(namespace, Some(began + limit)).await;
         let turn = turn.map_err(|_| began.elapsed())?;
         sleep(WRITE).await;
-        turn.end_after_write();
+        turn.complete();
         Ok(began.elapsed())
     }
 
@@ -192,7 +205,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_flood_is_served_at_full_speed_and_in_time_and_the_rest_is_refused_at_once() {
-        let outcomes = flood(&Arc::default()).await;
+        let outcomes = flood(&Arc::new(Admission::new(LIMITS))).await;
         let served: Vec<_> = outcomes.iter().flatten().collect();
         assert!(served.len() >= 3 * 400, "{}", served.len());
         assert!(served.iter().all(|took| **took <= SECOND / 2 + WRITE));
@@ -203,7 +216,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn another_namespace_does_not_wait_behind_a_flood() {
-        let admission = Arc::default();
+        let admission = Arc::new(Admission::new(LIMITS));
         let other = async {
             sleep(SECOND).await;
             call(&admission, "other", SECOND).await
@@ -214,14 +227,14 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_with_time_to_spare_is_served_whole() {
-        let admission = Admission::default();
+        let admission = Admission::new(LIMITS);
         let outcomes = join_all((0..1500).map(|_| call(&admission, "games", SECOND * 10))).await;
         assert!(outcomes.iter().all(Result::is_ok));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_deadline_that_writes_do_not_meet_is_refused_until_that_is_old_news() {
-        let admission = Admission::default();
+        let admission = Admission::new(LIMITS);
         assert!(call(&admission, "games", SECOND).await.is_ok());
         assert_eq!(call(&admission, "games", WRITE).await, Err(Duration::ZERO));
         sleep(MEMORY).await;
