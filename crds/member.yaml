@@ -1720,8 +1720,8 @@ spec:
                 type: array
               beforeMatch:
                 description: >-
-                  How full the counters and lists were before the match. What the game adds are
-                  other players.
+                  What an idle game had where requests now have seats. Whatever it adds is
+                  another player.
                 properties:
                   counters:
                     additionalProperties:
@@ -1731,9 +1731,10 @@ spec:
                     type: object
                   lists:
                     additionalProperties:
-                      format: int64
-                      type: integer
-                    description: Each list's length.
+                      items:
+                        type: string
+                      type: array
+                    description: Each list's values.
                     type: object
                 type: object
               claims:
@@ -1823,6 +1824,11 @@ spec:
                                 - from
                                 - to
                                 type: object
+                              recounted:
+                                description: >-
+                                  True once the game has set the count, which no longer shows whose players it
+                                  counts.
+                                type: boolean
                             required:
                             - added
                             type: object

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use claim::{Claim, ClaimAttempt, Hold, Session, SupersededAttempt};
 pub use route::{NOT_REACHABLE, REACHABLE};
-pub use seats::{CapacityChange, CounterChange, Counts, ListChange, Seats};
+pub use seats::{CapacityChange, Contents, CounterChange, ListChange, Seats};
 
 use super::counters::{Counter, List};
 use super::schema;
@@ -148,9 +148,9 @@ pub struct GameServerStatus {
     /// outlives its last claim.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
-    /// How full the counters and lists were before the match. What the game adds are other players.
-    #[serde(default, skip_serializing_if = "Counts::is_empty")]
-    pub before_match: Counts,
+    /// What an idle game had where requests now have seats. Whatever it adds is another player.
+    #[serde(default, skip_serializing_if = "Contents::is_empty")]
+    pub before_match: Contents,
     /// Empty unless something is wrong, or a route is being set up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -267,7 +267,7 @@ static NO_STATUS: GameServerStatus = GameServerStatus {
     players: Vec::new(),
     claims: Vec::new(),
     shared: false,
-    before_match: Counts::NONE,
+    before_match: Contents::NONE,
     conditions: Vec::new(),
     sdk_sequence: 0,
     sdk_refused: Vec::new(),
@@ -376,7 +376,7 @@ impl GameServer {
         if !in_match {
             status.claims.clear();
             status.shared = false;
-            status.before_match = Counts::NONE;
+            status.before_match = Contents::NONE;
         }
     }
 

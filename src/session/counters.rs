@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Refusal;
 use crate::allocation::syntax::quote;
 use crate::resources::counters::{Counter, List, MAX_LIST_CAPACITY};
-use crate::resources::game_server::{GameServer, Seats};
+use crate::resources::game_server::GameServer;
 
 pub const MAX_VALUES: usize = MAX_LIST_CAPACITY as usize;
 pub const MAX_VALUE_BYTES: usize = 128;
@@ -62,9 +62,11 @@ impl CounterChange {
         counter.capacity = capacity;
         counter.count = count.clamp(0, capacity.into()) as i64;
         (server.status_mut().counters).insert(self.name.clone(), counter);
-        // A count that the game sets does not say whose players those are, so they may be others.
-        if self.count > Some(0) && has_only_seats_in(server, &self.name) {
-            server.status_mut().shared = true;
+        if self.count.is_some() {
+            let playing = (server.status_mut().claims.iter_mut()).filter(|it| it.hold.is_none());
+            for change in playing.filter_map(|it| it.seats.counters.get_mut(&self.name)) {
+                change.recounted = true;
+            }
         }
         Ok(())
     }
@@ -118,13 +120,6 @@ impl ListChange {
         server.status_mut().lists.insert(self.name.clone(), list);
         Ok(())
     }
-}
-
-/// Whether the match's requests took seats in this counter, and none of them the whole server.
-fn has_only_seats_in(server: &GameServer, counter: &str) -> bool {
-    let playing = server.live_claims().iter().filter(|it| it.hold.is_none());
-    let mut seats = playing.map(|claim| &claim.seats);
-    seats.clone().all(Seats::takes_part) && seats.any(|it| it.counters.contains_key(counter))
 }
 
 pub fn counter<'a>(server: &'a GameServer, name: &str) -> Result<&'a Counter, Refusal> {

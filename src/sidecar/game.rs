@@ -262,12 +262,14 @@ impl Game {
         self.ledger.borrow().confirmed
     }
 
-    /// Whether to renew the server's lease. An idle game whose health cannot be told loses it, and
-    /// the agent then replaces the server, unless a match has begun.
+    /// Whether to renew the server's lease. A fleet's idle server whose health cannot be told loses
+    /// it, and the agent then replaces the server, unless a match has begun.
     pub fn may_be_given_out(&self) -> bool {
         let is_unchecked = *self.health_stream.lock() == HealthStream::Broken;
-        let is_idle = self.settled_state() == Some(State::Ready);
-        !(self.ledger.borrow().outbox().is_closed() || (is_unchecked && is_idle))
+        let ledger = self.ledger.borrow();
+        let is_replaceable = (ledger.at_rest())
+            .is_some_and(|server| server.state() == State::Ready && server.spec.revision.is_some());
+        !(ledger.outbox().is_closed() || (is_unchecked && is_replaceable))
     }
 
     /// Resolves once the server has ended, or a waiting call will end it.

@@ -147,6 +147,7 @@ mod tests {
             drop(start());
             let (game, mut server) = (start(), GameServer::default());
             server.spec.own.sdk = Some(sdk);
+            server.spec.revision = Some("arena-1".into());
             server.enter(state);
             game.report(server, true, &Default::default());
             assert!(game.may_be_given_out());

@@ -25,6 +25,9 @@ CONNECTIONS = 8
 CALM_RATE = 10
 RECOVERY_SECONDS = 5
 JUDGED_SECONDS = 3
+# Long enough for several of the API server's garbage collections, each of which halves its speed.
+FLOOD_SECONDS = 20
+POOL_CALLS = 4000
 # The pool must outlast the overload, the retries that follow it and the calm.
 SPARE_SECONDS = 6
 REFILL_BUFFER = 64
@@ -47,16 +50,15 @@ async def overload(rig: Rig) -> None:
 
 
 async def _from_a_pool(rig: Rig) -> None:
-    size, seconds = rig.options.servers, rig.options.seconds
-    fleet = await arena(rig, size)
+    fleet = await arena(rig, POOL_CALLS)
     for waits in (False, True):
         section = "Ten times a member's best, from a warm pool" + ", with waiting" * waits
         for _ in rig.runs():
             with _member_on_its_own_cores(rig):
-                drained = await fleet.allocate(size)
+                drained = await fleet.allocate(POOL_CALLS)
             best = drained.per_second()
             await fleet.restore(drained)
-            needed = min(int(best * (seconds + SPARE_SECONDS)), MOST_SERVERS)
+            needed = min(int(best * (FLOOD_SECONDS + SPARE_SECONDS)), MOST_SERVERS)
             if needed > fleet.size:
                 await fleet.fill(needed)
             with _member_on_its_own_cores(rig):
@@ -91,7 +93,7 @@ async def _burst(rig: Rig) -> None:
 
 
 async def _flood(fleet: Fleet, section: str, best: float, waits: bool) -> None:
-    seconds = fleet.rig.options.seconds
+    seconds = FLOOD_SECONDS
     phases = [(round(TIMES * best), seconds), (CALM_RATE, RECOVERY_SECONDS + JUDGED_SECONDS)]
     callers, figures = await _measured(fleet, {"waitForCapacity": waits}, phases, impatient=False)
     # The first second is left out, since a fleet's buffer would flatter it.
@@ -129,8 +131,8 @@ async def _measured(
     served = [it.server for it in callers if it.server]
     if len(set(served)) != len(served):
         raise Stuck("a server was given out twice")
-    if await rig.leader() != leader:
-        raise Stuck("the agent lost its lease")
+    if await rig.leader() != leader or _times_down(rig, logged):
+        raise Stuck("the agent was taken for dead, or lost its lease")
     await until("the revocations", lambda: _are_settled(rig))
     taken = await _taken(fleet) - taken
     errors = Counter(it.error for it in callers if it.error)
@@ -140,7 +142,6 @@ async def _measured(
         "calls": calls,
         "callers served": len(served),
         "% of servers that reached no caller": 100 * (taken - len(served)) / max(taken, 1),
-        "times that a member was taken for dead": _times_down(rig, logged),
         "a hub's peak, MiB": max(usage.memory(pid)["peak"] for pid in hubs),
         "the longest log, KiB": max(_logged(rig)[name] - logged[name] for name in logged) / 1024,
         "the hubs' CPU ms for each call": costs["hubs"] / calls,

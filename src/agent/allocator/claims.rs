@@ -71,9 +71,7 @@ pub fn take(server: &mut GameServer, request: &Request, stamp: &Stamp) -> Result
         // Someone who set the state by hand may have left claims behind.
         server.enter(State::Ready);
         server.enter(State::Held);
-        if claim.seats.takes_part() {
-            server.status_mut().before_match = seats::before_match(server);
-        }
+        server.status_mut().before_match = seats::before_match(server, &claim.seats);
     }
     let status = server.status_mut();
     status.shared |= begun_by_game || !forgotten.is_empty();

@@ -15,6 +15,7 @@ use crate::resources::game_server::GameServer;
 
 /// It takes milliseconds as a rule.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const SAFE_WAIT: Duration = Duration::from_millis(750);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Confirmation {
@@ -61,8 +62,10 @@ pub async fn wait(
             }
         }
     };
-    // After half of the time left, a hub would take the whole member for stalled.
-    let share = deadline.map(|it| it.saturating_duration_since(Instant::now()) / 3);
-    let patience = share.map_or(LONGEST_WAIT, |it| it.min(LONGEST_WAIT));
+    let left = deadline.map_or(Duration::MAX, |it| {
+        it.saturating_duration_since(Instant::now())
+    });
+    // After half of the time left, but no sooner than 1 s, a hub takes the whole member for stalled.
+    let patience = (left / 3).clamp((left / 4 * 3).min(SAFE_WAIT), LONGEST_WAIT);
     (timeout(patience, verdict).await).unwrap_or(Confirmation::Missing)
 }

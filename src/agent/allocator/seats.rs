@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::allocation::{Counter, CounterAction, List, ListAction, Request};
 use crate::resources::game_server::{
-    CapacityChange, CounterChange, Counts, GameServer, ListChange, Seats,
+    CapacityChange, Contents, CounterChange, GameServer, ListChange, Seats,
 };
 
 /// The usual name of the counter or list in which a game keeps its players.
@@ -38,29 +38,40 @@ pub fn take(
     Some(taken)
 }
 
-/// What an idle game has in its counters and lists is no player, unless the name says so.
-pub fn before_match(server: &GameServer) -> Counts {
-    let kept =
-        |name: &String, count| (name != PLAYERS && count != 0).then(|| (name.clone(), count));
-    let (counters, lists) = (
-        server.status().counters.iter(),
-        server.status().lists.iter(),
-    );
-    Counts {
-        counters: (counters.filter_map(|(name, it)| kept(name, it.count))).collect(),
-        lists: (lists.filter_map(|(name, it)| kept(name, it.count()))).collect(),
+/// What an idle game has where a request takes seats is no player, unless the name says so.
+pub fn before_match(server: &GameServer, seats: &Seats) -> Contents {
+    let status = server.status();
+    let counters = seats.counters.iter().filter_map(|(name, change)| {
+        // A counter that requests count down holds free places.
+        let counts_players = name == PLAYERS && change.added >= 0;
+        let count = status.counters.get(name)?.count;
+        (count != 0 && !counts_players).then(|| (name.clone(), count))
+    });
+    let lists = seats.lists.keys().filter_map(|name| {
+        let values = &status.lists.get(name)?.values;
+        (!values.is_empty() && name != PLAYERS).then(|| (name.clone(), values.clone()))
+    });
+    Contents {
+        counters: counters.collect(),
+        lists: lists.collect(),
     }
 }
 
-/// Whether every request has only seats, and the game counts somebody who is in none of them.
+/// Whether every request has only seats, and the game counts somebody who may be in none of them.
 pub fn others_are_playing(server: &GameServer) -> bool {
-    let (claims, before) = (server.live_claims(), &server.status().before_match);
-    let mut rest = server.status().clone();
+    let (claims, status) = (server.live_claims(), server.status());
+    let mut rest = status.clone();
     rest.drop_claims(|_| true);
     let seats = || claims.iter().map(|claim| &claim.seats);
-    let in_a_counter = rest.counters.iter().any(|(name, counter)| {
-        (name == PLAYERS || seats().any(|it| it.counters.contains_key(name)))
-            && counter.count != before.counters.get(name).copied().unwrap_or(0)
+    let in_a_counter = rest.counters.keys().any(|name| {
+        let changes = || seats().filter_map(|it| it.counters.get(name));
+        let counted = if changes().any(|it| it.recounted) {
+            status
+        } else {
+            &rest
+        };
+        let before = status.before_match.counters.get(name).copied().unwrap_or(0);
+        (name == PLAYERS || changes().next().is_some()) && counted.counters[name].count != before
     });
     let sessions = claims.iter().flat_map(|claim| &claim.session);
     let own: HashSet<&String> = (seats().flat_map(|it| it.lists.values()))
@@ -68,9 +79,15 @@ pub fn others_are_playing(server: &GameServer) -> bool {
         .chain(sessions.flat_map(|session| &session.initial_players))
         .collect();
     let in_a_list = rest.lists.iter().any(|(name, list)| {
-        let others = list.values.iter().filter(|it| !own.contains(it));
+        let before: HashSet<_> = status
+            .before_match
+            .lists
+            .get(name)
+            .into_iter()
+            .flatten()
+            .collect();
         (name == PLAYERS || seats().any(|it| it.lists.contains_key(name)))
-            && others.count() as i64 > before.lists.get(name).copied().unwrap_or(0)
+            && (list.values.iter()).any(|it| !own.contains(it) && !before.contains(it))
     });
     let connected = rest.players.iter().any(|player| !own.contains(player));
     seats().all(Seats::takes_part) && (in_a_counter || in_a_list || connected)
@@ -83,6 +100,7 @@ fn count(before: &Counter, action: &CounterAction) -> Option<(Counter, CounterCh
     };
     let change = CounterChange {
         added: action.change,
+        recounted: false,
         capacity: resized(before.capacity, after.capacity),
     };
     ((0..=after.capacity).contains(&after.count)).then_some((after, change))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::kind::Kind;
 
@@ -29,6 +30,7 @@ struct Line {
 struct Entry {
     call: Arc<Notify>,
     patient: bool,
+    late_at: Instant,
     /// Its try is taking long, and must not hold up the others.
     aside: bool,
 }
@@ -60,11 +62,12 @@ impl Lines {
     }
 
     /// One that is not `patient` is called when the line blocks, so that it can leave.
-    pub fn join(&self, kind: Kind, ticket: u64, patient: bool) -> Place<'_> {
+    pub fn join(&self, kind: Kind, ticket: u64, patient: bool, late_at: Instant) -> Place<'_> {
         let (kind, call) = (Arc::new(kind), Arc::new(Notify::new()));
         let entry = Entry {
             call: call.clone(),
             patient,
+            late_at,
             aside: false,
         };
         let mut lines = self.0.lock();
@@ -101,6 +104,13 @@ impl Place<'_> {
             } else {
                 Standing::Moving
             }
+        })
+    }
+
+    /// Whether the front is a waiter that will have turned late by then.
+    pub fn front_is_late_by(&self, time: Instant) -> bool {
+        self.with_line(|line| {
+            (line.front().next()).is_some_and(|(_, it)| it.patient && it.late_at <= time)
         })
     }
 

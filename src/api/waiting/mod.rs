@@ -38,6 +38,9 @@ const SLOW_TRY: Duration = Duration::from_secs(1);
 /// empties, each server would otherwise go to the caller who is nearest to giving up.
 const LATE_SHARE: u32 = 4;
 const LONGEST_LATENESS: Duration = Duration::from_secs(1);
+/// A front that is this near to being late shows that the line is not keeping up. Newcomers then try
+/// too: a busy member is slow to store a claim, and they have the most time for that.
+const NEARLY_LATE: Duration = Duration::from_millis(250);
 /// With this share left it stops trying, since it would take a server only to have it reclaimed.
 const TOO_LATE_SHARE: u32 = 8;
 const LONGEST_TRY: Duration = Duration::from_millis(250);
@@ -125,6 +128,7 @@ impl Waiting {
         }
         let ticket = self.ticket();
         let time = deadline.saturating_duration_since(Instant::now());
+        let late_at = deadline - (time / LATE_SHARE).min(LONGEST_LATENESS);
         let last_try = deadline - (time / TOO_LATE_SHARE).min(LONGEST_TRY);
         let kind = Kind::of(&request, (self.reach)(&request));
         let mut capacity = self.capacity.clone();
@@ -138,13 +142,13 @@ impl Waiting {
         }
         let waiter = Waiter {
             queue: self,
-            place: self.lines.join(kind, ticket, patient),
+            place: self.lines.join(kind, ticket, patient, late_at),
             request,
             deadline,
             capacity,
             refusal,
             remind_at: Instant::now(),
-            late_at: Some(deadline - (time / LATE_SHARE).min(LONGEST_LATENESS)),
+            late_at: Some(late_at),
             last_try,
         };
         let outcome = waiter.wait().await;
@@ -222,13 +226,12 @@ impl Waiter<'_> {
 
     async fn try_once(&mut self, at_front: bool) -> Result<Allocation, Error> {
         self.capacity.mark_unchanged();
-        self.remind_at = match Instant::now() + REMINDER {
-            // This try counts as demand for as long as the request will wait.
-            due if due + REMINDER >= self.deadline => self.deadline,
-            due => due,
-        };
+        let (now, is_newcomer) = (Instant::now(), self.refusal.is_none());
+        let overtakes = (is_newcomer && self.request.wait_for_capacity)
+            && self.place.front_is_late_by(now + NEARLY_LATE);
+        self.remind_at = now + REMINDER;
         let request = Request {
-            behind_others: !at_front,
+            behind_others: !(at_front || overtakes),
             ..self.request.clone()
         };
         let mut attempt = self.queue.inner.allocate(request, self.deadline);
@@ -241,10 +244,15 @@ impl Waiter<'_> {
                 outcome
             }
         };
-        match &outcome {
-            Ok(_) if at_front => self.place.note_served(),
-            Err(full) if at_front && full.reason == Reason::NoCapacity => self.place.note_refused(),
-            _ => {}
+        let is_full = (outcome.as_ref()).is_err_and(|it| it.reason == Reason::NoCapacity);
+        if at_front && outcome.is_ok() {
+            self.place.note_served();
+        } else if at_front && is_full {
+            self.place.note_refused();
+        }
+        // The member counts this try as demand for as long as the request will wait.
+        if is_full && self.deadline <= now + REMINDER * 2 {
+            self.remind_at = self.deadline;
         }
         outcome
     }

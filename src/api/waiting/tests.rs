@@ -16,12 +16,14 @@ const ROUND_TRIP: Duration = Duration::from_millis(10);
 struct Stock {
     ready: Mutex<HashMap<String, u32>>,
     served: Mutex<Vec<String>>,
+    /// A request with less time than this is refused.
+    needs: Mutex<Duration>,
     asked: Mutex<HashMap<String, Vec<Instant>>>,
 }
 
 #[tonic::async_trait]
 impl Allocator for Stock {
-    async fn allocate(&self, request: Request, _: Instant) -> Result<Allocation, Error> {
+    async fn allocate(&self, request: Request, deadline: Instant) -> Result<Allocation, Error> {
         let id = request.request_id;
         let is_retry = self.asked.lock().contains_key(&id);
         (self.asked.lock().entry(id.clone()).or_default()).push(Instant::now());
@@ -29,6 +31,9 @@ impl Allocator for Stock {
             std::future::pending::<()>().await;
         }
         sleep(ROUND_TRIP).await;
+        if Instant::now() + *self.needs.lock() > deadline {
+            return Err(Error::new(Reason::Overloaded, "busy"));
+        }
         let (mut ready, mut served) = (self.ready.lock(), self.served.lock());
         if !served.contains(&id) {
             let seats = request
@@ -268,6 +273,18 @@ async fn a_line_moves_though_its_waiters_turn_late_faster_than_they_are_woken() 
         tokio::time::advance(Duration::from_millis(5)).await;
     }
     assert_eq!(shop.stock.served.lock().len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_line_that_does_not_keep_up_is_served_by_a_member_that_needs_much_time() {
+    let shop = Shop::new();
+    *shop.stock.needs.lock() = SECOND;
+    let supply = async {
+        sleep(SECOND * 5).await;
+        shop.add("arena", 100);
+    };
+    let (served, ()) = tokio::join!(time_left_under_load(&shop, SECOND * 2), supply);
+    assert_eq!(served.len(), 100);
 }
 
 #[tokio::test(start_paused = true)]

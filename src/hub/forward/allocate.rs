@@ -193,10 +193,10 @@ impl<'a> Round<'a> {
     }
 
     async fn ask_for_new_server(&mut self) -> Option<Allocation> {
-        if self.is_reminder() || self.can_only_raise_demand() {
+        if self.is_reminder() || self.waits_for_one_member() {
             let healthy = (self.stops.iter()).filter(|(_, health)| *health == Health::Up);
             let mut places: Vec<_> = healthy.map(|(place, _)| place).collect();
-            places.retain(|place| self.may_have_fleet(place));
+            places.retain(|place| self.may_have_fleet(place) && !self.is_paused(place));
             let allocation = self.raise_demand(&places).await;
             if allocation.is_some() || self.tally.any_full() {
                 return allocation;
@@ -234,7 +234,9 @@ impl<'a> Round<'a> {
                     Err(miss) => miss,
                 },
             };
-            let stop = matches!(miss, Miss::CallersFault(_) | Miss::OutOfTime);
+            // A busy member may not have been asked, and without its stream it may have the id.
+            let stop = matches!(miss, Miss::CallersFault(_) | Miss::OutOfTime)
+                || (miss == Miss::Busy && !is_watched(place));
             let last_seen = self.last_seen(place);
             self.tally.record(member, miss, last_seen);
             if stop {
@@ -247,13 +249,12 @@ impl<'a> Round<'a> {
     /// What a member would say, where overload makes it too costly to ask. The caller then hears
     /// `OVERLOADED` and comes back, so a wrong guess refuses nothing for good.
     fn foregone(&self, place: &Place<'_>) -> Option<Miss> {
-        let is_busy = |it: &Place<'_>| it.throttle().is_paused_for(self.call.time_left());
         let is_hopeless = |it: &Place<'_>| {
             self.tally.has(it.member())
-                || (is_watched(it) && (is_busy(it) || !self.may_have_fleet(it)))
+                || (is_watched(it) && (self.is_paused(it) || !self.may_have_fleet(it)))
         };
         // A stream can lag. So before another member gives a new server, a busy one is asked too.
-        let miss = if is_busy(place) && self.stops.iter().all(|(it, _)| is_hopeless(it)) {
+        let miss = if self.is_paused(place) && self.stops.iter().all(|(it, _)| is_hopeless(it)) {
             Miss::Busy
         } else if self.tally.any_busy() && !self.may_have_fleet(place) && is_watched(place) {
             Miss::Absent
@@ -261,6 +262,10 @@ impl<'a> Round<'a> {
             return None;
         };
         Some(refuse_unasked(place, miss))
+    }
+
+    fn is_paused(&self, place: &Place<'_>) -> bool {
+        place.throttle().is_paused_for(self.call.time_left())
     }
 
     /// Tells one of `full` that the request is waiting. It may have gained a server meanwhile.
@@ -280,8 +285,11 @@ impl<'a> Round<'a> {
             if !told.contains(&place.member()) {
                 continue;
             }
-            match (call.ask_in_turn(place, Question::Demand(request), Patience::UntilStalled)).await
-            {
+            let patience = match request.behind_others || self.tally.any_full() {
+                true => Patience::UntilStalled,
+                false => self.patience_with(place.member()),
+            };
+            match (call.ask_in_turn(place, Question::Demand(request), patience)).await {
                 Ok(answer) => return Some(call.disclose(answer)),
                 Err(_) if self.tally.is_full(place.member()) => {}
                 Err(miss) => self.tally.record(place.member(), miss, LastSeen::WithIt),
@@ -327,11 +335,10 @@ impl<'a> Round<'a> {
         waits_behind && self.call.demand().is_raised(self.call.key)
     }
 
-    /// It can take no new server, and only one member has its fleet. One call there does all that
-    /// following the route would.
-    fn can_only_raise_demand(&self) -> bool {
+    /// Where only one member has the fleet, one call there both asks and raises demand.
+    fn waits_for_one_member(&self) -> bool {
         let places = || self.stops.iter().map(|(place, _)| place);
-        (self.request.behind_others && self.request.wait_for_capacity)
+        self.request.wait_for_capacity
             && places().all(is_watched)
             && places().filter(|it| self.may_have_fleet(it)).count() == 1
     }

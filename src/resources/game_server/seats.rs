@@ -21,6 +21,9 @@ pub struct Seats {
 pub struct CounterChange {
     /// What was added to the count; below 0 for a decrement.
     pub added: i64,
+    /// True once the game has set the count, which no longer shows whose players it counts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recounted: bool,
     /// Set if the capacity changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capacity: Option<CapacityChange>,
@@ -47,18 +50,18 @@ pub struct CapacityChange {
     pub to: i64,
 }
 
-/// Those that are empty are left out.
+/// What was in the counters and lists where a request took the first seats. Empty ones are left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Counts {
+pub struct Contents {
     /// Each counter's count.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, i64>,
-    /// Each list's length.
+    /// Each list's values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub lists: BTreeMap<String, i64>,
+    pub lists: BTreeMap<String, Vec<String>>,
 }
 
-impl Counts {
+impl Contents {
     pub const NONE: Self = Self {
         counters: BTreeMap::new(),
         lists: BTreeMap::new(),

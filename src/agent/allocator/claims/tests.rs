@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::agent::fixtures::{attempt, held, request, seat, seeded, server, shared_server};
-use crate::allocation::{List, Session};
+use crate::allocation::{List, ListAction, Session};
 use crate::session::{Action, CounterChange};
 
 fn stamp(id: &str, epoch: u64) -> Stamp {
@@ -180,18 +180,20 @@ fn giving_back_the_only_seat_spares_a_server_with_other_players() {
         (server.status_mut().lists).insert(name.into(), List { capacity, values });
     }
     let (nothing, add_two): (Step, Step) = (|_| {}, |it| change(it, None, 2));
+    let come_and_go: Step = |it| [1, 0].into_iter().for_each(|n| change(it, Some(n), 0));
     let endings: [Step; 2] = [
         |server| release(server, "x", Timestamp::MAX).unwrap(),
         |server| revoke(server, |it| it.id == "x"),
     ];
     // What the game does while it is idle, and then during the match.
-    let games: [(Step, Request, Step, State); 11] = [
+    let games: [(Step, Request, Step, State); 12] = [
         (nothing, seat("x"), nothing, Shutdown),
         (nothing, seat("x"), add_two, Allocated),
         (add_two, seat("x"), nothing, Shutdown),
         (add_two, seat("x"), add_two, Allocated),
         (nothing, seat("x"), |it| change(it, Some(1), 0), Allocated),
         (nothing, seat("x"), |it| change(it, Some(0), 0), Shutdown),
+        (nothing, seat("x"), come_and_go, Shutdown),
         (|it| list(it, "players"), seat("x"), nothing, Allocated),
         (nothing, seat("x"), |it| list(it, "players"), Allocated),
         (nothing, seat("x"), |it| list(it, "maps"), Shutdown),
@@ -210,6 +212,35 @@ fn giving_back_the_only_seat_spares_a_server_with_other_players() {
             assert!(server.live_claims().is_empty());
             assert!(expected == Shutdown || seats(&server).1 == before - 1);
         }
+    }
+}
+
+#[test]
+fn what_a_list_had_before_the_match_is_no_player_and_what_takes_its_place_is() {
+    for (other, expected) in [("bot", State::Shutdown), ("bo", State::Allocated)] {
+        let lobby = |values: &[&str]| {
+            let values = values.iter().map(ToString::to_string).collect();
+            [(
+                "lobby".into(),
+                List {
+                    capacity: 4,
+                    values,
+                },
+            )]
+            .into()
+        };
+        let action = ListAction {
+            add_values: vec!["ana".into()],
+            delete_values: Vec::new(),
+            capacity: None,
+        };
+        let (mut server, mut party) = (server("a", State::Ready), request("x"));
+        server.status_mut().lists = lobby(&["bot"]);
+        party.lists.insert("lobby".into(), action);
+        let mut server = with(server, &[party]);
+        server.status_mut().lists = lobby(&[other, "ana"]);
+        release(&mut server, "x", Timestamp::MAX).unwrap();
+        assert_eq!(server.state(), expected);
     }
 }
 

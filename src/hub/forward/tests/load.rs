@@ -208,3 +208,21 @@ async fn a_flood_waits_at_the_hub_and_what_would_be_late_never_reaches_the_membe
     );
     assert!(refused.iter().all(|(_, took)| *took <= SECOND));
 }
+
+#[tokio::test(start_paused = true)]
+async fn without_a_stream_a_full_queue_sends_no_retry_to_a_second_member() {
+    let (eu, us, hub) = world(1000, 10);
+    assert_eq!(Replica::new(&[&eu, &us]).allocate("a").await, "eu-1");
+    hub.lose_estimators();
+    eu.set_fault(Fault::Slow(SECOND * 2));
+    let flood = (0..MAX_IN_FLIGHT).map(|id| hub.send(request(&id.to_string()), TIMEOUT));
+    let retry = async {
+        sleep(SECOND / 10).await;
+        hub.send(request("a"), SECOND).await
+    };
+    assert_eq!(
+        tokio::join!(join_all(flood), retry).1,
+        "OVERLOADED eu=OVERLOADED"
+    );
+    assert_eq!(us.matches(), 0);
+}
