@@ -193,7 +193,7 @@ async fn serve(
     .merge(liveness::exchange::routes(
         replica.liveness.sidecars.clone(),
     ));
-    let routes = api::count_refusals(routes.merge(aggregated), ops);
+    let (routes, shed) = api::count_refusals(routes.merge(aggregated), ops);
     let lifetime = async {
         let ready = async {
             tokio::join!(listed.cancelled(), replica.pods.listed());
@@ -212,7 +212,7 @@ async fn serve(
         Ok(())
     };
     tokio::try_join!(
-        transport::serve(listener, trust.tls.clone(), routes, close.clone()),
+        transport::serve_shedding(listener, trust.tls.clone(), routes, shed, close.clone()),
         lifetime
     )
     .map(drop)

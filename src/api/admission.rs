@@ -20,7 +20,7 @@ use super::grpc;
 use super::shares::{self, Shares};
 use crate::allocation::{Error, Reason};
 use crate::telemetry::Ops;
-use crate::transport::Peer;
+use crate::transport::{Peer, Shed};
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
 
@@ -127,9 +127,15 @@ fn refusal(response: &Response) -> Option<Reason> {
     response.extensions().get().map(|Refused(reason)| *reason)
 }
 
-/// Counts the calls to `routes` that are turned away at the gate or for lack of permission. No
-/// allocator sees those.
-pub fn count_refusals(routes: Router, ops: &Ops) -> Router {
+/// The calls that come in floods. A commit or a release finishes what was begun, so it is not shed.
+const SHEDDABLE: [&str; 2] = [
+    "/roadstead.v1.AllocationService/Allocate",
+    "/allocation.AllocationService/Allocate",
+];
+
+/// Counts the calls to `routes` that are turned away at the gate or for lack of permission, and
+/// those that the server sheds. No allocator sees those.
+pub fn count_refusals(routes: Router, ops: &Ops) -> (Router, Shed) {
     let refusals = Family::<[(&'static str, &'static str); 1], Counter>::default();
     // A series that begins at 1 has no rate.
     for reason in [
@@ -143,12 +149,30 @@ pub fn count_refusals(routes: Router, ops: &Ops) -> Router {
     }
     let help = "Calls turned away before they were routed";
     ops.register("api_refusals", help, refusals.clone());
-    routes.layer(map_response(move |response: Response| {
+    let shed = shed((refusals.get_or_create(&[("reason", Reason::Overloaded.as_str())])).clone());
+    let routes = routes.layer(map_response(move |response: Response| {
         if let Some(reason) = refusal(&response) {
             refusals.get_or_create(&[("reason", reason.as_str())]).inc();
         }
         std::future::ready(response)
-    }))
+    }));
+    (routes, shed)
+}
+
+fn shed(count: Counter) -> Shed {
+    let error = Error::new(
+        Reason::Overloaded,
+        "calls come faster than this replica can start them",
+    );
+    let (head, ()) = tonic::Status::from(error).into_http().into_parts();
+    Box::new(move |path| {
+        SHEDDABLE.contains(&path).then(|| {
+            count.inc();
+            let mut refusal = Response::default();
+            *refusal.headers_mut() = head.headers.clone();
+            refusal
+        })
+    })
 }
 
 async fn read(body: &mut BodyDataStream, share: &mut Share) -> Result<Vec<u8>, Error> {
@@ -170,5 +194,27 @@ async fn drain(mut body: BodyDataStream) {
         && let Some(Ok(chunk)) = body.next().await
     {
         drained += chunk.len();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{agones, status};
+    use crate::proto::v1::allocation_service_server::SERVICE_NAME;
+
+    #[test]
+    fn only_requests_for_a_server_are_shed_and_they_hear_when_to_retry() {
+        let count = Counter::default();
+        let shed = shed(count.clone());
+        for service in [SERVICE_NAME, agones::SERVICE_NAME] {
+            let refusal = shed(&format!("/{service}/Allocate")).unwrap();
+            let error = status::read(&tonic::Status::from_header_map(refusal.headers()).unwrap());
+            assert!(
+                error.is_some_and(|it| it.reason == Reason::Overloaded && it.retry_after.is_some())
+            );
+        }
+        assert!(shed(&format!("/{SERVICE_NAME}/Release")).is_none());
+        assert_eq!(count.get(), 2);
     }
 }

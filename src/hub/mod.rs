@@ -161,7 +161,8 @@ impl Hub {
             Some(overview.clone()),
             api::Access::new(self.client.clone()),
         );
-        let routes = api::count_refusals(routes.merge(aggregated).merge(page::files()), &self.ops);
+        let (routes, shed) =
+            api::count_refusals(routes.merge(aggregated).merge(page::files()), &self.ops);
         let listed = CancellationToken::new();
 
         let serve = async {
@@ -174,7 +175,14 @@ impl Hub {
             let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
             drop(without_members);
             tracing::info!(%address, "serving");
-            transport::serve(listener, certificates.tls(), routes, self.stop.clone()).await?;
+            transport::serve_shedding(
+                listener,
+                certificates.tls(),
+                routes,
+                shed,
+                self.stop.clone(),
+            )
+            .await?;
             revocations.flush(FLUSH).await;
             anyhow::Ok(())
         };

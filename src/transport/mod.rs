@@ -1,5 +1,6 @@
 //! TLS between callers and roles: who issues certificates, and how they are served and checked.
 
+mod backlog;
 mod client;
 mod client_cas;
 mod front_proxy;
@@ -15,5 +16,5 @@ pub use client::{connect, connect_over};
 pub use front_proxy::UserHeaders;
 pub use loaded::Loaded;
 pub use peer::Peer;
-pub use server::serve;
+pub use server::{Shed, serve, serve_shedding};
 pub use server_tls::ServerTls;

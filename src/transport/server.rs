@@ -4,6 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use axum::response::Response;
+use futures::FutureExt;
+use futures::future::{Either, ready};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -16,6 +19,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
+use super::backlog::Backlog;
 use super::{Peer, ServerTls};
 
 /// An agent holds one for each sidecar. Further clients wait in the listen queue.
@@ -34,6 +38,9 @@ const REIDENTIFY: Duration = Duration::from_secs(60);
 /// Accepting fails when file descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// Gives the refusal for a call to this path, if such calls may be refused unread.
+pub type Shed = Box<dyn Fn(&str) -> Option<Response> + Send + Sync>;
+
 /// Serves until `stop`, then lets calls in flight finish, for at most ten seconds. Handlers of
 /// endless streams should end them on `stop` too. Each request has a [`Peer`] extension.
 pub async fn serve(
@@ -42,12 +49,24 @@ pub async fn serve(
     routes: axum::Router,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
+    serve_shedding(listener, tls, routes, Box::new(|_| None), stop).await
+}
+
+/// As [`serve`], but `shed` is asked first when calls come faster than they can be started.
+pub async fn serve_shedding(
+    listener: TcpListener,
+    tls: ServerTls,
+    routes: axum::Router,
+    shed: Shed,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
     let server = Arc::new(Server {
         acceptor: TlsAcceptor::from(Arc::new(tls.config()?)),
         http: http_settings(),
         tls,
         // Otherwise axum builds a handler's layers anew for each request.
         routes: routes.with_state(()),
+        shed,
         stop,
     });
     let mut connections = JoinSet::new();
@@ -98,6 +117,7 @@ struct Server {
     http: auto::Builder<TokioExecutor>,
     tls: ServerTls,
     routes: axum::Router,
+    shed: Shed,
     stop: CancellationToken,
 }
 
@@ -114,11 +134,17 @@ impl Server {
             chain: chain.to_vec(),
             verdict: Mutex::new(None),
         });
-        let has_asked = AtomicBool::new(false);
+        let (has_asked, backlog) = (AtomicBool::new(false), Backlog::default());
         let service = hyper::service::service_fn(|mut request: http::Request<Incoming>| {
             has_asked.store(true, Ordering::Relaxed);
+            if backlog.is_too_long()
+                && let Some(refusal) = (self.shed)(request.uri().path())
+            {
+                return Either::Left(ready(Ok(refusal)));
+            }
             request.extensions_mut().insert(client.peer(&self.tls));
-            self.routes.clone().oneshot(request)
+            let (waiting, call) = (backlog.enter(), self.routes.clone().oneshot(request));
+            Either::Right(ready(waiting).then(|_| call))
         });
         let connection = self
             .http
