@@ -18,8 +18,8 @@ use super::{Error, Reason};
 const MEMORY: Duration = Duration::from_secs(1);
 /// One turn that hung must not have every request refused.
 const LONGEST_SAMPLE: Duration = Duration::from_secs(1);
-/// The most that a hub is asked to hold back.
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// A hub tells this refusal from that of a fixed limit by its having a hint.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -57,6 +57,10 @@ impl Admission {
         }
     }
 
+    pub fn turns_taken(&self) -> usize {
+        self.limits.turns - self.turns.available_permits()
+    }
+
     /// A turn, if that takes no waiting.
     pub fn try_enter(&self, namespace: &str, deadline: Option<Instant>) -> Option<Turn<'_>> {
         let own = self.queue(namespace).try_acquire_owned().ok()?;
@@ -87,10 +91,8 @@ impl Admission {
         {
             return Ok(turn);
         }
-        // By then the queue is shorter, and the turns have not stood idle.
-        let pause = (patience / 2).min(LONGEST_PAUSE);
         let message = "the member could not store this allocation before its deadline";
-        Err(Error::new(Reason::Overloaded, message).with_retry_after(pause))
+        Err(Error::new(Reason::Overloaded, message).with_retry_after(RETRY_AFTER))
     }
 
     fn begin<'a>(

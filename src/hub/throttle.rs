@@ -20,8 +20,12 @@ const QUEUE: Limits = Limits {
     // However patient the callers, the queue is gone this soon after an overload ends.
     longest_wait: Duration::from_secs(4),
 };
-/// Whatever a member asks for, it is tried again this soon.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Two replicas with this many still keep all of an agent's writes busy.
+pub const MIN_WINDOW: usize = 16;
+/// What each success adds to the window. At its edge, about one request in five is then refused.
+const GROWTH: f32 = 0.25;
+/// A window lasts this long after the member's last refusal.
+const WINDOW_LIFE: Duration = Duration::from_secs(1);
 const IDLE: Duration = Duration::from_secs(60);
 
 /// By the member's namespace, so that one holds up no other.
@@ -38,7 +42,7 @@ impl Throttles {
         self.0.get_with_by_ref(namespace, || {
             Arc::new(Throttle {
                 admission: Admission::new(QUEUE),
-                pause: Mutex::default(),
+                window: Mutex::default(),
             })
         })
     }
@@ -46,32 +50,45 @@ impl Throttles {
 
 pub struct Throttle {
     pub admission: Admission,
-    pause: Mutex<Option<Pause>>,
+    window: Mutex<Option<Window>>,
 }
 
+/// How many requests an overloaded member has been seen to take at once. Refusing the rest here
+/// leaves its processor to those that it can serve.
 #[derive(Clone, Copy)]
-struct Pause {
+struct Window {
+    size: f32,
     ends: Instant,
     /// A request with more time than this may still be served.
     too_short: Duration,
 }
 
 impl Throttle {
-    /// The member has refused a request that had `time_left`, and asked for a pause.
-    pub fn pause(&self, time_left: Duration, length: Duration) {
-        let (mut pause, now) = (self.pause.lock(), Instant::now());
-        pause.take_if(|pause| pause.ends <= now);
+    /// The member had no time for a request that had `time_left`, and that still has its turn here.
+    pub fn note_refusal(&self, time_left: Duration) {
+        let (mut window, now) = (self.window.lock(), Instant::now());
+        let taken = self.admission.turns_taken().saturating_sub(1);
         // Requests with one timeout arrive with slightly different times left.
         let too_short = time_left + time_left / 8;
-        let ends = now + length.min(LONGEST_PAUSE);
-        // Refusals of calls that were already on their way do not lengthen it.
-        let pause = pause.get_or_insert(Pause { ends, too_short });
-        pause.too_short = pause.too_short.max(too_short);
+        let earlier = window.filter(|it| now < it.ends);
+        *window = Some(Window {
+            size: taken.max(MIN_WINDOW) as f32,
+            ends: now + WINDOW_LIFE,
+            too_short: earlier.map_or(too_short, |it| it.too_short.max(too_short)),
+        });
     }
 
-    pub fn is_paused_for(&self, time_left: Duration) -> bool {
-        self.pause.lock().is_some_and(|pause| {
-            Instant::now() < pause.ends && time_left.min(MAX_ATTEMPT_LIFE) <= pause.too_short
+    pub fn note_success(&self) {
+        if let Some(window) = &mut *self.window.lock() {
+            window.size += GROWTH;
+        }
+    }
+
+    pub fn is_full_for(&self, time_left: Duration) -> bool {
+        self.window.lock().is_some_and(|window| {
+            Instant::now() < window.ends
+                && time_left.min(MAX_ATTEMPT_LIFE) <= window.too_short
+                && self.admission.turns_taken() >= window.size as usize
         })
     }
 }

@@ -32,6 +32,8 @@ POOL_CALLS = 4000
 SPARE_SECONDS = 6
 REFILL_BUFFER = 64
 REFILL_CALLS = 400
+# As with the best rate, the first half only fills the pipeline of servers that are starting.
+REFILL_SECONDS = 50
 BURST_SERVERS, BURST_RATE, BURST_SECONDS = 1500, 1000, 30
 # The most servers that a pool may need, for the sandbox's nodes.
 MOST_SERVERS = 8000
@@ -62,7 +64,7 @@ async def _from_a_pool(rig: Rig) -> None:
             if needed > fleet.size:
                 await fleet.fill(needed)
             with _member_on_its_own_cores(rig):
-                await _flood(fleet, section, best, waits)
+                await _flood(fleet, section, best, waits, range(1, FLOOD_SECONDS))
             await fleet.restore()
     await fleet.remove()
 
@@ -77,7 +79,8 @@ async def _from_a_refill(rig: Rig) -> None:
             times = sorted(call.sent + call.took for call in drained.calls)
             best = REFILL_CALLS / (times[-1] - times[REFILL_CALLS - 1])
             await rig.rest()
-            await _flood(fleet, "Ten times a member's best, waiting for new servers", best, True)
+            section = "Ten times a member's best, waiting for new servers"
+            await _flood(fleet, section, best, True, range(REFILL_SECONDS // 2, REFILL_SECONDS))
         await fleet.remove()
 
 
@@ -92,18 +95,22 @@ async def _burst(rig: Rig) -> None:
     await fleet.remove()
 
 
-async def _flood(fleet: Fleet, section: str, best: float, waits: bool) -> None:
-    seconds = FLOOD_SECONDS
+async def _flood(fleet: Fleet, section: str, best: float, waits: bool, judged: range) -> None:
+    """Goodput is that of the `judged` seconds, with which the overload ends."""
+    seconds = judged.stop
     phases = [(round(TIMES * best), seconds), (CALM_RATE, RECOVERY_SECONDS + JUDGED_SECONDS)]
     callers, figures = await _measured(fleet, {"waitForCapacity": waits}, phases, impatient=False)
+    served = Counter(int(it.sent + it.took) for it in callers if it.server)
+    goodput = sum(served[second] for second in judged) / len(judged)
     # The first second is left out, since a fleet's buffer would flatter it.
-    goodput = sum(1 <= it.sent + it.took < seconds for it in callers if it.server) / (seconds - 1)
+    overall = sum(served[second] for second in range(1, seconds)) / (seconds - 1)
     late = [it for it in callers if it.sent >= seconds + RECOVERY_SECONDS]
     after = f"from {RECOVERY_SECONDS} s after"
     rates = {
         "best, a second": best,
         "goodput, a second": goodput,
         "goodput / best": goodput / best,
+        "the same from the start": overall / best,
         f"{after}, % served at the first try": _percent([it.calls == 1 for it in late]),
         f"{after}, p50 ms": Load(list(late)).milliseconds(0.5),
     }

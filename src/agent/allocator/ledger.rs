@@ -28,7 +28,7 @@ use crate::resources::game_server::{Claim, ClaimAttempt, GameServer};
 /// The wait must be well short of that.
 const QUEUE: Limits = Limits {
     turns: MOST_FOR_CALLERS,
-    wait_divisor: 3,
+    wait_divisor: 4,
     longest_wait: Duration::from_millis(2500),
 };
 /// Servers that one call may lose to other writers before it gives up.

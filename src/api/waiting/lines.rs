@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use tower::retry::budget::{Budget, TpsBudget};
 
 use super::kind::Kind;
 
@@ -13,6 +15,14 @@ use super::kind::Kind;
 /// a row have been served, one more may try at once, so a long line drains quickly.
 const STREAK: usize = 8;
 const WIDEST_FRONT: usize = 256;
+/// A front that is this near to being late shows that its line is not keeping up.
+const NEARLY_LATE: Duration = Duration::from_millis(250);
+/// For this long after that, a line that is not short lets in only a few newcomers. Every one costs
+/// the member a call, and the member needs its time to start servers.
+const RATIONING: Duration = Duration::from_secs(1);
+const SHORT_LINE: usize = 128;
+const NEWCOMERS_PER_SECOND: u32 = 50;
+const NEWCOMERS_PER_SERVED: f32 = 2.0;
 
 /// A line exists while somebody stands in it.
 #[derive(Default)]
@@ -25,6 +35,8 @@ struct Line {
     /// How many were served since the front was last refused.
     served: usize,
     blocked: bool,
+    rationed_until: Option<Instant>,
+    newcomers: Option<TpsBudget>,
 }
 
 struct Entry {
@@ -44,6 +56,15 @@ pub enum Standing {
     Blocked,
 }
 
+/// What a line does with a new waiter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Welcome {
+    GoesToTheBack,
+    /// It has more time than the front, and a busy member is slow to store a claim.
+    TriesFirst,
+    Refused,
+}
+
 /// Leaves its line when dropped.
 pub struct Place<'a> {
     lines: &'a Lines,
@@ -59,6 +80,28 @@ impl Lines {
 
     pub fn has(&self, kind: &Kind) -> bool {
         self.0.lock().contains_key(kind)
+    }
+
+    pub fn welcome(&self, kind: &Kind) -> Welcome {
+        let (mut lines, now) = (self.0.lock(), Instant::now());
+        let Some(line) = lines.get_mut(kind) else {
+            return Welcome::GoesToTheBack;
+        };
+        let is_behind = (line.front().next())
+            .is_some_and(|(_, front)| front.patient && front.late_at <= now + NEARLY_LATE);
+        if is_behind {
+            line.rationed_until = Some(now + RATIONING);
+        }
+        if line.rationed_until > Some(now) && line.entries.len() >= SHORT_LINE {
+            let budget = || TpsBudget::new(RATIONING, NEWCOMERS_PER_SECOND, NEWCOMERS_PER_SERVED);
+            if !line.newcomers.get_or_insert_with(budget).withdraw() {
+                return Welcome::Refused;
+            }
+        }
+        match is_behind {
+            true => Welcome::TriesFirst,
+            false => Welcome::GoesToTheBack,
+        }
     }
 
     /// One that is not `patient` is called when the line blocks, so that it can leave.
@@ -107,20 +150,16 @@ impl Place<'_> {
         })
     }
 
-    /// Whether the front is a waiter that will have turned late by then.
-    pub fn front_is_late_by(&self, time: Instant) -> bool {
-        self.with_line(|line| {
-            (line.front().next()).is_some_and(|(_, it)| it.patient && it.late_at <= time)
-        })
-    }
-
     /// Returns when the standing may have changed.
     pub async fn called(&self) {
         self.call.notified().await;
     }
 
     pub fn note_served(&self) {
-        self.with_line(|line| (line.served, line.blocked) = (line.served + 1, false));
+        self.with_line(|line| {
+            (line.served, line.blocked) = (line.served + 1, false);
+            line.newcomers.iter().for_each(Budget::deposit);
+        });
     }
 
     pub fn note_refused(&self) {

@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::kind::Kind;
-use self::lines::{Lines, Place, Standing};
+use self::lines::{Lines, Place, Standing, Welcome};
 use super::Allocator;
 use super::shares::Shares;
 use crate::allocation::{Allocation, Error, Key, Reason, Request};
@@ -36,14 +36,11 @@ const REMINDER: Duration = Duration::from_millis(1500);
 const SLOW_TRY: Duration = Duration::from_secs(1);
 /// With this share of its time left, a waiter goes to the back of its line. In a line that never
 /// empties, each server would otherwise go to the caller who is nearest to giving up.
-const LATE_SHARE: u32 = 4;
+const LATE_SHARE: u32 = 2;
 const LONGEST_LATENESS: Duration = Duration::from_secs(1);
-/// A front that is this near to being late shows that the line is not keeping up. Newcomers then try
-/// too: a busy member is slow to store a claim, and they have the most time for that.
-const NEARLY_LATE: Duration = Duration::from_millis(250);
 /// With this share left it stops trying, since it would take a server only to have it reclaimed.
-const TOO_LATE_SHARE: u32 = 8;
-const LONGEST_TRY: Duration = Duration::from_millis(250);
+const TOO_LATE_SHARE: u32 = 4;
+const LONGEST_TRY: Duration = Duration::from_millis(500);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// The members that a request may use.
@@ -140,7 +137,13 @@ impl Waiting {
                 outcome => return outcome,
             }
         }
+        let welcome = patient.then(|| self.lines.welcome(&kind));
+        if welcome == Some(Welcome::Refused) {
+            let message = "far more requests wait for capacity than get it in time";
+            return Err(Error::new(Reason::Overloaded, message).with_retry_after(RETRY_AFTER));
+        }
         let waiter = Waiter {
+            tries_first: welcome == Some(Welcome::TriesFirst),
             queue: self,
             place: self.lines.join(kind, ticket, patient, late_at),
             request,
@@ -177,6 +180,8 @@ struct Waiter<'a> {
     /// When it goes to the back. `None` once it has.
     late_at: Option<Instant>,
     last_try: Instant,
+    /// Its next try may take a server, wherever it stands.
+    tries_first: bool,
 }
 
 impl Waiter<'_> {
@@ -226,9 +231,7 @@ impl Waiter<'_> {
 
     async fn try_once(&mut self, at_front: bool) -> Result<Allocation, Error> {
         self.capacity.mark_unchanged();
-        let (now, is_newcomer) = (Instant::now(), self.refusal.is_none());
-        let overtakes = (is_newcomer && self.request.wait_for_capacity)
-            && self.place.front_is_late_by(now + NEARLY_LATE);
+        let (now, overtakes) = (Instant::now(), std::mem::take(&mut self.tries_first));
         self.remind_at = now + REMINDER;
         let request = Request {
             behind_others: !(at_front || overtakes),
@@ -245,7 +248,7 @@ impl Waiter<'_> {
             }
         };
         let is_full = (outcome.as_ref()).is_err_and(|it| it.reason == Reason::NoCapacity);
-        if at_front && outcome.is_ok() {
+        if (at_front || overtakes) && outcome.is_ok() {
             self.place.note_served();
         } else if at_front && is_full {
             self.place.note_refused();

@@ -278,13 +278,29 @@ async fn a_line_moves_though_its_waiters_turn_late_faster_than_they_are_woken() 
 #[tokio::test(start_paused = true)]
 async fn a_line_that_does_not_keep_up_is_served_by_a_member_that_needs_much_time() {
     let shop = Shop::new();
-    *shop.stock.needs.lock() = SECOND;
+    *shop.stock.needs.lock() = SECOND * 3 / 2;
     let supply = async {
         sleep(SECOND * 5).await;
         shop.add("arena", 100);
     };
     let (served, ()) = tokio::join!(time_left_under_load(&shop, SECOND * 2), supply);
     assert_eq!(served.len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_line_that_does_not_keep_up_refuses_most_of_a_flood_without_asking_the_member() {
+    let shop = Shop::new();
+    let calls = (0..5000).map(async |id| {
+        sleep(SECOND * id / 1000).await;
+        let began = Instant::now();
+        let outcome = shop.queue.allocate(patient(id), began + SECOND * 2).await;
+        (outcome.unwrap_err().reason, began.elapsed())
+    });
+    let outcomes = join_all(calls).await;
+    let refused = (outcomes.iter()).filter(|it| **it == (Reason::Overloaded, Duration::ZERO));
+    let asked = shop.stock.asked.lock().len();
+    assert_eq!(refused.count() + asked, 5000);
+    assert!((750..1500).contains(&asked), "{asked}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -196,7 +196,7 @@ impl<'a> Round<'a> {
         if self.is_reminder() || self.waits_for_one_member() {
             let healthy = (self.stops.iter()).filter(|(_, health)| *health == Health::Up);
             let mut places: Vec<_> = healthy.map(|(place, _)| place).collect();
-            places.retain(|place| self.may_have_fleet(place) && !self.is_paused(place));
+            places.retain(|place| self.may_have_fleet(place) && !self.is_busy(place));
             let allocation = self.raise_demand(&places).await;
             if allocation.is_some() || self.tally.any_full() {
                 return allocation;
@@ -251,10 +251,10 @@ impl<'a> Round<'a> {
     fn foregone(&self, place: &Place<'_>) -> Option<Miss> {
         let is_hopeless = |it: &Place<'_>| {
             self.tally.has(it.member())
-                || (is_watched(it) && (self.is_paused(it) || !self.may_have_fleet(it)))
+                || (is_watched(it) && (self.is_busy(it) || !self.may_have_fleet(it)))
         };
         // A stream can lag. So before another member gives a new server, a busy one is asked too.
-        let miss = if self.is_paused(place) && self.stops.iter().all(|(it, _)| is_hopeless(it)) {
+        let miss = if self.is_busy(place) && self.stops.iter().all(|(it, _)| is_hopeless(it)) {
             Miss::Busy
         } else if self.tally.any_busy() && !self.may_have_fleet(place) && is_watched(place) {
             Miss::Absent
@@ -264,8 +264,8 @@ impl<'a> Round<'a> {
         Some(refuse_unasked(place, miss))
     }
 
-    fn is_paused(&self, place: &Place<'_>) -> bool {
-        place.throttle().is_paused_for(self.call.time_left())
+    fn is_busy(&self, place: &Place<'_>) -> bool {
+        place.throttle().is_full_for(self.call.time_left())
     }
 
     /// Tells one of `full` that the request is waiting. It may have gained a server meanwhile.

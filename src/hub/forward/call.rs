@@ -191,6 +191,9 @@ impl<'a> Call<'a> {
             }
         };
         let outcome = self.ask(place, question, patience).await;
+        if outcome.is_ok() {
+            throttle.note_success();
+        }
         if outcome.as_ref().err().is_none_or(Miss::is_denial) {
             turn.complete();
         }
@@ -278,8 +281,8 @@ impl<'a> Call<'a> {
                 }),
                 Err(member::Error::Refused(refusal)) => {
                     guard.into_iter().for_each(RevokeOnDrop::disarm);
-                    if let (Reason::Overloaded, Some(pause)) = (refusal.reason, refusal.retry_after) {
-                        place.throttle().pause(time_left, pause);
+                    if refusal.reason == Reason::Overloaded && refusal.retry_after.is_some() {
+                        place.throttle().note_refusal(time_left);
                         return Err(Miss::Busy);
                     }
                     return Err(read_refusal(refusal));

@@ -1,7 +1,7 @@
 use super::*;
 use crate::api::Allocator;
 use crate::hub::forward::MAX_CALLS;
-use crate::hub::throttle::MAX_IN_FLIGHT;
+use crate::hub::throttle::{MAX_IN_FLIGHT, MIN_WINDOW};
 
 fn in_studio(request_id: &str) -> Request {
     Request {
@@ -150,21 +150,28 @@ async fn at_any_rate_an_allocation_takes_one_round_trip_and_waits_for_no_timer()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_member_that_would_be_late_is_spared_such_requests_for_a_moment() {
-    let (eu, hub) = tenants(10);
-    assert_eq!(hub.allocate("earlier").await, "eu-1");
-    let (pause, busy) = (SECOND / 10, "OVERLOADED eu=OVERLOADED".to_owned());
-    eu.set_fault(Fault::Busy(pause));
-    let hurried = async |request| timed(hub.send(request, SECOND)).await;
-    assert_eq!(hurried(request("a")).await, (busy.clone(), ROUND_TRIP));
+async fn a_member_that_would_be_late_gets_only_a_few_such_requests_at_once() {
+    let (eu, hub) = tenants(1000);
+    let served = async |name: &str, timeout, make: fn(&str) -> Request| {
+        let calls = (0..100).map(|id| hub.send(make(&format!("{name}-{id}")), timeout));
+        let told = join_all(calls).await;
+        told.iter().filter(|it| it.starts_with("eu-")).count()
+    };
+    assert_eq!(served("early", SECOND, request).await, 100);
+    eu.set_fault(Fault::Busy(SECOND));
+    assert_eq!(
+        hub.send(request("a"), SECOND).await,
+        "OVERLOADED eu=OVERLOADED"
+    );
     eu.heal();
-    assert_eq!(hurried(request("b")).await, (busy, Duration::ZERO));
 
-    assert_eq!(hurried(request("earlier")).await.0, "eu-1");
-    assert_eq!(hurried(in_studio("c")).await.0, "eu-2");
-    assert_eq!(hub.send(request("patient"), SECOND * 5).await, "eu-3");
-    sleep(pause).await;
-    assert_eq!(hurried(request("b")).await.0, "eu-4");
+    assert_eq!(served("b", SECOND, request).await, MIN_WINDOW);
+    assert_eq!(served("c", SECOND, request).await, MIN_WINDOW * 5 / 4);
+    assert_eq!(served("early", SECOND, request).await, 100, "retries");
+    assert_eq!(served("d", SECOND, in_studio).await, 100);
+    assert_eq!(served("patient", SECOND * 5, request).await, 100);
+    sleep(SECOND).await;
+    assert_eq!(served("e", SECOND, request).await, 100);
 }
 
 #[tokio::test(start_paused = true)]
