@@ -1,7 +1,7 @@
 //! Notices when a connection brings calls faster than this process can start them.
 //!
 //! Such calls crowd out the work that is already under way, until every answer is late and pings go
-//! unread. A refusal that is given here costs a third of one that has been routed.
+//! unread. A refusal that is given here is spared the cost of decoding and routing.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -25,7 +25,7 @@ CONNECTIONS = 8
 CALM_RATE = 10
 RECOVERY_SECONDS = 5
 JUDGED_SECONDS = 3
-# Long enough for several of the API server's garbage collections, each of which halves its speed.
+# A member's rate can halve for seconds at a time, so a shorter load says little.
 FLOOD_SECONDS = 20
 POOL_CALLS = 4000
 # The pool must outlast the overload, the retries that follow it and the calm.
