@@ -25,46 +25,43 @@ CONNECTIONS = 8
 CALM_RATE = 10
 RECOVERY_SECONDS = 5
 JUDGED_SECONDS = 3
-# A member's rate can halve for seconds at a time, so a shorter load says little.
-FLOOD_SECONDS = 20
-POOL_CALLS = 4000
-# The pool must outlast the overload, the retries that follow it and the calm.
-SPARE_SECONDS = 6
+# An API server that holds this many servers collects its garbage about every 10 s, and meanwhile
+# takes under half the writes. So the best rate and the overload are measured on the same pool, for
+# equally long, and over more than one collection.
+POOL_SERVERS, POOL_CALLS = 7500, 5000
 REFILL_BUFFER = 64
-REFILL_CALLS = 400
-# As with the best rate, the first half only fills the pipeline of servers that are starting.
-REFILL_SECONDS = 50
+# A fleet's buffer would flatter the first calls, and the first seconds.
+REFILL_CALLS, REFILL_CALLS_LEFT_OUT = 1200, 200
+REFILL_SECONDS = range(5, 40)
 BURST_SERVERS, BURST_RATE, BURST_SECONDS = 1500, 1000, 30
-# The most servers that a pool may need, for the sandbox's nodes.
+# As many as the sandbox's nodes can take.
 MOST_SERVERS = 8000
 
 
 @dataclass
 class Caller(Call):
     calls: int
+    lag: float
 
 
 async def overload(rig: Rig) -> None:
     """Ten times what a member can serve, from callers who retry, with and without waiting."""
-    await _from_a_pool(rig)
     await _from_a_refill(rig)
     await _burst(rig)
+    await _from_a_pool(rig)
 
 
 async def _from_a_pool(rig: Rig) -> None:
-    fleet = await arena(rig, POOL_CALLS)
-    for waits in (False, True):
-        section = "Ten times a member's best, from a warm pool" + ", with waiting" * waits
-        for _ in rig.runs():
+    fleet = await arena(rig, POOL_SERVERS)
+    for _ in rig.runs():
+        with _member_on_its_own_cores(rig):
+            drained = await fleet.allocate(POOL_CALLS)
+        best = drained.per_second()
+        await fleet.restore(drained)
+        for waits in (False, True):
+            section = "Ten times a member's best, from a warm pool" + ", with waiting" * waits
             with _member_on_its_own_cores(rig):
-                drained = await fleet.allocate(POOL_CALLS)
-            best = drained.per_second()
-            await fleet.restore(drained)
-            needed = min(int(best * (FLOOD_SECONDS + SPARE_SECONDS)), MOST_SERVERS)
-            if needed > fleet.size:
-                await fleet.fill(needed)
-            with _member_on_its_own_cores(rig):
-                await _flood(fleet, section, best, waits, range(1, FLOOD_SECONDS))
+                await _flood(fleet, section, best, waits, range(1, round(POOL_CALLS / best)))
             await fleet.restore()
     await fleet.remove()
 
@@ -75,12 +72,13 @@ async def _from_a_refill(rig: Rig) -> None:
         fleet = await Fleet(rig, "refill", simulated()).fill(REFILL_BUFFER, most=MOST_SERVERS)
         patient = fleet.request | {"waitForCapacity": True, "timeout": "25s"}
         with _member_on_its_own_cores(rig):
-            drained = (await rig.allocate(patient, 2 * REFILL_CALLS)).flawless()
+            drained = (await rig.allocate(patient, REFILL_CALLS)).flawless()
             times = sorted(call.sent + call.took for call in drained.calls)
-            best = REFILL_CALLS / (times[-1] - times[REFILL_CALLS - 1])
+            times = times[REFILL_CALLS_LEFT_OUT:]
+            best = (len(times) - 1) / (times[-1] - times[0])
             await rig.rest()
             section = "Ten times a member's best, waiting for new servers"
-            await _flood(fleet, section, best, True, range(REFILL_SECONDS // 2, REFILL_SECONDS))
+            await _flood(fleet, section, best, True, REFILL_SECONDS)
         await fleet.remove()
 
 
@@ -102,15 +100,12 @@ async def _flood(fleet: Fleet, section: str, best: float, waits: bool, judged: r
     callers, figures = await _measured(fleet, {"waitForCapacity": waits}, phases, impatient=False)
     served = Counter(int(it.sent + it.took) for it in callers if it.server)
     goodput = sum(served[second] for second in judged) / len(judged)
-    # The first second is left out, since a fleet's buffer would flatter it.
-    overall = sum(served[second] for second in range(1, seconds)) / (seconds - 1)
     late = [it for it in callers if it.sent >= seconds + RECOVERY_SECONDS]
     after = f"from {RECOVERY_SECONDS} s after"
     rates = {
         "best, a second": best,
         "goodput, a second": goodput,
         "goodput / best": goodput / best,
-        "the same from the start": overall / best,
         f"{after}, % served at the first try": _percent([it.calls == 1 for it in late]),
         f"{after}, p50 ms": Load(list(late)).milliseconds(0.5),
     }
@@ -147,6 +142,7 @@ async def _measured(
     figures = {
         "callers": len(callers),
         "calls": calls,
+        "the generator's worst lag, ms": 1000 * max(it.lag for it in callers),
         "callers served": len(served),
         "% of servers that reached no caller": 100 * (taken - len(served)) / max(taken, 1),
         "a hub's peak, MiB": max(usage.memory(pid)["peak"] for pid in hubs),

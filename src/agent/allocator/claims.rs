@@ -196,6 +196,11 @@ fn give_back(server: &mut GameServer, ended: impl Fn(&Claim) -> bool, reason: &s
         return;
     }
     if server.status().shared || !claims.iter().all(&ended) {
+        // Only the claims that go know that the game has counted its players for itself.
+        let changes =
+            (claims.iter().filter(|it| ended(it))).flat_map(|it| it.seats.counters.values());
+        let was_recounted = changes.into_iter().any(|it| it.recounted);
+        server.status_mut().shared |= was_recounted && seats::others_are_playing(server);
         server.status_mut().drop_claims(ended);
     } else if server.state() == State::Held {
         server.enter(State::Ready);

@@ -14,6 +14,8 @@ pub struct Signals {
     pub taken: u32,
     pub startup: Duration,
     pub waiting: u32,
+    /// Load has slowed the API server.
+    pub is_strained: bool,
 }
 
 /// The most that the buffer or any rule asks for, and one more for each waiting request.

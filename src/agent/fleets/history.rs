@@ -143,6 +143,9 @@ impl History {
         self.follow_spec(known, now);
         self.forgive(now);
         let mut situation = self.headcount(known, census);
+        if signals.is_strained {
+            situation.queued = census.queued(&self.revision);
+        }
         let scaling_changes = self.scale(known, census, signals, &mut situation, now);
         self.roll(&mut situation, now);
 

@@ -108,6 +108,7 @@ fn signals(term: &Term, key: &FleetKey, known: Option<&KnownFleet>) -> Signals {
     }
     Signals {
         scheduled: outlook.buffer,
+        is_strained: term.store.is_strained(),
         ..Signals::default()
     }
 }

@@ -5,6 +5,10 @@ use crate::resources::fleet::{Amount, RollingUpdate};
 
 /// Servers of one kind that one step creates or retires. The next follows when these are stored.
 const LARGEST_STEP: u32 = 64;
+/// Servers that may wait for a strained control plane to give them a pod and an address. With more,
+/// it would spend its time on beginning servers instead of finishing them. Those that the
+/// scheduler has refused do not count, so a cluster autoscaler sees all that is wanted.
+const MOST_QUEUED: u32 = 64;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Situation {
@@ -17,6 +21,8 @@ pub struct Situation {
     pub rolling: Option<RollingUpdate>,
     /// Servers of the present revision.
     pub current: Tally,
+    /// Those of them that only wait for the control plane, if that is strained.
+    pub queued: u32,
     /// Those of the last revision that was rolled out completely, if that is an earlier one.
     pub stable: Tally,
     /// Those of all other revisions.
@@ -144,6 +150,7 @@ pub fn plan_rolling_by(situation: &Situation, most: u32) -> Plan {
         .saturating_sub(idle);
     plan.create = step(aim.saturating_sub(current.idle()))
         .min(situation.may_start.saturating_sub(current.starting))
+        .min(MOST_QUEUED.saturating_sub(situation.queued))
         .min(may_create)
         .min(free);
     plan.refill = step(stand_ins - stable_starting)

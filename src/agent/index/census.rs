@@ -87,6 +87,8 @@ pub struct Census {
     revisions: BTreeMap<String, BTreeMap<Stage, u32>>,
     /// The revision and name of each starting server that says what holds it up.
     blocked: BTreeSet<(String, String)>,
+    /// By revision, the servers that have no node yet and nothing that holds them up.
+    queued: BTreeMap<String, u32>,
     pub counters: BTreeMap<String, Seats>,
     pub lists: BTreeMap<String, Seats>,
 }
@@ -111,6 +113,11 @@ impl Census {
 
     pub fn has_revision(&self, revision: &str) -> bool {
         self.revisions.contains_key(revision)
+    }
+
+    /// The servers that only wait for the control plane to give them a pod and an address.
+    pub fn queued(&self, revision: &str) -> u32 {
+        self.queued.get(revision).copied().unwrap_or(0)
     }
 
     pub fn first_blocked(&self, revision: &str) -> Option<&str> {
@@ -150,6 +157,10 @@ impl Census {
                 true => self.blocked.insert(entry),
                 false => self.blocked.remove(&entry),
             };
+        } else if stage == Stage::Unscheduled {
+            let queued = self.queued.entry(revision.clone()).or_default();
+            *queued = queued.saturating_add_signed(sign);
+            self.queued.retain(|_, count| *count > 0);
         }
 
         let adjust_seats = |all: &mut BTreeMap<String, Seats>, key: &str, count, capacity| {

@@ -189,6 +189,20 @@ proptest! {
 }
 
 #[test]
+fn only_servers_that_nothing_holds_up_are_queued_for_the_control_plane() {
+    let servers = [("", None), ("", Some("Unschedulable")), ("node-1", None)];
+    let servers = servers.iter().enumerate().map(|(number, (node, reason))| {
+        let mut server = server(&format!("s{number}"), State::Starting);
+        server.status_mut().node_name = (*node).into();
+        server.status_mut().reason = reason.map(Into::into);
+        (ServerKey::of(&server), server)
+    });
+    let index = build(&servers.collect());
+    let census = index.census(&FleetKey::new("default", "arena")).unwrap();
+    assert_eq!([census.queued("arena-1"), census.queued("arena-2")], [1, 0]);
+}
+
+#[test]
 fn a_plain_request_looks_at_one_server() {
     let servers = (0..500).map(|number| {
         let mut server = server(&format!("r{number}"), State::Ready);

@@ -24,9 +24,11 @@ const LONGEST_GAME_TURN: Duration = Duration::from_secs(1);
 const MOST_BESIDE_MATCHES: usize = 4;
 /// How long a write for a match has that effect.
 const MATCH_MEMORY: Duration = Duration::from_secs(1);
-/// A slower request no longer counts among those few. So upkeep gets 160 requests a second at
-/// least, and a webhook that hangs for one fleet does not stop the others.
+/// A slower request no longer counts among those few, so that a distant API server still gets 160
+/// requests a second, and a webhook that hangs for one fleet does not stop the others. A turn lasts
+/// longer while the API server is slowed by load, which more requests would only add to.
 const LONGEST_TURN: Duration = Duration::from_millis(25);
+const LONGEST_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -113,6 +115,12 @@ impl Lanes {
         self.strain.lock().rollout_pause(Instant::now())
     }
 
+    /// Whether load has lately slowed the writes that make matches.
+    pub fn is_strained(&self) -> bool {
+        let strain = self.strain.lock();
+        strain.rollout_pause(Instant::now()).is_some() && strain.excess() > LONGEST_TURN / 2
+    }
+
     pub async fn game_turn<T>(&self, change: impl Future<Output = T>) -> T {
         self.let_match_finish().await;
         take_turn(&self.game_turns, LONGEST_GAME_TURN, change).await
@@ -121,7 +129,11 @@ impl Lanes {
     pub async fn give_way<T>(&self, request: impl Future<Output = T>) -> T {
         // A match sets off its server's replacement, which would otherwise race it.
         match self.let_match_finish().await {
-            true => take_turn(&self.beside_matches, LONGEST_TURN, request).await,
+            true => {
+                let delay = (self.strain.lock().excess() * 2).min(LONGEST_DELAY);
+                let longest = LONGEST_TURN + delay;
+                take_turn(&self.beside_matches, longest, request).await
+            }
             false => request.await,
         }
     }
@@ -192,6 +204,18 @@ mod tests {
         assert_eq!(sixteen(&lanes, Lane::Upkeep, 10).await, 4 * 10);
         assert_eq!(sixteen(&lanes, Lane::Upkeep, 5000).await, 3 * 25 + 5000);
         assert_eq!(sixteen(&lanes, Lane::Upkeep, 10).await, 10);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_api_server_that_load_has_slowed_gets_only_a_few_requests_of_upkeep_at_once() {
+        let lanes = Lanes::default();
+        sixteen(&lanes, Lane::Match, 10).await;
+        assert!(!lanes.is_strained());
+        sixteen(&lanes, Lane::Match, 100).await;
+        assert_eq!(sixteen(&lanes, Lane::Upkeep, 100).await, 25 + 4 * 100);
+        assert!(lanes.is_strained());
+        sleep(Duration::from_secs(10)).await;
+        assert!(!lanes.is_strained());
     }
 
     #[tokio::test(start_paused = true)]

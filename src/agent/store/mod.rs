@@ -141,6 +141,10 @@ impl Store {
         self.0.lanes.rollout_pause()
     }
 
+    pub fn is_strained(&self) -> bool {
+        self.0.lanes.is_strained()
+    }
+
     /// False while writes hang or fail.
     pub fn is_writable(&self) -> bool {
         self.0.health.is_good()

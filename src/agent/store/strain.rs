@@ -43,11 +43,16 @@ impl Strain {
         (age < span).then(|| (self.usual * 3 / 2).saturating_sub(age))
     }
 
+    /// How much longer than the quickest the writes of matches take.
+    pub fn excess(&self) -> Duration {
+        (self.quickest).map_or(Duration::ZERO, |(it, _)| self.usual.saturating_sub(it))
+    }
+
     /// The least time between two steps of a rollout. Nothing while no match is made.
     pub fn rollout_pause(&self, now: Instant) -> Option<Duration> {
         self.latest_match(ROLLOUT_MEMORY, now)?;
         let (quickest, _) = self.quickest?;
-        let excess = self.usual.saturating_sub(quickest).as_micros();
+        let excess = self.excess().as_micros();
         let pause = PAUSE_AT_DOUBLE.as_micros() * excess / quickest.as_micros().max(1);
         let pause = u64::try_from(pause).map_or(LONGEST_PAUSE, Duration::from_micros);
         Some(pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))

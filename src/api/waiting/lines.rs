@@ -17,11 +17,12 @@ const STREAK: usize = 8;
 const WIDEST_FRONT: usize = 256;
 /// A front that is this near to being late shows that its line is not keeping up.
 const NEARLY_LATE: Duration = Duration::from_millis(250);
-/// For this long after that, a line that is not short lets in only a few newcomers. Every one costs
-/// the member a call, and the member needs its time to start servers.
+/// A line this long that does not keep up lets in only about as many newcomers as it can serve.
+/// Every one costs the member a call, and the member needs its time to start servers.
+const LONG_LINE: usize = 128;
+/// That lasts until the line has kept up for this long.
 const RATIONING: Duration = Duration::from_secs(1);
-const SHORT_LINE: usize = 128;
-const NEWCOMERS_PER_SECOND: u32 = 50;
+const NEWCOMERS_PER_SECOND: u32 = 10;
 const NEWCOMERS_PER_SERVED: f32 = 2.0;
 
 /// A line exists while somebody stands in it.
@@ -89,14 +90,13 @@ impl Lines {
         };
         let is_behind = (line.front().next())
             .is_some_and(|(_, front)| front.patient && front.late_at <= now + NEARLY_LATE);
-        if is_behind {
+        let is_rationed = line.rationed_until > Some(now);
+        if is_behind && (is_rationed || line.entries.len() >= LONG_LINE) {
             line.rationed_until = Some(now + RATIONING);
         }
-        if line.rationed_until > Some(now) && line.entries.len() >= SHORT_LINE {
-            let budget = || TpsBudget::new(RATIONING, NEWCOMERS_PER_SECOND, NEWCOMERS_PER_SERVED);
-            if !line.newcomers.get_or_insert_with(budget).withdraw() {
-                return Welcome::Refused;
-            }
+        let budget = || TpsBudget::new(RATIONING, NEWCOMERS_PER_SECOND, NEWCOMERS_PER_SERVED);
+        if is_rationed && !line.newcomers.get_or_insert_with(budget).withdraw() {
+            return Welcome::Refused;
         }
         match is_behind {
             true => Welcome::TriesFirst,

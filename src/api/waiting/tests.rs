@@ -300,7 +300,23 @@ async fn a_line_that_does_not_keep_up_refuses_most_of_a_flood_without_asking_the
     let refused = (outcomes.iter()).filter(|it| **it == (Reason::Overloaded, Duration::ZERO));
     let asked = shop.stock.asked.lock().len();
     assert_eq!(refused.count() + asked, 5000);
-    assert!((750..1500).contains(&asked), "{asked}");
+    assert!((750..850).contains(&asked), "{asked}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_that_was_turned_away_is_let_in_again_once_there_are_servers() {
+    let shop = Shop::new();
+    let calls = (0..5000).map(async |id| {
+        sleep(SECOND * id / 1000).await;
+        let deadline = Instant::now() + SECOND * 2;
+        shop.queue.allocate(patient(id), deadline).await.is_ok()
+    });
+    let supply = async {
+        sleep(SECOND * 3).await;
+        shop.add("arena", 5000);
+    };
+    let (served, ()) = tokio::join!(join_all(calls), supply);
+    assert!(served[4000..].iter().all(|it| *it));
 }
 
 #[tokio::test(start_paused = true)]

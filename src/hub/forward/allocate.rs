@@ -56,7 +56,7 @@ pub async fn round(
             let message = format!("AllocationPolicy {name} in namespace {namespace} {problem}");
             return Err(Verdict::Final(round.tally.error(Reason::NoPolicy, message)));
         }
-        None => (round.ask_for_new_server().await).ok_or_else(|| round.verdict())?,
+        None => (round.ask_for_new_server().await?).ok_or_else(|| round.verdict())?,
     };
     if places.iter().any(|it| it.contact().health() != Health::Up) {
         call.stand_by(&allocation.cluster);
@@ -192,28 +192,28 @@ impl<'a> Round<'a> {
         }
     }
 
-    async fn ask_for_new_server(&mut self) -> Option<Allocation> {
+    async fn ask_for_new_server(&mut self) -> Result<Option<Allocation>, Verdict> {
         if self.is_reminder() || self.waits_for_one_member() {
             let healthy = (self.stops.iter()).filter(|(_, health)| *health == Health::Up);
             let mut places: Vec<_> = healthy.map(|(place, _)| place).collect();
             places.retain(|place| self.may_have_fleet(place) && !self.is_busy(place));
             let allocation = self.raise_demand(&places).await;
             if allocation.is_some() || self.tally.any_full() {
-                return allocation;
+                return Ok(allocation);
             }
             self.call.demand().settle(self.call.key);
         }
-        let allocation = self.follow_route().await;
+        let allocation = self.follow_route().await?;
         let waits = self.request.wait_for_capacity && self.call.demand().is_due(self.call.key);
         if allocation.is_some() || !waits {
-            return allocation;
+            return Ok(allocation);
         }
         let mut full: Vec<_> = self.stops.iter().map(|(place, _)| place).collect();
         full.retain(|place| self.tally.is_full(place.member()));
-        self.raise_demand(&full).await
+        Ok(self.raise_demand(&full).await)
     }
 
-    async fn follow_route(&mut self) -> Option<Allocation> {
+    async fn follow_route(&mut self) -> Result<Option<Allocation>, Verdict> {
         let question = Question::Allocate(self.request);
         for (place, health) in self.stops.iter() {
             let member = place.member();
@@ -227,41 +227,59 @@ impl<'a> Round<'a> {
                 false => self.patience_with(member),
             };
             let stuck = (queued && health == Health::Stalled).then_some(Miss::Failed);
-            let miss = match stuck.or_else(|| self.foregone(place)) {
+            let mut miss = match stuck.or_else(|| self.foregone(place)) {
                 Some(miss) => miss,
                 None => match self.call.ask_in_turn(place, question, patience).await {
-                    Ok(answer) => return Some(self.call.disclose(answer)),
+                    Ok(answer) => return Ok(Some(self.call.disclose(answer))),
                     Err(miss) => miss,
                 },
             };
-            // A busy member may not have been asked, and without its stream it may have the id.
-            let stop = matches!(miss, Miss::CallersFault(_) | Miss::OutOfTime)
-                || (miss == Miss::Busy && !is_watched(place));
+            // A stream can lag. So before another member gives a new server, this one must deny the id.
+            if miss == Miss::NotAsked && self.has_hope_besides(member) {
+                match self.call.ask(place, Question::Get, patience).await {
+                    Ok(found) => {
+                        let (hint, found) = (found.hint(), Prior::Found(Box::new(found)));
+                        return self.ask_holder(place, hint, found).await;
+                    }
+                    Err(looked) if looked.is_denial() => miss = Miss::Busy,
+                    Err(silence @ (Miss::Down | Miss::Failed)) => miss = silence,
+                    Err(_) => {}
+                }
+            }
+            let stop = matches!(
+                miss,
+                Miss::CallersFault(_) | Miss::OutOfTime | Miss::NotAsked
+            );
             let last_seen = self.last_seen(place);
             self.tally.record(member, miss, last_seen);
             if stop {
                 break;
             }
         }
-        None
+        Ok(None)
     }
 
     /// What a member would say, where overload makes it too costly to ask. The caller then hears
     /// `OVERLOADED` and comes back, so a wrong guess refuses nothing for good.
     fn foregone(&self, place: &Place<'_>) -> Option<Miss> {
-        let is_hopeless = |it: &Place<'_>| {
-            self.tally.has(it.member())
-                || (is_watched(it) && (self.is_busy(it) || !self.may_have_fleet(it)))
-        };
-        // A stream can lag. So before another member gives a new server, a busy one is asked too.
-        let miss = if self.is_busy(place) && self.stops.iter().all(|(it, _)| is_hopeless(it)) {
-            Miss::Busy
+        let is_last_hope = || is_watched(place) && !self.has_hope_besides(place.member());
+        let miss = if self.is_busy(place) && is_last_hope() {
+            Miss::NotAsked
         } else if self.tally.any_busy() && !self.may_have_fleet(place) && is_watched(place) {
             Miss::Absent
         } else {
             return None;
         };
         Some(refuse_unasked(place, miss))
+    }
+
+    /// Whether another member that has yet to be asked might give a server.
+    fn has_hope_besides(&self, member: &str) -> bool {
+        self.stops.iter().any(|(it, _)| {
+            let is_open = it.member() != member && !self.tally.has(it.member());
+            let is_open = is_open && it.contact().is_up();
+            is_open && (!is_watched(it) || (self.may_have_fleet(it) && !self.is_busy(it)))
+        })
     }
 
     fn is_busy(&self, place: &Place<'_>) -> bool {

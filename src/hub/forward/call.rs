@@ -187,7 +187,7 @@ impl<'a> Call<'a> {
                 if has_stalled && matches!(patience, Patience::UntilStalled) {
                     return Err(refuse_unasked(place, Miss::Failed));
                 }
-                turn.map_err(|_| refuse_unasked(place, Miss::Busy))?
+                turn.map_err(|_| refuse_unasked(place, Miss::NotAsked))?
             }
         };
         let outcome = self.ask(place, question, patience).await;

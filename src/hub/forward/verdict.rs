@@ -19,6 +19,8 @@ pub enum Miss {
     CallersFault(Error),
     /// It would not be in time. Another round would only add to its load.
     Busy,
+    /// This hub has so many calls open there that it did not ask. The member may have the id.
+    NotAsked,
     /// One of its limits, or one of ours for it, is reached.
     Overloaded,
     /// Its link is up, but the attempt came to nothing.
@@ -33,7 +35,7 @@ impl Miss {
             Self::Full => Reason::NoCapacity,
             Self::Absent => Reason::NotFound,
             Self::CallersFault(error) => error.reason,
-            Self::Busy | Self::Overloaded => Reason::Overloaded,
+            Self::Busy | Self::NotAsked | Self::Overloaded => Reason::Overloaded,
             Self::Failed | Self::Down => Reason::Unreachable,
             Self::OutOfTime => Reason::Deadline,
         }
@@ -93,7 +95,9 @@ impl<'a> Tally<'a> {
     }
 
     pub fn any_busy(&self) -> bool {
-        self.misses.values().any(|(miss, _)| *miss == Miss::Busy)
+        self.misses
+            .values()
+            .any(|(miss, _)| matches!(miss, Miss::Busy | Miss::NotAsked))
     }
 
     pub fn no_capacity(&self) -> Error {

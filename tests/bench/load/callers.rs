@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, sleep_until, timeout};
+use tokio::time::{sleep_until, timeout};
 use tonic_types::StatusExt;
 
 use crate::calls::{self, Answer};
 use crate::connections::{Connections, Target};
 use crate::proto::v1;
 use crate::{Outcome, PATIENCE};
+
+/// Calls leave together this often. A write for each would cost more than the hubs spend on it.
+const TICK_MICROS: u64 = 5000;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,6 +44,8 @@ pub struct Caller {
     outcome: Outcome,
     /// Its tries and its release.
     calls: u32,
+    /// In seconds from when it was due until its first try.
+    lag: f64,
 }
 
 impl Callers {
@@ -53,15 +58,23 @@ impl Callers {
         for (rate, seconds) in self.phases {
             for number in 0..rate * seconds {
                 let due = phase_began + Duration::from_secs(number.into()) / rate;
-                sleep_until(due.into()).await;
+                if due > Instant::now() {
+                    sleep_until(tick_after(began, due).into()).await;
+                }
                 let (connections, mut request) = (connections.clone(), self.request.clone());
                 request.request_id += &format!("-{}", tasks.len());
                 tasks.push(tokio::spawn(async move {
-                    let (answer, calls) = call(&connections, &request, limit, self.manners).await;
+                    let lag = due.elapsed().as_secs_f64();
+                    let (answer, calls) =
+                        call(&connections, &request, limit, self.manners, began).await;
                     // From when it was due, so that a generator that falls behind hides nothing.
                     let (sent, took) = ((due - began).as_secs_f64(), due.elapsed().as_secs_f64());
                     let outcome = Outcome { sent, took, answer };
-                    Caller { outcome, calls }
+                    Caller {
+                        outcome,
+                        calls,
+                        lag,
+                    }
                 }));
             }
             phase_began += Duration::from_secs(seconds.into());
@@ -70,11 +83,17 @@ impl Callers {
     }
 }
 
+fn tick_after(began: Instant, due: Instant) -> Instant {
+    let micros = (due - began).as_micros() as u64;
+    began + Duration::from_micros(micros.next_multiple_of(TICK_MICROS))
+}
+
 async fn call(
     connections: &Connections,
     request: &v1::AllocateRequest,
     limit: Duration,
     Manners { tries, impatient }: Manners,
+    began: Instant,
 ) -> (Answer, u32) {
     let (mut error, mut releases) = (String::new(), impatient);
     for number in 1..=tries {
@@ -95,7 +114,8 @@ async fn call(
         releases |= !matches!(&*error, "OVERLOADED" | "NO_CAPACITY");
         let hint = details.retry_info().and_then(|it| it.retry_delay);
         if let Some(hint) = hint.filter(|_| !impatient && number < tries) {
-            sleep(hint.mul_f64(rand::random_range(1.0..1.5))).await;
+            let due = Instant::now() + hint.mul_f64(rand::random_range(1.0..1.5));
+            sleep_until(tick_after(began, due).into()).await;
         }
     }
     if releases {

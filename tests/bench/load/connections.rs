@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
+use http::Request;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, TE};
-use http::{HeaderMap, Request};
 use http_body_util::{BodyExt, Full};
-use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
@@ -22,6 +22,9 @@ use tokio::sync::Semaphore;
 use tokio_rustls::TlsConnector;
 
 use crate::calls::Call;
+
+/// As large as hyper's, so that no reply waits for the window.
+const WINDOW: u32 = 5 << 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,7 +43,7 @@ pub struct Target {
 pub struct Connections {
     authority: String,
     token: Option<String>,
-    shared: Vec<http2::SendRequest<Full<Bytes>>>,
+    shared: Vec<h2::client::SendRequest<Bytes>>,
     turn: AtomicUsize,
     idle: Mutex<Vec<http1::SendRequest<Full<Bytes>>>>,
     idle_count: Semaphore,
@@ -78,13 +81,16 @@ impl Connections {
             let tcp = TcpStream::connect(address).await;
             let tcp = tcp.with_context(|| format!("cannot connect to {address}"))?;
             tcp.set_nodelay(true)?;
-            let stream = TokioIo::new(tls.connect(name.clone(), tcp).await?);
+            let stream = tls.connect(name.clone(), tcp).await?;
             if is_grpc {
-                let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+                // hyper's client would cost a task and a channel for each call.
+                let mut builder = h2::client::Builder::new();
+                builder.initial_connection_window_size(WINDOW);
+                let (sender, connection) = builder.handshake(stream).await?;
                 tokio::spawn(connection);
                 shared.push(sender);
             } else {
-                let (sender, connection) = http1::handshake(stream).await?;
+                let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
                 tokio::spawn(connection);
                 idle.push(sender);
             }
@@ -110,13 +116,12 @@ impl Connections {
         if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
-        let body = Full::new(call.body);
         if self.shared.is_empty() {
             let request = request.uri(call.path).header(HOST, &self.authority);
-            return self.over_http1(request.body(body)?).await;
+            return self.over_http1(request.body(Full::new(call.body))?).await;
         }
         let request = request.uri(format!("https://{}{}", self.authority, call.path));
-        self.over_http2(request.header(TE, "trailers").body(body)?)
+        self.over_http2(request.header(TE, "trailers").body(())?, call.body)
             .await
     }
 
@@ -136,17 +141,23 @@ impl Connections {
         Ok(body)
     }
 
-    async fn over_http2(&self, request: Request<Full<Bytes>>) -> anyhow::Result<Bytes> {
+    async fn over_http2(&self, head: Request<()>, body: Bytes) -> anyhow::Result<Bytes> {
         let turn = self.turn.fetch_add(1, Ordering::Relaxed);
-        let mut sender = self.shared[turn % self.shared.len()].clone();
-        let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = body.collect().await?;
+        let sender = self.shared[turn % self.shared.len()].clone();
+        let (reply, mut stream) = sender.ready().await?.send_request(head, false)?;
+        stream.send_data(body, true)?;
+        let (head, mut reply) = reply.await?.into_parts();
+        let mut body = Vec::new();
+        while let Some(chunk) = reply.data().await.transpose()? {
+            reply.flow_control().release_capacity(chunk.len())?;
+            body.extend_from_slice(&chunk);
+        }
         // A refusal has no body, and so no trailers.
-        let verdict: &HeaderMap = body.trailers().unwrap_or(&head.headers);
+        let verdict = &reply.trailers().await?.unwrap_or(head.headers);
         let status = tonic::Status::from_header_map(verdict).context("the reply is not gRPC")?;
         if status.code() != tonic::Code::Ok {
             return Err(status.into());
         }
-        Ok(body.to_bytes())
+        Ok(body.into())
     }
 }

@@ -25,6 +25,9 @@ use serde::{Deserialize, Serialize};
 use calls::{Answer, Call, Work};
 use connections::{Connections, Target};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Longer than an allocation's own deadline.
 const PATIENCE: Duration = Duration::from_secs(30);
 

@@ -255,6 +255,17 @@ fn a_seat_in_a_match_that_the_game_began_never_ends_it() {
 }
 
 #[test]
+fn a_player_whom_the_game_counted_outlasts_the_request_that_was_there_then() {
+    let mut server = with(shared_server("a", 4), &[seat("x")]);
+    let counters = &mut server.status_mut().claims[0].seats.counters;
+    counters.get_mut("seats").unwrap().recounted = true;
+    let mut server = with(server, &[seat("y")]);
+    revoke(&mut server, |it| it.id == "x");
+    release(&mut server, "y", Timestamp::MAX).unwrap();
+    assert_eq!(server.state(), State::Allocated);
+}
+
+#[test]
 fn a_hold_that_ends_in_any_way_leaves_no_trace() {
     let endings: [fn(&mut GameServer); 4] = [
         |server| expire(server, at(30, "").time),

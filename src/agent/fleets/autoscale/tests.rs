@@ -75,6 +75,7 @@ fn rules_about_time_and_waiting_requests() {
             taken,
             startup: Duration::from_secs(20),
             waiting,
+            ..Signals::default()
         };
         assert_eq!(
             desired_by(rules.clone(), 0, 0, signals),

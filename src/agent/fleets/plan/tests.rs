@@ -77,6 +77,8 @@ fn steps() {
         ("near the maximum", fleet(4, 10, [0, 1, 5], [0, 0, 3]), [1, 0, 0, 0]),
         ("over the maximum", fleet(4, 4, [0, 2, 9], none), [0, 0, 2, 0]),
         ("large", fleet(500, 500, none, none), [64, 0, 0, 0]),
+        ("the control plane lags", with(fleet(500, 500, [90, 0, 0], none), |it| it.queued = 60), [4, 0, 0, 0]),
+        ("no node has room", fleet(500, 500, [90, 0, 0], none), [64, 0, 0, 0]),
         ("failing", with(fleet(9, 9, [1, 0, 0], none), |it| it.may_start = 2), [1, 0, 0, 0]),
         ("a surplus stays", with(fleet(2, 9, [0, 6, 0], none), |it| it.tolerated = 5), [0, 0, 1, 0]),
         ("but is not refilled", with(fleet(2, 9, [0, 3, 0], none), |it| it.tolerated = 5), [0, 0, 0, 0]),

@@ -233,3 +233,30 @@ async fn without_a_stream_a_full_queue_sends_no_retry_to_a_second_member() {
     );
     assert_eq!(us.matches(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_full_queue_spills_new_requests_but_no_retry_though_the_stream_lags() {
+    let (eu, us, hub) = world(10_000, 10_000);
+    assert_eq!(Replica::new(&[&eu, &us]).allocate("a").await, "eu-1");
+    eu.set_fault(Fault::Slow(SECOND * 3 / 10));
+    let flood = (0..4000).map(|id| hub.send(request(&id.to_string()), TIMEOUT));
+    let latecomers = async {
+        sleep(SECOND / 2).await;
+        let ids = ["a", "new"].map(|id| hub.send(request(id), SECOND * 2));
+        join_all(ids).await
+    };
+    let told = tokio::join!(join_all(flood), latecomers).1;
+    assert_eq!(told[0], "eu-1");
+    assert!(told[1].starts_with("us-"), "{told:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_is_down_is_no_reason_to_ask_a_busy_one_again() {
+    let (eu, us, hub) = world(1000, 10);
+    us.set_up(false);
+    eu.set_fault(Fault::Busy(SECOND));
+    hub.send(request("a"), SECOND).await;
+    eu.heal();
+    join_all((0..100).map(|id| hub.send(request(&id.to_string()), SECOND))).await;
+    assert_eq!(eu.asked(), 1 + MIN_WINDOW);
+}
