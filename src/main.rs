@@ -1,29 +1,22 @@
 //! One binary, with a subcommand for each role. `docs/architecture.md` is the map.
 
-mod agent;
-mod allocation;
-mod api;
-mod cli;
-mod cluster;
-mod demo;
-mod estimator;
-mod globals;
-mod hub;
-mod proto;
-mod resources;
-mod sandbox;
-mod session;
-mod sidecar;
-mod telemetry;
-mod transport;
+#[cfg(test)]
+mod tests;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use roadstead_agent as agent;
+use roadstead_cli as cli;
+use roadstead_estimator as estimator;
+use roadstead_hub as hub;
+use roadstead_platform::globals::Globals;
+use roadstead_platform::telemetry;
+use roadstead_sandbox::{self as sandbox, demo};
+use roadstead_sidecar as sidecar;
 
-use crate::globals::Globals;
-
-/// glibc's allocator took a fifth of the hub's time, and never gave back what a burst had taken.
+/// With glibc's allocator the hub spends a fifth of its time allocating, and never gives back the
+/// memory of a burst.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -76,8 +69,6 @@ enum Command {
     /// Run the SDK server beside a game
     Sidecar(sidecar::Args),
     #[command(hide = true)]
-    BenchEstimator(estimator::bench::Args),
-    #[command(hide = true)]
     DemoGame(demo::game::Args),
     #[command(hide = true)]
     Placeholder,
@@ -86,7 +77,7 @@ enum Command {
 }
 
 impl Command {
-    /// A node runs hundreds of sidecars, so they do without a thread for each core.
+    /// A node runs hundreds of sidecars, so they use one thread instead of one for each core.
     fn runtime(&self) -> tokio::runtime::Builder {
         match self {
             Self::Sidecar(_) | Self::DemoGame(_) | Self::Placeholder => {
@@ -121,7 +112,6 @@ impl Command {
             Self::Estimator(args) => estimator::run(args, globals).await,
             Self::Agent(args) => agent::run(args, globals).await,
             Self::Sidecar(args) => sidecar::run(args).await,
-            Self::BenchEstimator(args) => estimator::bench::run(args).await,
             Self::DemoGame(args) => demo::game::run(args, globals).await,
             Self::Placeholder => agent::placeholder::run().await,
             Self::SandboxNode(args) => sandbox::node::run(args, globals).await,
@@ -152,12 +142,4 @@ fn run(Invocation { command, globals }: Invocation) -> anyhow::Result<()> {
     // A stuck name lookup must not hold up the exit.
     runtime.shutdown_background();
     outcome
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn flags_do_not_clash() {
-        super::command().debug_assert();
-    }
 }

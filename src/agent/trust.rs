@@ -12,16 +12,14 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::watch;
-use tokio::time::timeout;
-
-use crate::cluster::{secret_text, watch_secret};
-use crate::resources::member_cluster::{
+use roadstead_model::resources::member_cluster::{
     AGENT_CA, AGENT_TLS_SECRET, MEMBER_ANNOTATION, REGION_ANNOTATION,
 };
-use crate::telemetry::Ops;
-use crate::transport::pki::{self, Authority, Credentials, Identity};
-use crate::transport::{self, ServerTls};
+use roadstead_platform::cluster::{secret_text, watch_secret, with_deadline};
+use roadstead_platform::telemetry::Ops;
+use roadstead_platform::transport::pki::{self, Authority, Credentials, Identity};
+use roadstead_platform::transport::{self, ServerTls};
+use tokio::sync::watch;
 
 const RENEWAL_CHECK: Duration = Duration::from_secs(3600);
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -64,7 +62,8 @@ impl Trust {
             expiries: Family::default(),
         };
         trust.note_expiry("local_ca", trust.own_ca_pem());
-        // Before this replica is ready, so that neither the hub nor a caller is turned away.
+        // Both are loaded before this replica is ready, so that neither the hub nor a caller is
+        // turned away.
         warn_of(trust.adopt(trust.secrets.get_opt(AGENT_TLS_SECRET).await?));
         warn_of(
             trust
@@ -115,7 +114,7 @@ impl Trust {
         tokio::join!(renew, self.tls.follow_client_cas(&self.secrets));
     }
 
-    /// The agent's own CA as it is stored, so that replicas agree on it after a renewal.
+    /// Follows the agent's own CA as it is stored, so that replicas agree on it after a renewal.
     pub fn own_ca_versions(&self) -> BoxStream<'static, String> {
         let read = |secret: Option<Secret>| {
             let stored = Authority::from_secret(&secret?).ok()?;
@@ -166,7 +165,7 @@ impl Trust {
     /// The key stays, because running game pods hold a copy of the CA. Our own roles do not heed a
     /// CA's dates, so only the Secret, from which callers take it, needs the new certificate.
     async fn extend_own_ca(&self) -> anyhow::Result<()> {
-        let mut secret = timeout(DEADLINE, self.secrets.get(AGENT_CA)).await??;
+        let mut secret = with_deadline(DEADLINE, self.secrets.get(AGENT_CA)).await?;
         let stored = Authority::from_secret(&secret)?;
         self.note_expiry("local_ca", stored.cert_pem());
         if !pki::needs_renewal(stored.cert_pem(), jiff::Timestamp::now()) {
@@ -175,7 +174,7 @@ impl Trust {
         let extended = stored.extended(AGENT_CA).context(AGENT_CA)?;
         secret.data = extended.to_secret(AGENT_CA).data;
         let params = PostParams::default();
-        timeout(DEADLINE, self.secrets.replace(AGENT_CA, &params, &secret)).await??;
+        with_deadline(DEADLINE, self.secrets.replace(AGENT_CA, &params, &secret)).await?;
         self.note_expiry("local_ca", extended.cert_pem());
         tracing::info!("renewed the agent's own CA");
         Ok(())

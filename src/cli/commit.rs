@@ -1,9 +1,10 @@
 //! `roadstead commit`: turns a hold into an allocation.
 
-use super::caller::{self, Caller};
-use crate::api::DEFAULT_TIMEOUT;
-use crate::globals::Globals;
-use crate::proto::v1;
+use roadstead_api::DEFAULT_TIMEOUT;
+use roadstead_platform::globals::Globals;
+use roadstead_proto::v1;
+
+use super::client::{self, ApiClient};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,19 +17,19 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     game_server: String,
     #[command(flatten)]
-    caller: caller::Args,
+    connection: client::Args,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
-    let caller = Caller::new(&args.caller, globals).await?;
+    let api = ApiClient::new(&args.connection, globals).await?;
     let message = v1::CommitRequest {
-        namespace: caller.namespace().into(),
+        namespace: api.namespace().into(),
         request_id: args.request_id,
         cluster: args.cluster.unwrap_or_default(),
         game_server: args.game_server,
     };
-    let answer = caller.call(message, DEFAULT_TIMEOUT, async |client, call| {
+    let answer = api.call(message, DEFAULT_TIMEOUT, async |client, call| {
         client.commit(call).await
     });
-    caller::report(answer.await?, globals.output)
+    client::report(answer.await?, globals.output)
 }

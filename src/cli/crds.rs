@@ -1,18 +1,18 @@
-//! `roadstead crds`
+//! `roadstead crds`: prints the CustomResourceDefinitions.
 
 use std::io::Write;
 
-use crate::globals::{Globals, Output};
-use crate::resources::crds;
+use roadstead_model::resources::crds;
+use roadstead_platform::globals::{Globals, Output};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only those of this kind of cluster [default: both]
-    cluster: Option<Cluster>,
+    cluster: Option<ClusterKind>,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
-enum Cluster {
+enum ClusterKind {
     Hub,
     Member,
 }
@@ -22,10 +22,10 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     Ok(std::io::stdout().write_all(text.as_bytes())?)
 }
 
-fn render(cluster: Option<Cluster>, output: Output) -> anyhow::Result<String> {
+fn render(cluster: Option<ClusterKind>, output: Output) -> anyhow::Result<String> {
     let definitions = match cluster {
-        Some(Cluster::Hub) => crds::hub(),
-        Some(Cluster::Member) => crds::member(),
+        Some(ClusterKind::Hub) => crds::hub(),
+        Some(ClusterKind::Member) => crds::member(),
         None => [crds::hub(), crds::member()].concat(),
     };
     match output {
@@ -41,12 +41,12 @@ mod tests {
 
     #[test]
     fn the_crds_folder_is_current() {
-        for (cluster, name) in [(Cluster::Hub, "hub"), (Cluster::Member, "member")] {
-            let path = format!("{}/crds/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
+        for (cluster, name) in [(ClusterKind::Hub, "hub"), (ClusterKind::Member, "member")] {
+            let path = format!("{}/../../crds/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
             assert!(
                 std::fs::read_to_string(path).unwrap()
                     == render(Some(cluster), Output::Yaml).unwrap(),
-                "stale; run: cargo run -- crds {name} > crds/{name}.yaml"
+                "stale; run: target/debug/roadstead crds {name} > crds/{name}.yaml"
             );
         }
     }

@@ -9,13 +9,12 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
+use roadstead_platform::globals::{Globals, SYSTEM_NAMESPACE};
+use roadstead_platform::transport::pki::{self, Identity, KEYRING_SECRET, Keyring};
 use serde_json::json;
 
 use super::flags::parse_short_name;
-use super::kubernetes::{failed, impatient};
-use crate::globals::Globals;
-use crate::resources::SYSTEM_NAMESPACE;
-use crate::transport::pki::{self, Identity, KEYRING_SECRET, Keyring};
+use super::kubernetes::{client_with_timeouts, failed};
 
 const ROLE: &str = "roadstead-allocator";
 
@@ -38,7 +37,7 @@ pub struct Args {
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let config = globals.kube_config().await?;
     let namespace = (globals.namespace.clone()).unwrap_or_else(|| config.default_namespace.clone());
-    let hub = impatient(config)?;
+    let hub = client_with_timeouts(config)?;
     let secrets = Api::<Secret>::namespaced(hub.clone(), &args.hub_namespace);
     let stored = (secrets.get_opt(KEYRING_SECRET).await).map_err(failed("read the hub's CA"))?;
     let stored = stored.with_context(|| {
@@ -118,7 +117,7 @@ async fn grant(bindings: &Api<RoleBinding>, binding: &str, name: &str) -> anyhow
     Ok(user)
 }
 
-/// A matchmaker that reloads the file never sees half of it.
+/// Writes the file by a rename, so that a matchmaker that reloads it never sees half of it.
 fn write_private(path: &Path, text: &str) -> std::io::Result<()> {
     let draft = path.with_added_extension(format!("{:08x}", rand::random::<u32>()));
     let mut options = std::fs::OpenOptions::new();

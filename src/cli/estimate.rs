@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use roadstead_api::DEFAULT_TIMEOUT;
+use roadstead_platform::globals::Globals;
+use roadstead_proto::v1;
+use roadstead_proto::v1::capacity_service_client::CapacityServiceClient;
 use serde_json::{Value, json};
 
-use super::caller::{self, Caller};
-use super::exit::{Exit, Failure};
-use super::terminal::{Palette, Tone};
-use crate::api::DEFAULT_TIMEOUT;
-use crate::globals::Globals;
-use crate::proto::v1;
-use crate::proto::v1::capacity_service_client::CapacityServiceClient;
+use super::client::{self, ApiClient};
+use super::exit::{Exit, ExitError};
+use super::terminal::{LineStyle, TextRenderer};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,30 +22,30 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     pod: Option<PathBuf>,
     #[command(flatten)]
-    caller: caller::Args,
+    connection: client::Args,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let pod = args.pod.as_deref().map(read_pod).transpose();
-    let pod = pod.map_err(|error| Failure(Exit::Invalid, format!("--pod: {error:#}")))?;
-    let caller = Caller::new(&args.caller, globals).await?;
+    let pod = pod.map_err(|error| ExitError(Exit::Invalid, format!("--pod: {error:#}")))?;
+    let api = ApiClient::new(&args.connection, globals).await?;
     let message = v1::EstimateRequest {
-        namespace: caller.namespace().into(),
+        namespace: api.namespace().into(),
         fleet: args.fleet.unwrap_or_default(),
         pod,
     };
-    let answer = caller.call_channel(message, DEFAULT_TIMEOUT, async |channel, call| {
+    let answer = api.call_channel(message, DEFAULT_TIMEOUT, async |channel, call| {
         CapacityServiceClient::new(channel).estimate(call).await
     });
     let answer = answer.await?;
     let table = answer
         .as_ref()
-        .map(|it| table(it, Palette::of_stdout()))
+        .map(|it| table(it, TextRenderer::of_stdout()))
         .unwrap_or_default();
-    caller::print(answer.map(with_nulls), globals.output, |_| table.clone())
+    client::print(answer.map(with_nulls), globals.output, |_| table.clone())
 }
 
-/// Takes a Pod, a pod's template, or a bare spec.
+/// The file may contain a Pod, a pod template or a bare pod spec.
 fn read_pod(path: &Path) -> anyhow::Result<pbjson_types::Struct> {
     let text = std::fs::read_to_string(path);
     let text = text.with_context(|| format!("cannot read {}", path.display()))?;
@@ -60,7 +60,8 @@ fn read_pod(path: &Path) -> anyhow::Result<pbjson_types::Struct> {
     Ok(serde_json::from_slice(pod.to_string().as_bytes())?)
 }
 
-/// Protobuf's JSON leaves out what is unknown. A script finds these keys in every member.
+/// Protobuf's JSON omits unknown values. This writes them as null, so that a script finds the same
+/// keys in every member.
 fn with_nulls(reply: v1::EstimateResponse) -> Value {
     let members = reply.members.iter().map(|member| {
         let mut written = json!(member);
@@ -70,7 +71,7 @@ fn with_nulls(reply: v1::EstimateResponse) -> Value {
     json!({"members": Vec::from_iter(members)})
 }
 
-fn table(reply: &v1::EstimateResponse, palette: Palette) -> String {
+fn table(reply: &v1::EstimateResponse, renderer: TextRenderer) -> String {
     let heading = [
         "MEMBER",
         "READY",
@@ -81,17 +82,17 @@ fn table(reply: &v1::EstimateResponse, palette: Palette) -> String {
         "AGE",
         "WHY",
     ];
-    palette.table(&heading, reply.members.iter().map(row).collect())
+    renderer.table(&heading, reply.members.iter().map(row).collect())
 }
 
-fn row(member: &v1::MemberEstimate) -> (Tone, Vec<String>) {
+fn row(member: &v1::MemberEstimate) -> (LineStyle, Vec<String>) {
     let or_dash = |number: Option<u32>| number.map_or_else(|| "-".into(), |it| it.to_string());
-    let (tone, fits) = match member.fits {
-        None if member.limited_by == "noFleet" => (Tone::Plain, "-".into()),
-        None => (Tone::Alarm, "unknown".into()),
-        Some(0) => (Tone::Warning, "0".into()),
-        Some(fits) if member.upper_bound => (Tone::Warning, format!("at most {fits}")),
-        Some(fits) => (Tone::Plain, fits.to_string()),
+    let (line_style, fits) = match member.fits {
+        None if member.limited_by == "noFleet" => (LineStyle::Plain, "-".into()),
+        None => (LineStyle::Error, "unknown".into()),
+        Some(0) => (LineStyle::Warning, "0".into()),
+        Some(fits) if member.upper_bound => (LineStyle::Warning, format!("at most {fits}")),
+        Some(fits) => (LineStyle::Plain, fits.to_string()),
     };
     let mut notes = vec![member.message.clone()];
     if member.upper_bound {
@@ -121,7 +122,7 @@ fn row(member: &v1::MemberEstimate) -> (Tone, Vec<String>) {
             .map_or_else(|| "-".into(), |it| format!("{}s", it.seconds)),
         notes.join("; "),
     ];
-    (tone, cells)
+    (line_style, cells)
 }
 
 #[cfg(test)]
@@ -144,7 +145,7 @@ mod tests {
         ]});
         let reply: v1::EstimateResponse = serde_json::from_value(members).unwrap();
         assert_eq!(
-            table(&reply, Palette { coloured: false }),
+            table(&reply, TextRenderer { coloured: false }),
             "\
 MEMBER   READY   FITS         LIMITED BY   WITH MORE NODES   STUCK   AGE   WHY
 eu       4       at most 12   cpu          unlimited         0       0s    cpu on 3 nodes; not counted: volumes; 2 of them reserved; maxReplicas allows 6

@@ -2,7 +2,7 @@
 
 use clap::Command;
 
-/// By the command's own name, which is unique. A line that begins with `#` is a comment.
+/// The key is the command's own name, which is unique. A line that begins with `#` is a comment.
 const EXAMPLES: &[(&str, &[&str])] = &[
     (
         "demo",
@@ -150,38 +150,4 @@ pub fn add(command: Command) -> Command {
             None => command,
         })
     })
-}
-
-#[cfg(test)]
-mod tests {
-    /// As a shell would split the first command of the line.
-    fn words(line: &str) -> Vec<&str> {
-        let command = line.split(['|', '>']).next().unwrap();
-        let parts = command.split('\'').zip([false, true].into_iter().cycle());
-        let words = parts.flat_map(|(part, quoted)| match quoted {
-            true => vec![part],
-            false => part.split_whitespace().collect(),
-        });
-        words.collect()
-    }
-
-    #[test]
-    fn every_command_has_examples_that_parse() {
-        let root = crate::command();
-        let mut commands: Vec<_> = root.get_subcommands().collect();
-        while let Some(command) = commands.pop() {
-            commands.extend(command.get_subcommands());
-            let help = command.get_after_help().map(ToString::to_string);
-            let help = help.unwrap_or_default();
-            let lines = help.lines().map(str::trim);
-            let examples: Vec<_> = lines.filter(|it| it.starts_with("roadstead ")).collect();
-            let name = command.get_name();
-            let shown = examples.iter().any(|it| words(it).contains(&name));
-            assert!(shown || command.is_hide_set(), "{name} has no example");
-            for example in examples {
-                let parsed = root.clone().try_get_matches_from(words(example));
-                parsed.unwrap_or_else(|error| panic!("{example}\n{error}"));
-            }
-        }
-    }
 }

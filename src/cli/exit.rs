@@ -1,16 +1,16 @@
-//! What a failed command's exit code says. Scripts branch on these, so they never change.
+//! The exit codes of failed commands. Scripts branch on them, so they must never change.
 
-use crate::allocation::Reason;
+use roadstead_model::allocation::Reason;
 
 /// An error that ends the command with a code of its own. Any other ends it with `Failed`.
 #[derive(Debug, thiserror::Error)]
 #[error("{1}")]
-pub struct Failure(pub Exit, pub String);
+pub struct ExitError(pub Exit, pub String);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Failed = 1,
-    /// clap's own code.
+    /// clap exits with this code too.
     Invalid = 2,
     Refused = 3,
     NotFound = 4,
@@ -34,7 +34,7 @@ Exit codes:
 
 impl Exit {
     pub fn of(error: &anyhow::Error) -> Self {
-        (error.downcast_ref()).map_or(Self::Failed, |Failure(exit, _)| *exit)
+        (error.downcast_ref()).map_or(Self::Failed, |ExitError(exit, _)| *exit)
     }
 }
 

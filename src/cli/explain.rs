@@ -1,23 +1,24 @@
 //! `roadstead explain`: says where `allocate` would go with the same flags, and why.
 
+use roadstead_platform::globals::Globals;
+use roadstead_proto::v1;
+
 use super::allocate::Args;
-use super::caller::{self, Caller};
-use super::terminal::{Palette, Tone};
-use crate::globals::Globals;
-use crate::proto::v1;
+use super::client::{self, ApiClient};
+use super::terminal::{LineStyle, TextRenderer};
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
-    let caller = Caller::new(&args.caller, globals).await?;
+    let api = ApiClient::new(&args.connection, globals).await?;
     let timeout = args.timeout;
-    let message = args.into_message(caller.namespace());
-    let answer = caller.call(message, timeout, async |client, call| {
+    let message = args.into_message(api.namespace());
+    let answer = api.call(message, timeout, async |client, call| {
         client.explain(call).await
     });
-    let describe = |it: &v1::Explanation| describe(it, Palette::of_stdout());
-    caller::print(answer.await?, globals.output, describe)
+    let describe = |it: &v1::Explanation| describe(it, TextRenderer::of_stdout());
+    client::print(answer.await?, globals.output, describe)
 }
 
-fn describe(explanation: &v1::Explanation, palette: Palette) -> String {
+fn describe(explanation: &v1::Explanation, renderer: TextRenderer) -> String {
     let (id, policy) = (&explanation.request_id, &explanation.policy);
     let first = explanation.order.first().filter(|it| it.reason != "DOWN");
     let outcome = match (&explanation.holders[..], first) {
@@ -33,10 +34,10 @@ fn describe(explanation: &v1::Explanation, palette: Palette) -> String {
     };
     let or_dash = |text: &str| if text.is_empty() { "-" } else { text }.to_owned();
     let asked = explanation.order.iter().zip(1..).map(|(it, turn)| {
-        let tone = match &*it.reason {
-            "READY" | "UNKNOWN" => Tone::Plain,
-            "DOWN" => Tone::Alarm,
-            _ => Tone::Warning,
+        let line_style = match &*it.reason {
+            "READY" | "UNKNOWN" => LineStyle::Plain,
+            "DOWN" => LineStyle::Error,
+            _ => LineStyle::Warning,
         };
         let latency = it.latency_ms.map(|it| format!("{it}ms"));
         let cells = vec![
@@ -49,17 +50,17 @@ fn describe(explanation: &v1::Explanation, palette: Palette) -> String {
             it.reason.clone(),
             it.message.clone(),
         ];
-        (tone, cells)
+        (line_style, cells)
     });
     let skipped = explanation.skipped.iter().map(|it| {
         let (member, reason, why) = (&*it.cluster, &*it.reason, &*it.message);
         let cells = ["skip", member, "-", "-", "-", "-", reason, why];
-        (Tone::Warning, cells.map(str::to_owned).to_vec())
+        (LineStyle::Warning, cells.map(str::to_owned).to_vec())
     });
     let heading = [
         "TURN", "MEMBER", "REGION", "PRIORITY", "WEIGHT", "LATENCY", "REASON", "WHY",
     ];
     let summary = format!("Under the policy {policy}, request {id} {outcome}");
-    let table = palette.table(&heading, asked.chain(skipped).collect());
-    format!("{}\n{table}", palette.line(Tone::Plain, &summary))
+    let table = renderer.table(&heading, asked.chain(skipped).collect());
+    format!("{}\n{table}", renderer.line(LineStyle::Plain, &summary))
 }

@@ -1,6 +1,6 @@
-//! Values that several commands take.
+//! Parses the flag values that several commands share.
 
-use crate::resources::member_cluster::is_member_name;
+use roadstead_model::resources::member_cluster::is_member_name;
 
 pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());

@@ -4,16 +4,15 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use kube::Client;
+use roadstead_platform::cluster::describe;
 
-use crate::cluster::describe;
+/// A cluster that is gone may drop requests without refusing them.
+const API_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A cluster that is gone may swallow requests without refusing them.
-const SILENCE: Duration = Duration::from_secs(10);
-
-/// A client that gives up on a silent server.
-pub fn impatient(mut config: kube::Config) -> anyhow::Result<Client> {
-    config.connect_timeout = Some(SILENCE);
-    config.read_timeout = Some(SILENCE);
+/// Returns a client that gives up on an API server that does not answer.
+pub fn client_with_timeouts(mut config: kube::Config) -> anyhow::Result<Client> {
+    config.connect_timeout = Some(API_TIMEOUT);
+    config.read_timeout = Some(API_TIMEOUT);
     config.default_retry = false;
     Client::try_from(config).map_err(failed("use the kubeconfig"))
 }

@@ -5,27 +5,26 @@ use std::time::Duration;
 
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client, ResourceExt};
+use roadstead_model::resources::member_cluster::{FINALIZER, MemberCluster};
+use roadstead_platform::cluster::{self, set_finalizer, unless_gone};
+use roadstead_platform::globals::{Globals, SYSTEM_NAMESPACE};
 use serde_json::json;
 
-use super::join::agones;
 use super::join::manifest::{self, MANAGED_BY};
-use super::join::member::{Member, has_other_hub};
-use super::kubernetes::{failed, impatient};
-use crate::cluster::{self, unless_gone};
-use crate::globals::Globals;
-use crate::resources::SYSTEM_NAMESPACE;
-use crate::resources::member_cluster::{FINALIZER, MemberCluster};
+use super::join::member::{MemberArgs, has_other_hub};
+use super::join::{account, agones};
+use super::kubernetes::{client_with_timeouts, failed};
 
-/// Long enough for the hub to change leaders meanwhile.
+/// This is long enough for the hub to change leaders meanwhile.
 const FINALIZER_DEADLINE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    member: Member,
+    member: MemberArgs,
     /// Do not wait for the hub; Kubernetes then collects the estimator's objects
     #[arg(long)]
     force: bool,
@@ -33,7 +32,7 @@ pub struct Args {
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let name = &args.member.name;
-    let hub = impatient(globals.kube_config().await?)?;
+    let hub = client_with_timeouts(globals.kube_config().await?)?;
     let was_registered = unregister(&hub, name, args.force).await?;
     remove_kubeconfig(&hub, globals.system_namespace(), name).await?;
     // The member may be gone for good, which is a common reason to leave.
@@ -58,7 +57,8 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
 
 async fn unregister(hub: &Client, name: &str, force: bool) -> anyhow::Result<bool> {
     let members = Api::<MemberCluster>::all(hub.clone());
-    // A list, unlike a delete, tells a cluster that is no hub from a member that has left.
+    // We list first, because a delete gives the same 404 whether the member has left or the cluster
+    // is not a hub.
     let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
     let found = members.list_metadata(&by_name).await;
     if found
@@ -85,17 +85,12 @@ async fn wait_until_gone(
     loop {
         let member = members.get_metadata_opt(name).await;
         let member = member.map_err(failed("read the MemberCluster"))?;
-        // One that is not being deleted is a new one of the same name.
-        let Some(mut member) = member.filter(|it| it.metadata.deletion_timestamp.is_some()) else {
+        // A MemberCluster that is not being deleted must be a new one with the same name.
+        let Some(member) = member.filter(|it| it.metadata.deletion_timestamp.is_some()) else {
             return Ok(());
         };
         if force {
-            member.finalizers_mut().retain(|name| name != FINALIZER);
-            let patch = Patch::Merge(json!({"metadata": {
-                "resourceVersion": member.resource_version(),
-                "finalizers": member.finalizers(),
-            }}));
-            match members.patch(name, &PatchParams::default(), &patch).await {
+            match set_finalizer(members, &member, FINALIZER, false).await {
                 Err(error) if cluster::status_code(&error) == Some(409) => {}
                 outcome => unless_gone(outcome).map_err(failed("remove the finalizer"))?,
             }
@@ -117,10 +112,14 @@ async fn remove_kubeconfig(hub: &Client, namespace: &str, member: &str) -> anyho
     Ok(())
 }
 
-async fn remove_account(member: &Member, hub: &Client, globals: &Globals) -> anyhow::Result<()> {
-    let client = impatient(member.kube_config(globals).await?)?;
+async fn remove_account(
+    member: &MemberArgs,
+    hub: &Client,
+    globals: &Globals,
+) -> anyhow::Result<()> {
+    let client = client_with_timeouts(member.kube_config(globals).await?)?;
     if agones::joined_as(&client).await?.as_ref() == Some(&member.name) {
-        return super::join::remove(&client, agones::member_objects(&member.name, false)).await;
+        return account::delete_objects(&client, agones::member_objects(&member.name, false)).await;
     }
     if let Some(other) = member.other_name(&client).await? {
         eprintln!("note: that cluster is the member {other}, so nothing in it was removed");
@@ -130,5 +129,5 @@ async fn remove_account(member: &Member, hub: &Client, globals: &Globals) -> any
         eprintln!("note: that cluster belongs to another hub, so nothing in it was removed");
         return Ok(());
     }
-    super::join::remove_member_objects(&client).await
+    account::remove(&client).await
 }

@@ -1,26 +1,28 @@
 //! `roadstead release`: ends an allocation.
 
-use super::caller::{self, Caller};
-use crate::api::DEFAULT_TIMEOUT;
-use crate::globals::Globals;
-use crate::proto::v1;
+use roadstead_api::DEFAULT_TIMEOUT;
+use roadstead_platform::globals::Globals;
+use roadstead_proto::v1;
+
+use super::client::{self, ApiClient};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The id that the allocation was made under. A server that it had to itself is shut down, even during a match
+    /// The id that the allocation was made under. A server that it had to itself is shut down, even
+    /// during a match
     request_id: String,
     #[command(flatten)]
-    caller: caller::Args,
+    connection: client::Args,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
-    let caller = Caller::new(&args.caller, globals).await?;
+    let api = ApiClient::new(&args.connection, globals).await?;
     let message = v1::ReleaseRequest {
-        namespace: caller.namespace().into(),
+        namespace: api.namespace().into(),
         request_id: args.request_id,
     };
-    let answer = caller.call(message, DEFAULT_TIMEOUT, async |client, call| {
+    let answer = api.call(message, DEFAULT_TIMEOUT, async |client, call| {
         client.release(call).await
     });
-    caller::report(answer.await?, globals.output)
+    client::report(answer.await?, globals.output)
 }

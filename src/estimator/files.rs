@@ -1,7 +1,7 @@
-//! Takes up a new certificate, CA or kubeconfig while the estimator runs.
+//! Loads a new certificate, CA or kubeconfig while the estimator runs.
 //!
-//! The files are read by their paths each time, so it does not matter how they were replaced: a
-//! kubelet swaps a symbolic link above them. What does not load leaves the last good one in use.
+//! The files are read by their paths each time, because a kubelet replaces them by swapping a
+//! symbolic link above them. If a file does not load, the last good one stays in use.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,42 +9,41 @@ use std::time::Duration;
 use anyhow::Context;
 use kube::config::Kubeconfig;
 use prometheus_client::metrics::gauge::Gauge;
+use roadstead_platform::cluster::kubeconfig;
+use roadstead_platform::transport::pki::{self, Credentials, Identity};
+use roadstead_platform::transport::{LoadedVersions, ServerTls};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::cluster::kubeconfig;
-use crate::transport::pki::{self, Credentials, Identity};
-use crate::transport::{Loaded, ServerTls};
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A failed kubeconfig is retried less often, because each try may run a credential plugin.
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
-const POLL: Duration = Duration::from_millis(500);
-/// A try at a kubeconfig may run a credential plugin.
-const RETRY: Duration = Duration::from_secs(2);
-
-pub struct Files {
+pub struct MountedFiles {
     pub member: String,
     pub tls_dir: PathBuf,
     pub kubeconfig: PathBuf,
     pub allow_unsafe: bool,
     pub tls: ServerTls,
     pub expiry: Gauge,
-    pub loaded: watch::Sender<Loaded>,
+    pub loaded: watch::Sender<LoadedVersions>,
 }
 
-/// The way to the member that one version of the kubeconfig gives.
-pub struct Access {
+/// A client of the member, made from one version of the kubeconfig.
+pub struct MemberClient {
     pub client: kube::Client,
-    /// The server's address and CA. While they are the same, so is the cluster.
+    /// Two kubeconfigs lead to the same cluster if they have the same server address and CA.
     pub cluster: Option<(Option<String>, Option<String>)>,
 }
 
-impl Files {
+impl MountedFiles {
     pub async fn load_tls(&self) -> anyhow::Result<()> {
         let credentials = Credentials {
             cert: read(&self.tls_dir.join("tls.crt")).await?,
             key: read(&self.tls_dir.join("tls.key")).await?,
         };
         let ca = read(&self.tls_dir.join("ca.crt")).await?;
-        let digest = Loaded::digest(&[credentials.cert.as_bytes(), ca.as_bytes()]);
+        let digest = LoadedVersions::digest(&[credentials.cert.as_bytes(), ca.as_bytes()]);
         if digest == self.loaded.borrow().tls {
             return Ok(());
         }
@@ -57,10 +56,10 @@ impl Files {
         Ok(())
     }
 
-    /// `None` if it is the one in use.
-    pub async fn load_kubeconfig(&self) -> anyhow::Result<Option<Access>> {
+    /// Returns `None` if the kubeconfig is the one already in use.
+    pub async fn load_kubeconfig(&self) -> anyhow::Result<Option<MemberClient>> {
         let text = read(&self.kubeconfig).await?;
-        let digest = Loaded::digest(&[text.as_bytes()]);
+        let digest = LoadedVersions::digest(&[text.as_bytes()]);
         if digest == self.loaded.borrow().kubeconfig {
             return Ok(None);
         }
@@ -69,26 +68,31 @@ impl Files {
         let client = kubeconfig::connect(file).await?;
         self.loaded.send_modify(|loaded| loaded.kubeconfig = digest);
         tracing::info!("loaded the kubeconfig");
-        Ok(Some(Access { client, cluster }))
+        Ok(Some(MemberClient { client, cluster }))
     }
 
-    /// Never returns.
+    /// Reloads the certificate whenever it changes. It never returns.
     pub async fn keep_tls_current(&self) {
-        let mut complaint = None;
+        let mut last_error = None;
         loop {
-            sleep(POLL).await;
-            warn_once(self.load_tls().await, &mut complaint, "certificate");
+            sleep(POLL_INTERVAL).await;
+            warn_once(self.load_tls().await, &mut last_error, "certificate");
         }
     }
 
     /// Waits for another kubeconfig that loads.
-    pub async fn next_access(&self) -> Access {
-        let mut complaint = None;
+    pub async fn next_client(&self) -> MemberClient {
+        let mut last_error = None;
         loop {
-            sleep(if complaint.is_some() { RETRY } else { POLL }).await;
+            sleep(if last_error.is_some() {
+                RETRY_INTERVAL
+            } else {
+                POLL_INTERVAL
+            })
+            .await;
             match self.load_kubeconfig().await {
-                Ok(Some(access)) => return access,
-                outcome => warn_once(outcome.map(drop), &mut complaint, "kubeconfig"),
+                Ok(Some(member_client)) => return member_client,
+                outcome => warn_once(outcome.map(drop), &mut last_error, "kubeconfig"),
             }
         }
     }
@@ -118,17 +122,17 @@ mod tests {
 
     use base64::Engine;
     use base64::engine::general_purpose::STANDARD;
+    use roadstead_platform::transport::pki::Authority;
     use serde_json::json;
 
     use super::*;
-    use crate::transport::pki::Authority;
 
-    /// Laid out as a kubelet does: each file is a link into `..data`, which is a link too.
-    fn mounted(folder: &Path) -> Files {
+    /// Lays the files out as a kubelet does: each is a link into `..data`, which is a link too.
+    fn mounted(folder: &Path) -> MountedFiles {
         for name in ["tls.crt", "tls.key", "ca.crt", "kubeconfig"] {
             symlink(Path::new("..data").join(name), folder.join(name)).unwrap();
         }
-        Files {
+        MountedFiles {
             member: "eu".into(),
             tls_dir: folder.into(),
             kubeconfig: folder.join("kubeconfig"),
@@ -171,13 +175,13 @@ mod tests {
         let [old, new, other] = [&old, &new, &other].map(|it| it.each_ref().map(String::as_str));
         let (_, expiry, loaded) = load(old).await;
         assert_eq!(Some(expiry), pki::expiry(old[0]));
-        for (why, slip) in [
+        for (why, broken) in [
             ("the old key", [new[0], old[1], new[2]]),
             ("the old CA", [new[0], new[1], old[2]]),
             ("cut short", [&new[0][..99], new[1], new[2]]),
             ("another member's", other),
         ] {
-            assert_eq!(load(slip).await, (false, expiry, loaded.clone()), "{why}");
+            assert_eq!(load(broken).await, (false, expiry, loaded.clone()), "{why}");
         }
         let (is_taken, expiry, now_loaded) = load(new).await;
         assert_eq!((is_taken, Some(expiry)), (true, pki::expiry(new[0])));
@@ -200,8 +204,9 @@ mod tests {
                 "users": [{"name": "a", "user": user}],
             });
             swap(folder.path(), &[("kubeconfig", &file.to_string())]);
-            let access = files.load_kubeconfig().await;
-            access.map(|access| access.map(|access| access.cluster))
+            let member_client = files.load_kubeconfig().await;
+            member_client
+                .map(|member_client| member_client.map(|member_client| member_client.cluster))
         };
         let token = |token: &str| json!({"token": token});
         let first = load(1, &ca, token("a")).await.unwrap();

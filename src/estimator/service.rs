@@ -1,29 +1,34 @@
-//! The feed and the count over gRPC, for the hub alone: the feed names every live request id.
+//! Serves updates and room over gRPC. Only the hub may call, since the updates name every live
+//! request id.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, stream::BoxStream};
+use roadstead_platform::transport::Peer;
+use roadstead_proto::estimator::estimator_server::{Estimator, EstimatorServer};
+use roadstead_proto::estimator::{Room, RoomRequest, Update, WatchRequest};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, service::Routes};
 
-use super::feed::Feed;
-use super::room::Surveyor;
-use crate::proto::estimator::estimator_server::{Estimator, EstimatorServer};
-use crate::proto::estimator::{Room, RoomRequest, Update, WatchRequest};
-use crate::transport::Peer;
+use super::publisher::UpdatePublisher;
+use super::room::RoomEstimator;
 
-pub fn routes(feed: Arc<Feed>, surveyor: Arc<Surveyor>, stop: CancellationToken) -> axum::Router {
+pub fn routes(
+    publisher: Arc<UpdatePublisher>,
+    room_estimator: Arc<RoomEstimator>,
+    stop: CancellationToken,
+) -> axum::Router {
     Routes::new(EstimatorServer::new(Service {
-        feed,
-        surveyor,
+        publisher,
+        room_estimator,
         stop,
     }))
     .into_axum_router()
 }
 
 struct Service {
-    feed: Arc<Feed>,
-    surveyor: Arc<Surveyor>,
+    publisher: Arc<UpdatePublisher>,
+    room_estimator: Arc<RoomEstimator>,
     stop: CancellationToken,
 }
 
@@ -38,13 +43,13 @@ impl Estimator for Service {
         from_hub(request)?;
         let stopped = self.stop.clone().cancelled_owned();
         Ok(Response::new(
-            self.feed.subscribe().take_until(stopped).boxed(),
+            self.publisher.subscribe().take_until(stopped).boxed(),
         ))
     }
 
     async fn get_room(&self, request: Request<RoomRequest>) -> Result<Response<Room>, Status> {
         let request = from_hub(request)?;
-        Ok(Response::new(self.surveyor.ask(request).await?))
+        Ok(Response::new(self.room_estimator.estimate(request).await?))
     }
 }
 
@@ -59,12 +64,12 @@ fn from_hub<T>(request: Request<T>) -> Result<T, Status> {
 
 #[cfg(test)]
 mod tests {
+    use roadstead_platform::transport::pki::{Authority, Identity};
+    use roadstead_platform::transport::{self, ServerTls};
+    use roadstead_proto::estimator::estimator_client::EstimatorClient;
     use tonic::Code;
 
     use super::*;
-    use crate::proto::estimator::estimator_client::EstimatorClient;
-    use crate::transport::pki::{Authority, Identity};
-    use crate::transport::{self, ServerTls};
 
     #[tokio::test]
     async fn only_the_hub_is_answered() {

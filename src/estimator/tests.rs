@@ -1,3 +1,5 @@
+//! Checks that a reader of the published updates ends up with what the watches showed.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::stream::BoxStream;
@@ -6,40 +8,30 @@ use kube::ResourceExt;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::Message;
+use roadstead_model::resources::fleet::Fleet;
+use roadstead_model::resources::game_server::{FLEET_LABEL, GameServer, State};
+use roadstead_platform::cluster::Change;
+use roadstead_proto::estimator::{Superseded, Update};
 use serde_json::json;
 use tonic::{Code, Status};
 
-use super::feed::{BACKLOG, Feed, MESSAGE_BYTES};
-use super::inventory::{Key, key_of};
-use super::roadstead::{growth, sight};
-use crate::cluster::Change;
-use crate::proto::estimator::{Superseded, Update};
-use crate::resources::fleet::Fleet;
-use crate::resources::game_server::{FLEET_LABEL, GameServer, State};
+use super::providers::native::{summarize_fleet, summarize_server};
+use super::publisher::{BACKLOG, MESSAGE_BYTES, UpdatePublisher};
 
 type Labels = BTreeMap<String, String>;
 
-fn digested<K: ResourceExt, D>(change: Change<K>, digest: fn(&K) -> D) -> Change<(Key, D)> {
-    let keyed = |object: K| (key_of(&object), digest(&object));
-    match change {
-        Change::Listed(all) => Change::Listed(all.into_iter().map(keyed).collect()),
-        Change::Applied(object) => Change::Applied(keyed(object)),
-        Change::Deleted(object) => Change::Deleted(keyed(object)),
-        Change::Lost(cause) => Change::Lost(cause),
-    }
+fn show_servers(publisher: &UpdatePublisher, change: Change<GameServer>) {
+    publisher
+        .update(|inventory| inventory.observe_servers(change.keyed(|it| summarize_server(&it))));
 }
 
-fn show_servers(feed: &Feed, change: Change<GameServer>) {
-    feed.change(|inventory| inventory.observe_servers(digested(change, sight)));
-}
-
-fn show_fleets(feed: &Feed, change: Change<Fleet>) {
-    feed.change(|inventory| inventory.observe_fleets(digested(change, growth)));
+fn show_fleets(publisher: &UpdatePublisher, change: Change<Fleet>) {
+    publisher.update(|inventory| inventory.observe_fleets(change.keyed(|it| summarize_fleet(&it))));
 }
 
 /// What the hub would believe.
 #[derive(Debug, Default, PartialEq)]
-struct Picture {
+struct HubView {
     pools: BTreeMap<(String, String, Labels), u32>,
     occupancies: BTreeMap<(String, String), (u32, u32)>,
     fleets: BTreeSet<(String, String)>,
@@ -50,15 +42,15 @@ struct Picture {
 /// A reader that follows the comments of the proto.
 struct Reader {
     updates: BoxStream<'static, Result<Update, Status>>,
-    picture: Picture,
+    view: HubView,
     whole: Option<u64>,
 }
 
 impl Reader {
-    fn new(feed: &Feed) -> Self {
+    fn new(publisher: &UpdatePublisher) -> Self {
         Self {
-            updates: feed.subscribe().boxed(),
-            picture: Picture::default(),
+            updates: publisher.subscribe().boxed(),
+            view: HubView::default(),
             whole: None,
         }
     }
@@ -82,38 +74,34 @@ impl Reader {
         if !update.more {
             self.whole = Some(update.generation);
         }
-        let picture = &mut self.picture;
-        picture.fresh = update.fresh;
+        let view = &mut self.view;
+        view.fresh = update.fresh;
         for pool in update.pools {
             let key = (pool.namespace, pool.fleet, pool.labels);
             match pool.ready {
-                0 => assert!(picture.pools.remove(&key).is_some()),
-                ready => assert_ne!(picture.pools.insert(key, ready), Some(ready)),
+                0 => assert!(view.pools.remove(&key).is_some()),
+                ready => assert_ne!(view.pools.insert(key, ready), Some(ready)),
             }
         }
         for it in update.occupancies {
             let (key, counts) = ((it.namespace, it.fleet), (it.servers, it.with_seats));
             match it.servers {
-                0 => assert!(picture.occupancies.remove(&key).is_some()),
-                _ => assert_ne!(picture.occupancies.insert(key, counts), Some(counts)),
+                0 => assert!(view.occupancies.remove(&key).is_some()),
+                _ => assert_ne!(view.occupancies.insert(key, counts), Some(counts)),
             }
         }
         for fleet in update.fleets {
             let key = (fleet.namespace, fleet.name);
             match fleet.removed {
-                true => assert!(picture.fleets.remove(&key)),
-                false => drop(picture.fleets.insert(key)),
+                true => assert!(view.fleets.remove(&key)),
+                false => drop(view.fleets.insert(key)),
             }
         }
         for claim in update.claims {
             let key = [claim.namespace, claim.request_id, claim.game_server];
             match claim.removed {
-                true => assert!(picture.claims.remove(&key).is_some()),
-                false => drop(
-                    picture
-                        .claims
-                        .insert(key, (claim.attempts, claim.supersedes)),
-                ),
+                true => assert!(view.claims.remove(&key).is_some()),
+                false => drop(view.claims.insert(key, (claim.attempts, claim.supersedes))),
             }
         }
     }
@@ -152,21 +140,21 @@ impl<K: ResourceExt + Clone> Seen<K> {
     }
 }
 
-/// Counted from scratch.
-fn truth(servers: &Seen<GameServer>, fleets: &Seen<Fleet>) -> Picture {
+/// Works out from scratch what the hub should believe.
+fn truth(servers: &Seen<GameServer>, fleets: &Seen<Fleet>) -> HubView {
     if !servers.listed || !fleets.listed {
-        return Picture::default();
+        return HubView::default();
     }
-    let mut picture = Picture {
+    let mut view = HubView {
         fleets: fleets.objects.keys().cloned().collect(),
         fresh: servers.fresh && fleets.fresh,
-        ..Picture::default()
+        ..HubView::default()
     };
     for ((namespace, name), server) in &servers.objects {
         let (status, labels) = (server.status(), server.labels().clone());
         if status.state == Some(State::Ready) && !status.address.is_empty() {
             let fleet = labels.get(FLEET_LABEL).cloned().unwrap_or_default();
-            *picture
+            *view
                 .pools
                 .entry((namespace.clone(), fleet, labels))
                 .or_default() += 1;
@@ -178,7 +166,7 @@ fn truth(servers: &Seen<GameServer>, fleets: &Seen<Fleet>) -> Picture {
                     .get(FLEET_LABEL)
                     .cloned()
                     .unwrap_or_default();
-                let counts = picture
+                let counts = view
                     .occupancies
                     .entry((namespace.clone(), fleet))
                     .or_default();
@@ -193,11 +181,11 @@ fn truth(servers: &Seen<GameServer>, fleets: &Seen<Fleet>) -> Picture {
                     expires_unix_ms: 1500,
                 });
                 let attempts = vec![claim.attempts[0].id.clone()];
-                picture.claims.insert(key, (attempts, supersedes.collect()));
+                view.claims.insert(key, (attempts, supersedes.collect()));
             }
         }
     }
-    picture
+    view
 }
 
 fn server(namespace: &str, name: &str, labels: Labels, status: serde_json::Value) -> GameServer {
@@ -280,46 +268,46 @@ proptest! {
 
     #[test]
     fn a_snapshot_plus_deltas_is_the_state(steps in prop::collection::vec(any_step(), 0..60)) {
-        let feed = Feed::default();
-        let mut readers = vec![Reader::new(&feed)];
+        let publisher = UpdatePublisher::default();
+        let mut readers = vec![Reader::new(&publisher)];
         let (mut servers, mut fleets) = (Seen::new(), Seen::new());
         for step in steps.into_iter().chain([Step::Publish]) {
             match step {
                 Step::Servers(change) => {
                     servers.observe(*change.clone());
-                    show_servers(&feed, *change);
+                    show_servers(&publisher, *change);
                     continue;
                 }
                 Step::Fleets(change) => {
                     fleets.observe(*change.clone());
-                    show_fleets(&feed, *change);
+                    show_fleets(&publisher, *change);
                     continue;
                 }
-                Step::Publish => feed.publish(),
-                Step::Subscribe => readers.push(Reader::new(&feed)),
+                Step::Publish => publisher.publish(),
+                Step::Subscribe => readers.push(Reader::new(&publisher)),
             }
             for reader in &mut readers {
                 reader.catch_up();
-                prop_assert_eq!(&reader.picture, &truth(&servers, &fleets));
+                prop_assert_eq!(&reader.view, &truth(&servers, &fleets));
             }
         }
     }
 }
 
-fn empty_member() -> Feed {
-    let feed = Feed::default();
-    show_servers(&feed, Change::Listed(Vec::new()));
-    show_fleets(&feed, Change::Listed(Vec::new()));
-    feed
+fn empty_member() -> UpdatePublisher {
+    let publisher = UpdatePublisher::default();
+    show_servers(&publisher, Change::Listed(Vec::new()));
+    show_fleets(&publisher, Change::Listed(Vec::new()));
+    publisher
 }
 
 #[test]
 fn a_large_generation_comes_in_bounded_messages() {
-    let feed = empty_member();
-    let mut early = Reader::new(&feed);
+    let publisher = empty_member();
+    let mut early = Reader::new(&publisher);
     let servers = (0..8000).map(ready_server).collect();
-    show_servers(&feed, Change::Listed(servers));
-    let mut late = Reader::new(&feed);
+    show_servers(&publisher, Change::Listed(servers));
+    let mut late = Reader::new(&publisher);
     for reader in [&mut early, &mut late] {
         let updates = reader.catch_up();
         assert!(updates.iter().filter(|update| update.more).count() >= 2);
@@ -328,21 +316,21 @@ fn a_large_generation_comes_in_bounded_messages() {
                 .iter()
                 .all(|update| update.encoded_len() < 2 * MESSAGE_BYTES)
         );
-        assert_eq!(reader.picture.pools.len(), 8000);
+        assert_eq!(reader.view.pools.len(), 8000);
     }
 }
 
 #[test]
 fn a_slow_reader_is_dropped_and_holds_nobody_up() {
-    let feed = empty_member();
-    let (mut slow, mut quick) = (Reader::new(&feed), Reader::new(&feed));
+    let publisher = empty_member();
+    let (mut slow, mut quick) = (Reader::new(&publisher), Reader::new(&publisher));
     slow.catch_up();
     for number in 0..=BACKLOG {
-        show_servers(&feed, Change::Applied(ready_server(number)));
-        feed.publish();
+        show_servers(&publisher, Change::Applied(ready_server(number)));
+        publisher.publish();
         quick.catch_up();
     }
-    assert_eq!(quick.picture.pools.len(), BACKLOG + 1);
+    assert_eq!(quick.view.pools.len(), BACKLOG + 1);
     let rest: Vec<_> = slow.updates.collect().now_or_never().unwrap();
     let codes = rest.into_iter().map(|update| update.unwrap_err().code());
     assert_eq!(Vec::from_iter(codes), [Code::ResourceExhausted]);
@@ -350,10 +338,10 @@ fn a_slow_reader_is_dropped_and_holds_nobody_up() {
 
 #[tokio::test(start_paused = true)]
 async fn heartbeats_flow_while_nothing_changes() {
-    let feed = Feed::default();
-    let mut reader = Reader::new(&feed);
+    let publisher = UpdatePublisher::default();
+    let mut reader = Reader::new(&publisher);
     reader.catch_up();
-    let _ = tokio::time::timeout(std::time::Duration::from_millis(3500), feed.run()).await;
+    let _ = tokio::time::timeout(std::time::Duration::from_millis(3500), publisher.run()).await;
     assert_eq!(reader.catch_up(), vec![Update::default(); 3]);
 }
 
@@ -370,12 +358,12 @@ fn one_more_seat_is_one_more_claim_however_many_there_are() {
         let labels = Labels::from([("last".into(), seats.to_string())]);
         Change::Applied(server("games", "lobby", labels, status))
     };
-    let feed = empty_member();
-    show_servers(&feed, lobby(300));
-    let mut reader = Reader::new(&feed);
+    let publisher = empty_member();
+    show_servers(&publisher, lobby(300));
+    let mut reader = Reader::new(&publisher);
     reader.catch_up();
-    show_servers(&feed, lobby(301));
-    feed.publish();
+    show_servers(&publisher, lobby(301));
+    publisher.publish();
     let [delta] = &reader.catch_up()[..] else {
         panic!("not one message");
     };
@@ -401,9 +389,9 @@ fn a_fleet_has_room_up_to_its_maximum_unless_its_servers_fail() {
         });
         let status = json!({"allocated": allocated, "conditions": [ready]});
         fleet.status = serde_json::from_value(status).unwrap();
-        let feed = empty_member();
-        show_fleets(&feed, Change::Applied(fleet));
-        let told = &Reader::new(&feed).catch_up()[0].fleets[0];
+        let publisher = empty_member();
+        show_fleets(&publisher, Change::Applied(fleet));
+        let told = &Reader::new(&publisher).catch_up()[0].fleets[0];
         assert_eq!((told.room, &*told.labels[FLEET_LABEL]), (expected, "arena"));
     }
 }

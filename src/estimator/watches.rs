@@ -1,35 +1,60 @@
-//! What the estimator watches in its member.
+//! Starts the watches of the member that suit its provider.
 
 use std::sync::Arc;
 
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource};
+use roadstead_model::resources::member_cluster::Provider;
+use roadstead_platform::cluster::{Change, ObjectKey, Watcher};
 use serde::de::DeserializeOwned;
 
-use super::feed::Feed;
-use super::inventory::{Inventory, Key, key_of};
-use super::room::Surveyor;
-use super::{agones, roadstead};
-use crate::cluster::{Change, Watcher};
-use crate::resources::member_cluster::Provider;
+use super::inventory::Inventory;
+use super::providers::{agones, native};
+use super::publisher::UpdatePublisher;
+use super::room::RoomEstimator;
 
-/// Short, so that a frozen connection shows as stale within 15 s. Renewing a watch is cheap.
+/// This is short so that a frozen connection shows as stale within 15 s. Renewing a watch is cheap.
 const WATCH_SECONDS: u32 = 10;
 
-/// Never returns. A new kubeconfig drops it, and calls [`lose_touch`] and then this again.
-pub async fn follow(provider: Provider, client: Client, feed: &Feed, surveyor: &Arc<Surveyor>) {
+/// Runs until dropped. After a new kubeconfig, call [`mark_stale`] before calling this again.
+pub async fn follow(
+    provider: Provider,
+    client: Client,
+    publisher: &UpdatePublisher,
+    room_estimator: &Arc<RoomEstimator>,
+) {
     match provider {
         Provider::Roadstead => {
             tokio::join!(
-                supply(&client, feed, roadstead::sight, Inventory::observe_servers),
-                supply(&client, feed, roadstead::growth, Inventory::observe_fleets),
-                surveyor.follow(client.clone(), config()),
+                watch_kind(
+                    &client,
+                    publisher,
+                    native::summarize_server,
+                    Inventory::observe_servers
+                ),
+                watch_kind(
+                    &client,
+                    publisher,
+                    native::summarize_fleet,
+                    Inventory::observe_fleets
+                ),
+                room_estimator.follow(client.clone(), config()),
             );
         }
         Provider::Agones => {
             tokio::join!(
-                supply(&client, feed, agones::sight, Inventory::observe_servers),
-                supply(&client, feed, agones::growth, Inventory::observe_fleets),
+                watch_kind(
+                    &client,
+                    publisher,
+                    agones::summarize_server,
+                    Inventory::observe_servers
+                ),
+                watch_kind(
+                    &client,
+                    publisher,
+                    agones::summarize_fleet,
+                    Inventory::observe_fleets
+                ),
             );
         }
     }
@@ -39,33 +64,35 @@ fn config() -> Config {
     Config::default().timeout(WATCH_SECONDS)
 }
 
-/// Each object is digested as it is read, so a list of all servers holds none of them whole.
-async fn supply<K, D>(
+/// Each object is summarized as it is read, so that a list never holds whole objects.
+async fn watch_kind<K, D>(
     client: &Client,
-    feed: &Feed,
-    digest: fn(&K) -> D,
-    observe: fn(&mut Inventory, Change<(Key, D)>),
+    publisher: &UpdatePublisher,
+    summarize: fn(&K) -> D,
+    observe: fn(&mut Inventory, Change<(ObjectKey, D)>),
 ) where
     K: Resource<DynamicType = ()> + DeserializeOwned,
 {
     let mut watcher = Watcher::new(Api::<K>::all(client.clone()), config());
     loop {
-        let change = watcher.next(|it| (key_of(&it), digest(&it))).await;
-        feed.change(|inventory| observe(inventory, change));
+        let change = watcher
+            .next(|it| (ObjectKey::of(&it), summarize(&it)))
+            .await;
+        publisher.update(|inventory| observe(inventory, change));
     }
 }
 
-/// All that was seen is stale until it is listed again. If the kubeconfig has `moved` to another
-/// cluster it is also forgotten, since that cluster may never answer.
-pub fn lose_touch(feed: &Feed, moved: bool) {
-    feed.change(|inventory| {
-        ending(moved).for_each(|change| inventory.observe_servers(change));
-        ending(moved).for_each(|change| inventory.observe_fleets(change));
+/// Marks the inventory stale until it is listed again. If the kubeconfig has `moved` to another
+/// cluster, the inventory is emptied too, since that cluster may never answer.
+pub fn mark_stale(publisher: &UpdatePublisher, moved: bool) {
+    publisher.update(|inventory| {
+        dropped_watch_changes(moved).for_each(|change| inventory.observe_servers(change));
+        dropped_watch_changes(moved).for_each(|change| inventory.observe_fleets(change));
     });
 }
 
-/// How a watch that was dropped looks to its reader.
-fn ending<K>(moved: bool) -> impl Iterator<Item = Change<K>> {
+/// Returns the changes that tell a reader that its watch has been dropped.
+fn dropped_watch_changes<K>(moved: bool) -> impl Iterator<Item = Change<K>> {
     let emptied = moved.then(|| Change::Listed(Vec::new()));
     (emptied.into_iter()).chain([Change::Lost("the kubeconfig has changed".into())])
 }

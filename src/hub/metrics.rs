@@ -4,16 +4,14 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use roadstead_model::allocation::{Operation, Reason, Request};
+use roadstead_platform::telemetry::Ops;
 use tokio::time::Instant;
-
-use crate::allocation::Reason;
-use crate::telemetry::Ops;
 
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
 type Labels<const N: usize> = [(&'static str, String); N];
 
-const CALLS: [&str; 4] = ["allocate", "get", "commit", "release"];
-/// The outcome of what succeeded; other outcomes are error reasons.
+/// This is the outcome label of a success. A failure is labelled with its reason.
 const OK: &str = "OK";
 
 /// Clones share their values.
@@ -45,8 +43,8 @@ impl Drop for InFlight<'_> {
     }
 }
 
-/// A call that is counted when this is dropped, so that one whose caller hangs up counts too.
-pub struct Timed<'a> {
+/// Counts and times a call when it is dropped, so that a call whose caller hangs up counts too.
+pub struct RequestTimer<'a> {
     metrics: &'a Metrics,
     call: &'static str,
     failure: Option<Reason>,
@@ -54,13 +52,13 @@ pub struct Timed<'a> {
     _in_flight: InFlight<'a>,
 }
 
-impl Timed<'_> {
+impl RequestTimer<'_> {
     pub fn end(mut self, failure: Option<Reason>) {
         self.failure = failure;
     }
 }
 
-impl Drop for Timed<'_> {
+impl Drop for RequestTimer<'_> {
     fn drop(&mut self) {
         let (metrics, call) = (self.metrics, ("call", self.call));
         let labels = [call, outcome(self.failure)];
@@ -126,7 +124,7 @@ impl Metrics {
             ),
         };
         // A series that begins at 1 has no rate, so a first failure would raise no alert.
-        for call in CALLS.map(|call| ("call", call)) {
+        for call in every_operation().map(|it| ("call", it.name())) {
             drop(metrics.durations.get_or_create(&[call]));
             for failure in outcomes() {
                 drop(metrics.requests.get_or_create(&[call, outcome(failure)]));
@@ -137,11 +135,11 @@ impl Metrics {
 
     /// A caller that hangs up has set a deadline of its own, as every gRPC client does. The call
     /// then counts as what the hub answers at a deadline, which depends on whether it `waits`.
-    pub fn begin_request(&self, call: &'static str, waits: bool) -> Timed<'_> {
+    pub fn begin_request(&self, operation: &Operation, waits: bool) -> RequestTimer<'_> {
         self.in_flight.inc();
-        Timed {
+        RequestTimer {
             metrics: self,
-            call,
+            call: operation.name(),
             failure: Some(match waits {
                 true => Reason::NoCapacity,
                 false => Reason::Deadline,
@@ -169,7 +167,7 @@ impl Metrics {
         }
     }
 
-    /// Also begins the member's counters.
+    /// Returns the member's gauge, and also starts its counters at zero.
     pub fn member_up(&self, member: &str) -> Gauge {
         self.abandoned_servers(member);
         for failure in outcomes() {
@@ -194,6 +192,22 @@ impl Metrics {
             self.attempts.remove(&attempt(member, failure));
         }
     }
+}
+
+/// Returns a blank operation of each kind, for its name.
+fn every_operation() -> [Operation; 4] {
+    let key = || Request::default().key();
+    let commit = Operation::Commit {
+        key: key(),
+        cluster: String::new(),
+        game_server: String::new(),
+    };
+    [
+        Operation::Allocate(Request::default()),
+        Operation::Get(key()),
+        commit,
+        Operation::release(key()),
+    ]
 }
 
 fn named(member: &str) -> (&'static str, String) {

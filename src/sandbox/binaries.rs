@@ -10,14 +10,14 @@ use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use super::blame::log_tail;
-use super::directory::try_lock;
-use super::orphans::die_with_parent;
+use crate::directory::try_lock;
+use crate::logs::log_tail;
+use crate::orphans::die_with_parent;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.4.16";
 const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
-/// Covers a download of about 100 MB on a slow line.
+/// This allows for a download of about 100 MB on a slow connection.
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
 #[derive(Serialize, Deserialize)]

@@ -10,9 +10,9 @@ use rcgen::{
 };
 use serde_json::json;
 
-use super::directory::write_private;
-use super::layout::Cluster;
-use super::manifest::https;
+use crate::directory::write_private;
+use crate::layout::ClusterLayout;
+use crate::manifest::https;
 
 /// Who a kubeconfig signs in as, and where.
 #[derive(Clone)]
@@ -32,7 +32,7 @@ impl Login {
     }
 }
 
-/// A context for each login, named after its cluster. The first is the current one.
+/// Writes a context for each login, named after its cluster. The first is the current one.
 pub fn write_kubeconfig(path: &Path, logins: &[&Login]) -> anyhow::Result<()> {
     let each = |entry: fn(&Login) -> serde_json::Value| -> Vec<_> {
         logins.iter().copied().map(entry).collect()
@@ -64,7 +64,7 @@ pub async fn connect(kubeconfig: &Path) -> anyhow::Result<kube::Client> {
 }
 
 /// Writes the files that the control plane's flags name, and returns its administrator.
-pub fn create(state: &Path, cluster: &Cluster) -> anyhow::Result<Login> {
+pub fn create(state: &Path, cluster: &ClusterLayout) -> anyhow::Result<Login> {
     let admin = Login {
         cluster: cluster.name.clone(),
         server: https(cluster.api_server),
@@ -86,9 +86,9 @@ fn authority(name: String) -> anyhow::Result<CertifiedIssuer<'static, KeyPair>> 
     Ok(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?)
 }
 
-/// Returns the certificate of the authority behind the API server's.
+/// Returns the certificate of the CA that signed the API server's certificate.
 fn write_keys(state: &Path, cluster: &str) -> anyhow::Result<String> {
-    // What the API server shows to its extensions.
+    // The API server presents the front proxy's certificate when it calls an extension.
     let (proxy_authority, proxy_key) = (authority("front proxy".into())?, KeyPair::generate()?);
     let mut proxy = CertificateParams::default();
     (proxy.distinguished_name).push(DnType::CommonName, "front-proxy-client");

@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-/// Marks the directory as a sandbox's, and lists its clusters. The supervisor holds a lock on it.
+/// This file marks the directory as a sandbox's, and lists its clusters. The supervisor holds a
+/// lock on it.
 const MARKER: &str = ".roadstead-sandbox";
 
 #[derive(Clone)]
 pub struct Directory(PathBuf);
 
 /// While this lives, the sandbox counts as running.
-pub struct Claim {
+pub struct DirectoryLock {
     _marker: File,
 }
 
@@ -52,13 +53,13 @@ impl Directory {
         self.0.join("pids").join(process)
     }
 
-    /// What matters only while the sandbox runs: databases, keys and pods' volumes.
+    /// This folder has what matters only while the sandbox runs: databases, keys and pods' volumes.
     pub fn state(&self, name: &str) -> PathBuf {
         self.0.join("state").join(name)
     }
 
-    /// Takes the directory for a new sandbox, and clears out what an earlier one wrote there.
-    pub fn claim(&self, clusters: &[&str]) -> anyhow::Result<Claim> {
+    /// Locks the directory for a new sandbox, and clears out what an earlier one wrote there.
+    pub fn lock_and_reset(&self, clusters: &[&str]) -> anyhow::Result<DirectoryLock> {
         let root = self.0.display();
         create_private_dir(&self.0).with_context(|| format!("cannot create {root}"))?;
         let path = self.0.join(MARKER);
@@ -90,14 +91,15 @@ impl Directory {
         marker.set_len(0)?;
         marker.rewind()?;
         marker.write_all(clusters.join("\n").as_bytes())?;
-        Ok(Claim { _marker: marker })
+        Ok(DirectoryLock { _marker: marker })
     }
 
-    /// Fails if no sandbox was ever here.
+    /// This fails if the directory has never had a sandbox.
     pub fn is_running(&self) -> anyhow::Result<bool> {
         let marker = File::open(self.0.join(MARKER))
             .with_context(|| format!("found no sandbox in {}", self.0.display()))?;
-        // A shared lock, so that two who ask at once do not take each other for the supervisor.
+        // The lock is shared, so that two commands that check at once do not mistake each other for
+        // the supervisor.
         match marker.try_lock_shared() {
             Ok(()) => Ok(false),
             Err(TryLockError::WouldBlock) => Ok(true),
@@ -105,7 +107,7 @@ impl Directory {
         }
     }
 
-    /// Leaves the logs, which may explain why the sandbox stopped.
+    /// This keeps the logs, which may explain why the sandbox stopped.
     pub fn discard_state(&self) -> io::Result<()> {
         ignore_missing(fs::remove_file(self.manifest()))?;
         ignore_missing(fs::remove_dir_all(self.0.join("pids")))?;
@@ -113,7 +115,7 @@ impl Directory {
     }
 }
 
-/// False if another process holds the lock.
+/// Returns false if another process holds the lock.
 pub fn try_lock(file: &File) -> io::Result<bool> {
     match file.try_lock() {
         Ok(()) => Ok(true),
@@ -154,7 +156,11 @@ mod tests {
     use super::*;
 
     fn refusal(directory: &Directory) -> String {
-        directory.claim(&["hub"]).err().unwrap().to_string()
+        directory
+            .lock_and_reset(&["hub"])
+            .err()
+            .unwrap()
+            .to_string()
     }
 
     #[test]
@@ -168,10 +174,10 @@ mod tests {
     }
 
     #[test]
-    fn a_claimed_directory_is_refused() {
+    fn a_locked_directory_is_refused() {
         let root = tempfile::tempdir().unwrap();
         let directory = Directory::new(root.path()).unwrap();
-        let _claim = directory.claim(&["hub"]).unwrap();
+        let _lock = directory.lock_and_reset(&["hub"]).unwrap();
         write_private(&directory.kubeconfig("hub"), "").unwrap();
         assert!(directory.is_running().unwrap());
         assert!(refusal(&directory).contains("already running"));
@@ -186,7 +192,7 @@ mod tests {
         for name in ["eu", "mine"] {
             write_private(&directory.kubeconfig(name), "").unwrap();
         }
-        let _claim = directory.claim(&["hub", "us"]).unwrap();
+        let _lock = directory.lock_and_reset(&["hub", "us"]).unwrap();
         assert!(!directory.kubeconfig("eu").exists());
         assert!(directory.kubeconfig("mine").exists());
         assert_eq!(

@@ -9,18 +9,18 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio_util::sync::CancellationToken;
 
-use super::binaries::Binaries;
-use super::blame::blame;
-use super::control::{self, Order};
-use super::credentials;
-use super::directory::Directory;
-use super::link::Cut;
-use super::manifest::Manifest;
-use super::options::Options;
-use super::supervisor::{self, Event, Plan};
+use crate::binaries::Binaries;
+use crate::directory::Directory;
+use crate::federation::link::LinkFault;
+use crate::logs::error_with_log;
+use crate::manifest::Manifest;
+use crate::options::Options;
+use crate::supervisor::control::ControlCommand;
+use crate::supervisor::{SupervisorConfig, SupervisorEvent, control};
+use crate::{credentials, supervisor};
 
-/// The rest of the user's environment stays out: a proxy would catch loopback traffic, and etcd
-/// reads its settings from `ETCD_*`.
+/// The supervisor inherits only these variables. A proxy setting would catch loopback traffic, and
+/// etcd reads its settings from `ETCD_*`.
 const INHERITED: [&str; 6] = [
     "PATH",
     "HOME",
@@ -36,13 +36,13 @@ pub struct Sandbox {
     directory: Directory,
     manifest: Manifest,
     supervisor: Child,
-    /// The supervisor's input. It stops when this closes.
-    leash: ChildStdin,
+    /// The supervisor stops the sandbox when this closes.
+    supervisor_stdin: ChildStdin,
 }
 
 impl Sandbox {
-    /// Returns once an allocation would succeed. `progress` hears of each step as it begins. After
-    /// an error, which cancelling `stop` also causes, nothing is left running.
+    /// Returns once an allocation would succeed. `progress` is called as each step begins.
+    /// Cancelling `stop` causes an error, and after any error nothing is left running.
     pub async fn start(
         options: Options,
         mut progress: impl FnMut(&str),
@@ -58,7 +58,7 @@ impl Sandbox {
             dir: directory.root().to_owned(),
             ..options
         };
-        let plan = serde_json::to_string(&Plan { options, binaries })? + "\n";
+        let config = serde_json::to_string(&SupervisorConfig { options, binaries })? + "\n";
 
         let mut supervisor = Command::new(env::current_exe()?)
             .args(["sandbox", "supervise"])
@@ -74,25 +74,25 @@ impl Sandbox {
             .stderr(Stdio::null())
             .spawn()
             .context("cannot start the sandbox's supervisor")?;
-        let (mut leash, events) = supervisor
+        let (mut supervisor_stdin, events) = supervisor
             .stdin
             .take()
             .zip(supervisor.stdout.take())
             .context("the supervisor has no pipes")?;
-        leash.write_all(plan.as_bytes()).await?;
+        supervisor_stdin.write_all(config.as_bytes()).await?;
 
         let outcome = stop
-            .run_until_cancelled(follow(events, &directory, progress))
+            .run_until_cancelled(wait_until_up(events, &directory, progress))
             .await;
         match outcome.context(INTERRUPTED).flatten() {
             Ok(manifest) => Ok(Self {
                 directory,
                 manifest,
                 supervisor,
-                leash,
+                supervisor_stdin,
             }),
             Err(error) => {
-                drop(leash);
+                drop(supervisor_stdin);
                 supervisor.wait().await?;
                 Err(error)
             }
@@ -116,10 +116,10 @@ impl Sandbox {
         credentials::connect(&self.kubeconfig(cluster)).await
     }
 
-    pub async fn cut(&self, member: &str, cut: Cut) -> anyhow::Result<()> {
+    pub async fn cut(&self, member: &str, cut: LinkFault) -> anyhow::Result<()> {
         control::send(
             &self.directory,
-            Order::Cut {
+            ControlCommand::Cut {
                 member: member.to_owned(),
                 cut,
             },
@@ -130,7 +130,7 @@ impl Sandbox {
     pub async fn heal(&self, member: &str) -> anyhow::Result<()> {
         control::send(
             &self.directory,
-            Order::Heal {
+            ControlCommand::Heal {
                 member: member.to_owned(),
             },
         )
@@ -140,24 +140,24 @@ impl Sandbox {
     /// Lets the sandbox outlive this process, until `sandbox down`.
     pub async fn keep(mut self) -> anyhow::Result<()> {
         let line = format!("{}\n", supervisor::KEEP);
-        self.leash
+        self.supervisor_stdin
             .write_all(line.as_bytes())
             .await
             .context("the sandbox has stopped")
     }
 
     /// Waits until something else stops the sandbox.
-    pub(super) async fn ended(&mut self) {
+    pub async fn ended(&mut self) {
         let _ = self.supervisor.wait().await;
     }
 
     /// Returns once every process is gone.
     pub async fn stop(mut self) -> anyhow::Result<()> {
-        drop(self.leash);
+        drop(self.supervisor_stdin);
         let status = self.supervisor.wait().await?;
         ensure!(
             status.success(),
-            blame(
+            error_with_log(
                 &self.directory,
                 supervisor::NAME,
                 format!("failed ({status})")
@@ -167,7 +167,7 @@ impl Sandbox {
     }
 }
 
-async fn follow(
+async fn wait_until_up(
     events: ChildStdout,
     directory: &Directory,
     mut progress: impl FnMut(&str),
@@ -175,12 +175,12 @@ async fn follow(
     let mut lines = BufReader::new(events).lines();
     while let Some(line) = lines.next_line().await? {
         match serde_json::from_str(&line)? {
-            Event::Step(step) => progress(&step),
-            Event::Up(manifest) => return Ok(manifest),
-            Event::Failed(why) => bail!(why),
+            SupervisorEvent::Step(step) => progress(&step),
+            SupervisorEvent::Up(manifest) => return Ok(manifest),
+            SupervisorEvent::Failed(why) => bail!(why),
         }
     }
-    Err(blame(
+    Err(error_with_log(
         directory,
         supervisor::NAME,
         "ended without a word".to_owned(),

@@ -1,7 +1,8 @@
-//! Which address and port everything gets.
+//! Assigns an address and a port to everything in a sandbox.
 //!
-//! A sandbox takes a slot: a block of ports and the addresses `127.A.0.0/16`. Listening on the
-//! block's first port is the claim, so the kernel frees the slot however the sandbox ends.
+//! A sandbox takes one block of ports, and with it the addresses `127.A.0.0/16`. It owns the block
+//! for as long as it listens on the first port, so the kernel frees the block however the sandbox
+//! ends.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::{Range, RangeInclusive};
@@ -15,72 +16,72 @@ const REPLICAS: usize = 2;
 /// The blocks end below 32768, where the kernel starts to hand out ports to outgoing connections,
 /// so a stopped process finds its port free when it starts again.
 const FIRST_PORT: u16 = 11000;
-const SLOTS: u16 = 14;
-const PORTS_PER_SLOT: u16 = 1500;
+const BLOCKS: u16 = 14;
+const PORTS_PER_BLOCK: u16 = 1500;
 /// The start of a block is for the sandbox's own listeners, and the rest for pods' SDK ports.
 const LISTENER_PORTS: u16 = 140;
 const HUB_SDK_PORTS: u16 = 40;
 const FIRST_OCTET_A: u16 = 100;
 
 pub struct Layout {
-    pub hub: Cluster,
-    pub members: Vec<Member>,
+    pub hub: ClusterLayout,
+    pub members: Vec<MemberLayout>,
 }
 
-pub struct Cluster {
+pub struct ClusterLayout {
     pub name: String,
     pub api_server: SocketAddr,
-    /// `127.A.B`: the node has `.1`, and its pods the rest.
+    /// This has the form `127.A.B`. The node has `.1`, and its pods have the rest.
     pub subnet: String,
     pub sdk_ports: RangeInclusive<u16>,
     /// The hubs of the hub cluster, or a member's agents.
-    pub replicas: Vec<Replica>,
-    /// Leads to the replicas, and is never cut.
+    pub replicas: Vec<ReplicaLayout>,
+    /// This address leads to the replicas, and is never cut.
     pub balancer: SocketAddr,
 }
 
-pub struct Member {
-    pub cluster: Cluster,
+pub struct MemberLayout {
+    pub cluster: ClusterLayout,
     /// Where the hub cluster finds the member's API server.
     pub api_server_link: SocketAddr,
     /// Where the hub cluster finds the member's agents.
     pub agent_link: SocketAddr,
 }
 
-pub struct Replica {
+pub struct ReplicaLayout {
     pub name: String,
     pub api: SocketAddr,
     pub ops: SocketAddr,
 }
 
 impl Layout {
-    /// The listener holds the slot.
-    pub fn claim(members: &[String]) -> anyhow::Result<(TcpListener, Self)> {
-        (0..SLOTS)
-            .find_map(|slot| {
-                let listener = TcpListener::bind(loopback(first_port(slot))).ok()?;
-                let layout = Self::plan(slot, members, |address| TcpListener::bind(address).is_ok())?;
+    /// The block stays taken for as long as the returned listener is open.
+    pub fn take_free_block(members: &[String]) -> anyhow::Result<(TcpListener, Self)> {
+        (0..BLOCKS)
+            .find_map(|block| {
+                let listener = TcpListener::bind(loopback(first_port(block))).ok()?;
+                let layout = Self::plan(block, members, |address| TcpListener::bind(address).is_ok())?;
                 Some((listener, layout))
             })
-            .with_context(|| format!("found no free block of loopback ports; at most {SLOTS} sandboxes can run at once"))
+            .with_context(|| format!("found no free block of loopback ports; at most {BLOCKS} sandboxes can run at once"))
     }
 
-    fn plan(slot: u16, members: &[String], is_free: impl Fn(SocketAddr) -> bool) -> Option<Self> {
-        let first = first_port(slot);
+    fn plan(block: u16, members: &[String], is_free: impl Fn(SocketAddr) -> bool) -> Option<Self> {
+        let first = first_port(block);
         let mut free = (first + 1..first + LISTENER_PORTS)
             .map(loopback)
             .filter(|&address| is_free(address));
-        let subnet = |index: u16| format!("127.{}.{}", FIRST_OCTET_A + slot, index + 1);
+        let subnet = |index: u16| format!("127.{}.{}", FIRST_OCTET_A + block, index + 1);
 
         let hub_sdk = first + LISTENER_PORTS..first + LISTENER_PORTS + HUB_SDK_PORTS;
         let share =
-            (first + PORTS_PER_SLOT - hub_sdk.end).checked_div(members.len().try_into().ok()?)?;
-        let hub = Cluster::plan(HUB, HUB, subnet(0), hub_sdk.clone(), &mut free)?;
+            (first + PORTS_PER_BLOCK - hub_sdk.end).checked_div(members.len().try_into().ok()?)?;
+        let hub = ClusterLayout::plan(HUB, HUB, subnet(0), hub_sdk.clone(), &mut free)?;
         let members = (0..).zip(members).map(|(index, name)| {
             let low = hub_sdk.end + index * share;
             let role = format!("{name}-agent");
-            Some(Member {
-                cluster: Cluster::plan(
+            Some(MemberLayout {
+                cluster: ClusterLayout::plan(
                     name,
                     &role,
                     subnet(index + 1),
@@ -97,19 +98,19 @@ impl Layout {
         })
     }
 
-    pub fn member(&self, name: &str) -> Option<&Member> {
+    pub fn member(&self, name: &str) -> Option<&MemberLayout> {
         self.members
             .iter()
             .find(|member| member.cluster.name == name)
     }
 
-    /// The hub's comes first.
-    pub fn clusters(&self) -> impl Iterator<Item = &Cluster> {
+    /// The hub cluster comes first.
+    pub fn clusters(&self) -> impl Iterator<Item = &ClusterLayout> {
         std::iter::once(&self.hub).chain(self.members.iter().map(|member| &member.cluster))
     }
 }
 
-impl Cluster {
+impl ClusterLayout {
     fn plan(
         name: &str,
         role: &str,
@@ -118,7 +119,7 @@ impl Cluster {
         free: &mut impl Iterator<Item = SocketAddr>,
     ) -> Option<Self> {
         let replicas = (0..REPLICAS).map(|index| {
-            Some(Replica {
+            Some(ReplicaLayout {
                 name: format!("{role}-{index}"),
                 api: free.next()?,
                 ops: free.next()?,
@@ -140,8 +141,8 @@ impl Cluster {
     }
 }
 
-fn first_port(slot: u16) -> u16 {
-    FIRST_PORT + slot * PORTS_PER_SLOT
+fn first_port(block: u16) -> u16 {
+    FIRST_PORT + block * PORTS_PER_BLOCK
 }
 
 fn loopback(port: u16) -> SocketAddr {
@@ -159,10 +160,10 @@ mod tests {
         let is_free = |address: SocketAddr| !address.port().is_multiple_of(5);
         for count in 1..=MAX_MEMBERS {
             let members: Vec<_> = (0..count).map(|index| format!("m{index}")).collect();
-            let mut ports: HashSet<_> = (0..SLOTS).map(first_port).collect();
+            let mut ports: HashSet<_> = (0..BLOCKS).map(first_port).collect();
             let mut subnets = HashSet::new();
-            for slot in 0..SLOTS {
-                let layout = Layout::plan(slot, &members, is_free).unwrap();
+            for block in 0..BLOCKS {
+                let layout = Layout::plan(block, &members, is_free).unwrap();
                 let mut listeners = Vec::new();
                 for member in &layout.members {
                     listeners.extend([member.api_server_link, member.agent_link]);

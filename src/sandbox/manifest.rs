@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::directory::Directory;
-use super::layout::Layout;
+use crate::directory::Directory;
+use crate::layout::Layout;
 
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
@@ -15,14 +15,14 @@ pub struct Manifest {
     pub hubs: Vec<String>,
     /// For each member, a URL that leads to one of its agents and is never cut.
     pub agents: BTreeMap<String, String>,
-    /// The authority behind the hubs' and agents' certificates.
+    /// The CA that signed the hubs' and agents' certificates.
     pub ca: PathBuf,
     /// A caller's certificate, good for every namespace.
     pub cert: PathBuf,
     pub key: PathBuf,
-    /// By process name, the URL of each hub's and agent's own API.
+    /// The URL of each hub's and agent's own API, by process name.
     pub replicas: BTreeMap<String, String>,
-    /// By process name, the URL that serves `/healthz`, `/readyz` and `/metrics`.
+    /// The URL that serves `/healthz`, `/readyz` and `/metrics`, by process name.
     pub ops: BTreeMap<String, String>,
     /// How the hub cluster reaches each member. These are what `cut` affects.
     pub links: BTreeMap<String, Links>,
@@ -36,7 +36,7 @@ pub struct Links {
 }
 
 impl Manifest {
-    pub(super) fn new(directory: &Directory, layout: &Layout) -> Self {
+    pub fn new(directory: &Directory, layout: &Layout) -> Self {
         let replicas = || layout.clusters().flat_map(|cluster| &cluster.replicas);
         let members = || {
             layout
@@ -76,6 +76,6 @@ impl Manifest {
     }
 }
 
-pub(super) fn https(address: SocketAddr) -> String {
+pub fn https(address: SocketAddr) -> String {
     format!("https://{address}")
 }

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use roadstead_model::resources::member_cluster::{MAX_NAME_LENGTH, is_member_name};
 use serde::{Deserialize, Serialize};
 
-use super::layout::{HUB, MAX_MEMBERS};
-use crate::resources::member_cluster::{MAX_NAME_LENGTH, is_member_name};
+use crate::layout::{HUB, MAX_MEMBERS};
 
 const DEFAULT_MEMBERS: [&str; 2] = ["eu", "us"];
 const RESERVED_NAMES: [&str; 2] = [HUB, "local"];
@@ -37,7 +37,7 @@ impl Options {
         }
     }
 
-    pub(super) fn validate(&self) -> anyhow::Result<()> {
+    pub fn validate(&self) -> anyhow::Result<()> {
         ensure!(
             (1..=MAX_MEMBERS).contains(&self.members.len()),
             "--members: name 1 to {MAX_MEMBERS} members"

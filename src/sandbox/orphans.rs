@@ -1,4 +1,4 @@
-//! Sees to it that no process outlives its sandbox.
+//! Makes sure that no process outlives its sandbox.
 
 use std::time::Duration;
 use std::{fs, io};
@@ -7,8 +7,8 @@ use rustix::process::{self as unix, Pid, Signal};
 use tokio::process::Command;
 use tokio::time::sleep;
 
-/// Has the kernel kill the child when the thread that spawns it ends, even by SIGKILL. So spawn
-/// it from a task, not from `spawn_blocking`, whose threads come and go.
+/// Makes the kernel kill the child when the thread that spawned it ends, even by SIGKILL. Spawn it
+/// from a task and not from `spawn_blocking`, whose threads come and go.
 #[expect(
     unsafe_code,
     reason = "there is no safe way to act between fork and exec"
@@ -27,9 +27,11 @@ pub fn die_with_parent(command: &mut Command) -> &mut Command {
     unsafe { command.kill_on_drop(true).pre_exec(arm) }
 }
 
-/// Kills the other processes of the session that this process leads: whatever a pod left behind.
+/// Kills the other processes of the session that this process leads, such as those that a pod left
+/// behind.
 pub async fn sweep_session() {
-    // A process may fork while it is being killed, and takes a moment to go.
+    // We repeat this, since a process may fork while it is being killed, and takes a moment to
+    // exit.
     for _ in 0..250 {
         let others = session_members(unix::getpid());
         if others.is_empty() {
@@ -50,10 +52,11 @@ fn session_members(leader: Pid) -> Vec<Pid> {
         .collect()
 }
 
-/// `None` once the process has ended, even if nobody has reaped it yet.
+/// Returns `None` once the process has ended, even if nobody has reaped it yet.
 pub fn session_of(pid: Pid) -> Option<Pid> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // After the name, which may hold anything: state, parent, group, session.
+    // The name may contain any character. The fields after it are the state, the parent, the group
+    // and the session.
     let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
     fields.next().filter(|&state| state != "Z")?;
     Pid::from_raw(fields.nth(2)?.parse().ok()?)

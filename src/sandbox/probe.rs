@@ -1,4 +1,4 @@
-//! Asks the sandbox's processes how they are.
+//! Checks whether the sandbox's processes are ready.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,14 +12,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// Far beyond the usual few seconds, because the machine may be small and busy.
-pub const PATIENCE: Duration = Duration::from_secs(150);
+/// This is far longer than the usual few seconds, because the machine may be small and busy.
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
 const MAX_BODY: usize = 4 << 20;
 
 /// How to tell that a process is ready.
 #[derive(Clone)]
 pub enum Readiness {
-    /// It has nothing to ask.
+    /// The process has no endpoint to check, so it counts as ready once it runs.
     Running,
     Ops(SocketAddr),
     ApiServer(kube::Client),
@@ -44,12 +44,13 @@ impl Readiness {
     }
 }
 
-/// Repeats `check` until it passes. Gives its last complaint if that takes longer than `PATIENCE`.
+/// Repeats `check` until it passes. Returns its last error if that takes longer than
+/// `WAIT_TIMEOUT`.
 pub async fn until<F>(check: impl Fn() -> F) -> anyhow::Result<()>
 where
     F: Future<Output = anyhow::Result<()>>,
 {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         match timeout(PROBE_TIMEOUT, check())
             .await
@@ -57,12 +58,12 @@ where
             .flatten()
         {
             Err(_) if Instant::now() < deadline => sleep(POLL_INTERVAL).await,
-            outcome => return outcome.with_context(|| format!("gave up after {PATIENCE:?}")),
+            outcome => return outcome.with_context(|| format!("gave up after {WAIT_TIMEOUT:?}")),
         }
     }
 }
 
-/// The body of a successful plain HTTP GET. The caller bounds the time.
+/// Returns the body of a successful plain HTTP GET. The caller must set a timeout.
 pub async fn get(address: SocketAddr, path: &str) -> anyhow::Result<String> {
     let stream = TokioIo::new(TcpStream::connect(address).await?);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;

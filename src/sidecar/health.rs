@@ -1,31 +1,32 @@
-//! Judges the game's health here, so that pings cost the cluster nothing.
+//! Checks the game's health in the sidecar, so that pings cost the cluster nothing.
 
 use std::time::Duration;
 
 use futures::StreamExt;
+use roadstead_model::resources::server_spec::{Health, Sdk};
 use tokio::time::sleep;
 
 use super::game::Game;
-use crate::resources::server_spec::{Health, Sdk};
 
-/// What PlayFab games are used to having for their first heartbeat.
+/// PlayFab games are used to having this long for their first heartbeat.
 const FIRST_HEARTBEAT_SECONDS: u32 = 60;
 
-/// Returns once there is nothing more to judge.
-pub async fn judge(game: &Game) {
+/// Returns once the game has been found unhealthy, or at once if health checking is disabled.
+pub async fn monitor(game: &Game) {
     let mut versions = std::pin::pin!(game.versions());
     let spec = versions.next().await.map(|server| server.spec.own.clone());
     let Some(spec) = spec.filter(|spec| !spec.health().disabled()) else {
         return;
     };
     let (sdk, health) = (spec.sdk(), spec.health());
-    // The clock runs only while the game's container does: an image pull is no failure.
+    // The clock runs only while the game's container does, so a slow image pull is not a failure.
     let mut running = game.running();
     while running.wait_for(|running| *running).await.is_ok() {
         tokio::select! {
             _ = running.changed() => {}
-            () = silence(game, sdk, health) => {
-                // A PlayFab game makes a new request for each heartbeat.
+            () = wait_for_missed_pings(game, sdk, health) => {
+                // A PlayFab game makes a new request for each heartbeat, so a restart cannot
+                // explain its silence.
                 if sdk == Sdk::PlayFab || !game.excuse_silence() {
                     tracing::warn!("the game has stopped sending health pings");
                     return game.unhealthy();
@@ -38,7 +39,7 @@ pub async fn judge(game: &Game) {
 
 /// Resolves when too many periods in a row have passed without a ping. Counting periods, rather
 /// than the time since the last ping, makes a pause of the whole machine cost only one.
-async fn silence(game: &Game, sdk: Sdk, health: Health) {
+async fn wait_for_missed_pings(game: &Game, sdk: Sdk, health: Health) {
     let seconds = |seconds: i32| Duration::from_secs(seconds.try_into().unwrap_or(0));
     if sdk == Sdk::PlayFab && health.initial_delay_seconds.is_none() {
         for _ in 0..FIRST_HEARTBEAT_SECONDS {
@@ -59,12 +60,12 @@ async fn silence(game: &Game, sdk: Sdk, health: Health) {
 
 #[cfg(test)]
 mod tests {
+    use roadstead_model::resources::game_server::{GameServer, State};
+    use roadstead_model::sdk::Action;
     use tokio::time::{Instant, sleep_until, timeout};
     use tokio_util::sync::CancellationToken;
 
     use super::*;
-    use crate::resources::game_server::{GameServer, State};
-    use crate::session::Action;
 
     enum Event {
         Running(bool),
@@ -72,12 +73,12 @@ mod tests {
     }
     use Event::{Ping, Running};
 
-    /// The second at which the game is found unhealthy, if that is within an hour.
-    async fn verdict(health: Health, script: &[(u64, Event)]) -> Option<u64> {
-        verdict_for(Sdk::Agones, health, script).await
+    /// Returns the second at which the game is found unhealthy, if that is within an hour.
+    async fn unhealthy_at(health: Health, script: &[(u64, Event)]) -> Option<u64> {
+        unhealthy_at_for(Sdk::Agones, health, script).await
     }
 
-    async fn verdict_for(sdk: Sdk, health: Health, script: &[(u64, Event)]) -> Option<u64> {
+    async fn unhealthy_at_for(sdk: Sdk, health: Health, script: &[(u64, Event)]) -> Option<u64> {
         let game = Game::new(CancellationToken::new(), None);
         let mut server = GameServer::default();
         server.spec.own.sdk = Some(sdk);
@@ -96,7 +97,7 @@ mod tests {
             assert_eq!(game.call_after(0).await.action, Action::Unhealthy);
             start.elapsed().as_secs()
         };
-        let all = async { tokio::join!(called, play, judge(&game)).0 };
+        let all = async { tokio::join!(called, play, monitor(&game)).0 };
         timeout(Duration::from_secs(3600), all).await.ok()
     }
 
@@ -120,7 +121,7 @@ mod tests {
         ];
         for (row, (script, expected)) in table.iter().enumerate() {
             assert_eq!(
-                verdict(Health::default(), script).await,
+                unhealthy_at(Health::default(), script).await,
                 *expected,
                 "row {row}"
             );
@@ -129,9 +130,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_playfab_game_has_a_minute_for_its_first_heartbeat() {
-        let verdict = async |script| verdict_for(Sdk::PlayFab, Health::default(), script).await;
-        assert_eq!(verdict(&[(0, Running(true))]).await, Some(75));
-        assert_eq!(verdict(&[(0, Ping), (0, Running(true))]).await, Some(16));
+        let unhealthy_at =
+            async |script| unhealthy_at_for(Sdk::PlayFab, Health::default(), script).await;
+        assert_eq!(unhealthy_at(&[(0, Running(true))]).await, Some(75));
+        assert_eq!(
+            unhealthy_at(&[(0, Ping), (0, Running(true))]).await,
+            Some(16)
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -150,17 +155,17 @@ mod tests {
             server.spec.revision = Some("arena-1".into());
             server.enter(state);
             game.report(server, true, &Default::default());
-            assert!(game.may_be_given_out());
+            assert!(game.may_be_allocated());
             if pings_once {
                 game.ping();
             }
-            let judged = timeout(Duration::from_secs(3600), judge(&game)).await;
+            let monitored = timeout(Duration::from_secs(3600), monitor(&game)).await;
             assert_eq!(
-                (judged.is_ok(), game.may_be_given_out()),
+                (monitored.is_ok(), game.may_be_allocated()),
                 (ends, is_given_out)
             );
             game.ping();
-            assert_eq!(game.may_be_given_out(), !ends);
+            assert_eq!(game.may_be_allocated(), !ends);
         }
     }
 
@@ -172,8 +177,8 @@ mod tests {
             failure_threshold: Some(4),
             initial_delay_seconds: Some(60),
         };
-        assert_eq!(verdict(health, &[(0, Running(true))]).await, Some(68));
+        assert_eq!(unhealthy_at(health, &[(0, Running(true))]).await, Some(68));
         health.disabled = Some(true);
-        assert_eq!(verdict(health, &[(0, Running(true))]).await, None);
+        assert_eq!(unhealthy_at(health, &[(0, Running(true))]).await, None);
     }
 }

@@ -7,15 +7,15 @@ use std::time::Duration;
 use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use roadstead_model::resources::counters::{Counter, List};
+use roadstead_model::resources::game_server::{GameServer, GameServerStatus, Port, State};
+use roadstead_model::resources::server_spec::Health;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::game::Game;
-use crate::resources::counters::{Counter, List};
-use crate::resources::game_server::{GameServer, GameServerStatus, Port, State};
-use crate::resources::server_spec::Health;
 
-const POLL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The parts of a GameServer, ours or Agones's, that a game can see.
 #[derive(Default, Deserialize)]
@@ -43,12 +43,12 @@ struct PortSpec {
     host_port: Option<u16>,
 }
 
-pub struct Source {
-    /// A file, and what it held when it was last read.
+pub struct LocalServerSource {
+    /// This holds the file's path, and its text when it was last read.
     file: Option<(PathBuf, String)>,
 }
 
-impl Source {
+impl LocalServerSource {
     /// Gives the game its first server.
     pub fn open(path: Option<PathBuf>, game: &Game) -> anyhow::Result<Self> {
         let Some(path) = path else {
@@ -71,7 +71,7 @@ impl Source {
             return;
         };
         loop {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             let Some(text) = read_whole(&path).filter(|text| *text != known) else {
                 continue;
             };
@@ -90,7 +90,7 @@ fn read_whole(path: &Path) -> Option<String> {
     text.filter(|text| !text.is_empty())
 }
 
-/// The values of Agones's local mode, which the tests of existing games assert.
+/// These are the values of Agones's local mode, which the tests of existing games assert.
 fn agones_default() -> Value {
     json!({
         "metadata": {"labels": {"islocal": "true"}, "annotations": {"annotation": "true"}},
@@ -173,7 +173,7 @@ status: {state: Scheduled}
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, AGONES_MANIFEST).unwrap();
         let game = Game::new(CancellationToken::new(), None);
-        let source = Source::open(Some(file.path().into()), &game).unwrap();
+        let source = LocalServerSource::open(Some(file.path().into()), &game).unwrap();
         let edit = async {
             let mut versions = std::pin::pin!(game.versions());
             let first = versions.next().await.unwrap();
@@ -182,7 +182,7 @@ status: {state: Scheduled}
             assert_eq!(first.status().counters["rooms"].capacity, 1000);
 
             std::fs::write(&file, "status: {state: Nonsense}").unwrap();
-            tokio::time::sleep(POLL * 2).await;
+            tokio::time::sleep(POLL_INTERVAL * 2).await;
             assert_eq!(game.known_server(), Some(first));
             std::fs::write(&file, AGONES_MANIFEST.replace("Scheduled", "Allocated")).unwrap();
             versions.next().await.unwrap().state()
@@ -202,7 +202,7 @@ status: {state: Scheduled}
     #[tokio::test]
     async fn a_game_can_start_again_after_its_shutdown() {
         let game = Game::new(CancellationToken::new(), None);
-        Source::open(None, &game).unwrap();
+        LocalServerSource::open(None, &game).unwrap();
         let state = || game.known_server().unwrap().state();
         game.allocate().await.unwrap();
         assert_eq!(state(), State::Allocated);

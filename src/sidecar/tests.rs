@@ -1,6 +1,13 @@
-//! The whole sidecar on loopback, against an agent that each test plays by hand.
+//! The whole sidecar on loopback, against an agent that each test plays.
 
 use futures::{StreamExt, stream::BoxStream};
+use roadstead_model::resources::game_server::State;
+use roadstead_model::sdk::{Action, Call, LEVEL};
+use roadstead_platform::transport::pki::{Authority, Identity};
+use roadstead_platform::transport::{self, ServerTls};
+use roadstead_proto::agones_sdk::{Empty, sdk_client::SdkClient};
+use roadstead_proto::sidecar::sessions_server::{Sessions, SessionsServer};
+use roadstead_proto::sidecar::{self as wire, Report};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -9,13 +16,6 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
 use super::*;
-use crate::proto::agones_sdk::{Empty, sdk_client::SdkClient};
-use crate::proto::sidecar::sessions_server::{Sessions, SessionsServer};
-use crate::proto::sidecar::{self as wire, Report};
-use crate::resources::game_server::State;
-use crate::session::{Action, Call, LEVEL};
-use crate::transport::pki::{Authority, Identity};
-use crate::transport::{self, ServerTls};
 
 /// The agent's end of one stream.
 struct Session {
@@ -74,7 +74,7 @@ impl Session {
     }
 }
 
-struct Rig {
+struct TestSidecar {
     sessions: mpsc::UnboundedReceiver<Session>,
     game: Arc<Game>,
     grpc: String,
@@ -92,7 +92,7 @@ async fn any_port() -> TcpListener {
     TcpListener::bind("127.0.0.1:0").await.unwrap()
 }
 
-impl Rig {
+impl TestSidecar {
     async fn start() -> Self {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let ca = Authority::generate("test").unwrap();
@@ -114,7 +114,7 @@ impl Rig {
         std::fs::write(&token, "first\n").unwrap();
         let stop = CancellationToken::new();
         let game = Arc::new(Game::new(stop.clone(), None));
-        let link = Link::new(
+        let link = AgentLink::new(
             agent,
             ca.cert_pem().into(),
             token.path().into(),
@@ -130,12 +130,12 @@ impl Rig {
             token,
             stop: stop.clone(),
             sidecar: tokio::spawn(async move {
-                let front = Front {
+                let listeners = SdkListeners {
                     grpc,
                     http,
                     gsdk: None,
                 };
-                serve(&game, &link?, front, || (), &stop).await
+                serve(&game, &link?, listeners, || (), &stop).await
             }),
         }
     }
@@ -163,11 +163,11 @@ fn http_client() -> reqwest::Client {
 
 #[tokio::test]
 async fn a_call_is_resent_until_the_agent_has_stored_it() {
-    let mut rig = Rig::start().await;
-    let mut sdk = SdkClient::connect(rig.grpc.clone()).await.unwrap();
+    let mut fixture = TestSidecar::start().await;
+    let mut sdk = SdkClient::connect(fixture.grpc.clone()).await.unwrap();
     sdk.ready(Empty {}).await.unwrap();
 
-    let mut first = rig.session().await;
+    let mut first = fixture.session().await;
     assert_eq!(first.bearer, "Bearer first");
     first.report(1, "Starting", 0);
     let call = first.call().await;
@@ -177,74 +177,74 @@ async fn a_call_is_resent_until_the_agent_has_stored_it() {
             seen_allocation: None
         }
     );
-    std::fs::write(&rig.token, "rotated").unwrap();
+    std::fs::write(&fixture.token, "rotated").unwrap();
     drop(first);
 
-    let mut second = rig.session().await;
+    let mut second = fixture.session().await;
     assert_eq!(second.bearer, "Bearer rotated");
     let known = sdk.get_game_server(Empty {}).await.unwrap().into_inner();
     assert_eq!(known.status.unwrap().state, "Scheduled");
     second.report(1, "Starting", 0);
     assert_eq!(second.call().await, call);
     second.report(2, "Ready", call.sequence);
-    soon(rig.game.all_handled()).await;
+    soon(fixture.game.all_handled()).await;
 }
 
 #[tokio::test]
 async fn a_shutdown_does_not_wait_behind_a_large_call() {
-    let mut rig = Rig::start().await;
-    let mut session = rig.session().await;
+    let mut fixture = TestSidecar::start().await;
+    let mut session = fixture.session().await;
     session.report(1, "Ready", 0);
-    rig.game.server().await.unwrap();
+    fixture.game.server().await.unwrap();
     let (key, value) = ("state".into(), "x".repeat(120 * 1024));
-    rig.game.queue(Action::Annotation { key, value });
+    fixture.game.queue(Action::Annotation { key, value });
     session.call().await;
-    rig.game.shutdown();
+    fixture.game.shutdown();
     assert_eq!(session.call().await.action, Action::Shutdown);
 }
 
 #[tokio::test]
 async fn a_stop_waits_until_the_last_shutdown_is_stored() {
-    let mut rig = Rig::start().await;
-    let away = rig.session().await;
-    assert_eq!(rig.post("/shutdown", "").await, (200, json!({})));
-    rig.stop.cancel();
+    let mut fixture = TestSidecar::start().await;
+    let away = fixture.session().await;
+    assert_eq!(fixture.post("/shutdown", "").await, (200, json!({})));
+    fixture.stop.cancel();
     drop(away);
 
-    let mut session = rig.session().await;
+    let mut session = fixture.session().await;
     session.report(1, "Allocated", 0);
     let call = session.call().await;
     assert_eq!(call.action, Action::Shutdown);
-    assert!(!rig.sidecar.is_finished());
+    assert!(!fixture.sidecar.is_finished());
     session.report(2, "Shutdown", call.sequence);
-    soon(rig.sidecar).await.unwrap().unwrap();
-    assert_eq!(rig.game.pending_calls.get(), 0);
+    soon(fixture.sidecar).await.unwrap().unwrap();
+    assert_eq!(fixture.game.pending_calls.get(), 0);
 }
 
 #[tokio::test]
 async fn a_stop_alone_does_not_end_the_match() {
-    let mut rig = Rig::start().await;
-    let mut session = rig.session().await;
+    let mut fixture = TestSidecar::start().await;
+    let mut session = fixture.session().await;
     session.report(1, "Allocated", 0);
-    let mut sdk = SdkClient::connect(rig.grpc.clone()).await.unwrap();
+    let mut sdk = SdkClient::connect(fixture.grpc.clone()).await.unwrap();
     let mut watch = sdk.watch_game_server(Empty {}).await.unwrap().into_inner();
     soon(watch.message()).await.unwrap().unwrap();
     // A health stream never ends, and must not hold up the stop.
     let pings = futures::stream::iter([Empty {}]).chain(futures::stream::pending());
     tokio::spawn(async move { sdk.health(pings).await });
-    while !rig.game.take_ping() {
+    while !fixture.game.take_ping() {
         tokio::task::yield_now().await;
     }
 
-    rig.stop.cancel();
-    soon(rig.sidecar).await.unwrap().unwrap();
+    fixture.stop.cancel();
+    soon(fixture.sidecar).await.unwrap().unwrap();
     assert!(!matches!(soon(session.calls.message()).await, Ok(Some(_))));
 }
 
 #[tokio::test]
 async fn the_rest_watch_sends_lines_and_never_goes_back() {
-    let mut rig = Rig::start().await;
-    let session = rig.session().await;
+    let mut fixture = TestSidecar::start().await;
+    let session = fixture.session().await;
     session.report(2, "Ready", 0);
     let expected = json!({
         "object_meta": {
@@ -262,11 +262,16 @@ async fn the_rest_watch_sends_lines_and_never_goes_back() {
         },
     });
     assert_eq!(
-        rig.get("/gameserver").await.json::<Value>().await.unwrap(),
+        fixture
+            .get("/gameserver")
+            .await
+            .json::<Value>()
+            .await
+            .unwrap(),
         expected
     );
 
-    let mut watch = rig.get("/watch/gameserver").await;
+    let mut watch = fixture.get("/watch/gameserver").await;
     let mut line = async || {
         let chunk = soon(watch.chunk()).await.unwrap().unwrap();
         serde_json::from_slice::<Value>(chunk.strip_suffix(b"\n").unwrap()).unwrap()
@@ -276,16 +281,16 @@ async fn the_rest_watch_sends_lines_and_never_goes_back() {
     assert_eq!(line().await["result"]["status"]["state"], "Allocated");
 
     // A lagging replica acknowledges a call, which shows that its report has been read.
-    rig.game.ready();
-    session.report(2, "Ready", rig.game.call_after(0).await.sequence);
-    soon(rig.game.all_handled()).await;
-    let known: Value = rig.get("/gameserver").await.json().await.unwrap();
+    fixture.game.ready();
+    session.report(2, "Ready", fixture.game.call_after(0).await.sequence);
+    soon(fixture.game.all_handled()).await;
+    let known: Value = fixture.get("/gameserver").await.json().await.unwrap();
     assert_eq!(known["status"]["state"], "Allocated");
 }
 
 #[tokio::test]
 async fn rest_bodies_are_checked() {
-    let rig = Rig::start().await;
+    let fixture = TestSidecar::start().await;
     let endless = format!("{{\"a\": \"{}", "x".repeat(300_000));
     for (path, body, status, pinged) in [
         ("/health", "{}", 200, true),
@@ -298,24 +303,24 @@ async fn rest_bodies_are_checked() {
         ("/ready", "[1]", 400, false),
         ("/nothing", "{}", 404, false),
     ] {
-        let (got, reply) = rig.post(path, body).await;
+        let (got, reply) = fixture.post(path, body).await;
         assert_eq!(
-            (got, rig.game.take_ping()),
+            (got, fixture.game.take_ping()),
             (status, pinged),
             "{path}: {reply}"
         );
         assert_eq!(reply["message"].is_string(), status != 200);
     }
-    assert_eq!(rig.game.pending_calls.get(), 0);
-    assert_eq!(rig.post("/ready", "{}").await, (200, json!({})));
-    assert_eq!(rig.game.pending_calls.get(), 1);
+    assert_eq!(fixture.game.pending_calls.get(), 0);
+    assert_eq!(fixture.post("/ready", "{}").await, (200, json!({})));
+    assert_eq!(fixture.game.pending_calls.get(), 1);
 }
 
 #[tokio::test]
 async fn the_watch_is_also_a_websocket() {
-    let mut rig = Rig::start().await;
-    let session = rig.session().await;
-    let url = format!("{}/watch/gameserver", rig.rest.replace("http", "ws"));
+    let mut fixture = TestSidecar::start().await;
+    let session = fixture.session().await;
+    let url = format!("{}/watch/gameserver", fixture.rest.replace("http", "ws"));
     let (mut socket, _) = tokio_tungstenite::connect_async(url).await.unwrap();
     for (generation, state) in [(1, "Ready"), (2, "Allocated")] {
         session.report(generation, state, 0);
@@ -324,22 +329,22 @@ async fn the_watch_is_also_a_websocket() {
         let event: Value = serde_json::from_str(frame.to_text().unwrap()).unwrap();
         assert_eq!(event["result"]["status"]["state"], state);
     }
-    rig.stop.cancel();
+    fixture.stop.cancel();
     assert!(soon(socket.next()).await.unwrap().unwrap().is_close());
 }
 
 #[tokio::test]
 async fn calls_travel_a_window_at_a_time_and_in_order() {
-    let mut rig = Rig::start().await;
-    let mut session = rig.session().await;
+    let mut fixture = TestSidecar::start().await;
+    let mut session = fixture.session().await;
     session.report(1, "Ready", 0);
     let label = |number: usize| Action::Label {
         key: number.to_string(),
         value: String::new(),
     };
-    let numbers: Vec<usize> = (0..3 * crate::session::WINDOW).collect();
-    numbers.iter().for_each(|&it| rig.game.queue(label(it)));
-    for window in numbers.chunks(crate::session::WINDOW) {
+    let numbers: Vec<usize> = (0..3 * roadstead_model::sdk::WINDOW).collect();
+    numbers.iter().for_each(|&it| fixture.game.queue(label(it)));
+    for window in numbers.chunks(roadstead_model::sdk::WINDOW) {
         let mut last = 0;
         for &number in window {
             let call = session.call().await;
@@ -348,7 +353,7 @@ async fn calls_travel_a_window_at_a_time_and_in_order() {
         }
         session.report(1, "Ready", last);
     }
-    soon(rig.game.all_handled()).await;
+    soon(fixture.game.all_handled()).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -362,7 +367,7 @@ async fn five_minutes_without_the_agent_end_no_match() {
     );
     let token = tempfile::NamedTempFile::new().unwrap();
     let game = Arc::new(Game::new(stop.clone(), None));
-    let link = Link::new(
+    let link = AgentLink::new(
         agent,
         ca.cert_pem().into(),
         token.path().into(),
@@ -371,7 +376,7 @@ async fn five_minutes_without_the_agent_end_no_match() {
     .unwrap();
     let status = json!({"state": "Allocated", "counters": {"kills": {}}});
     let server = json!({"metadata": {}, "spec": {}, "status": status});
-    let progress = outbox::Progress {
+    let progress = game::CallProgress {
         level: LEVEL,
         ..Default::default()
     };
@@ -381,7 +386,7 @@ async fn five_minutes_without_the_agent_end_no_match() {
     let play = async {
         for second in 1..=300 {
             game.ping();
-            let change = crate::session::CounterChange {
+            let change = roadstead_model::sdk::CounterChange {
                 name: "kills".into(),
                 diff: 1,
                 ..Default::default()
@@ -396,14 +401,14 @@ async fn five_minutes_without_the_agent_end_no_match() {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     };
-    let front = Front {
+    let listeners = SdkListeners {
         grpc: any_port().await,
         http: any_port().await,
         gsdk: None,
     };
     tokio::select! {
         () = play => {}
-        outcome = serve(&game, &link, front, || (), &stop) => panic!("it stopped: {outcome:?}"),
+        outcome = serve(&game, &link, listeners, || (), &stop) => panic!("it stopped: {outcome:?}"),
     }
     let mut last = 0;
     for _ in 0..301 {

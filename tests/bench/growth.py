@@ -3,11 +3,10 @@
 import asyncio
 import json
 import time
-from asyncio.subprocess import PIPE
 
 from chaos.sandbox import HUBS, Stuck
 
-from . import usage
+from . import load, usage
 from .fleets import Fleet, arena, simulated
 from .rig import AGENTS, MEMBER, NAMESPACE, Rig
 from .speed import at_rate
@@ -92,13 +91,12 @@ async def estimator(rig: Rig) -> None:
     """The estimator's own benchmark, which needs no cluster, at two sizes."""
     for nodes, pods in ESTIMATOR_SIZES:
         for _ in rig.runs():
-            figures = await _estimator_figures(rig, f"--nodes={nodes}", f"--pods={pods}")
+            figures = await _estimator_figures(nodes, pods)
             rig.results.add(f"The estimator, {nodes:,} nodes, {pods:,} pods", figures)
 
 
-async def _estimator_figures(rig: Rig, *flags: str) -> dict[str, float]:
-    command = (rig.binary, "bench-estimator", *flags)
-    process = await asyncio.create_subprocess_exec(*command, stdout=PIPE)
+async def _estimator_figures(nodes: int, pods: int) -> dict[str, float]:
+    process = await load.start({"estimator": {"nodes": nodes, "pods": pods}})
     output, _ = await process.communicate()
     if process.returncode:
         raise Stuck("the estimator's benchmark failed")

@@ -1,30 +1,30 @@
-//! Finds builds by id. Only the leader follows whole fleets, so each replica keeps this much itself.
+//! Finds builds by id. Only the leader follows whole fleets, so each replica keeps this much
+//! itself.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kube::Api;
 use kube::runtime::watcher::Config;
+use roadstead_api::{BuildLocations, Catalog};
+use roadstead_model::allocation::Error;
+use roadstead_model::resources::fleet::{BUILD_LABEL, Fleet};
+use roadstead_platform::cluster::SharedCache;
 use tokio_util::task::AbortOnDropHandle;
-
-use crate::agent::mirror::Mirror;
-use crate::allocation::Error;
-use crate::api::{Catalog, Whereabouts};
-use crate::resources::fleet::{BUILD_LABEL, Fleet};
 
 pub struct AgentCatalog {
     /// Each fleet's build, if it has one.
-    builds: Arc<Mirror<Option<String>>>,
+    builds: Arc<SharedCache<Option<String>>>,
     _watch: AbortOnDropHandle<()>,
 }
 
 impl AgentCatalog {
     pub fn start(client: kube::Client) -> Self {
-        let builds = Arc::new(Mirror::default());
-        let mirror = builds.clone();
+        let builds = Arc::new(SharedCache::default());
+        let cache = builds.clone();
         let watch = tokio::spawn(async move {
             let fleets = Api::<Fleet>::all(client);
-            (mirror.follow(fleets, Config::default(), build_of, |_, _| {})).await;
+            (cache.follow(fleets, Config::default(), build_of, |_, _| {})).await;
         });
         Self {
             builds,
@@ -44,12 +44,12 @@ impl Catalog for AgentCatalog {
         Ok(None)
     }
 
-    async fn find_build(&self, build: &str) -> Whereabouts {
+    async fn find_build(&self, build: &str) -> BuildLocations {
         self.builds.listed().await;
         let fleets = self.builds.keys_where(|_, it| it.as_deref() == Some(build));
-        Whereabouts {
+        BuildLocations {
             seen: fleets.iter().map(|key| key.namespace.clone()).collect(),
-            ..Whereabouts::default()
+            ..BuildLocations::default()
         }
     }
 }

@@ -4,52 +4,53 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
+use roadstead_api::Allocator;
+use roadstead_api::fair_limit::FairLimit;
+use roadstead_api::member::{self, Member};
+use roadstead_api::waiting::WaitingAllocator;
+use roadstead_model::allocation::{Allocation, Attempt, Error, Operation, Reason};
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
-use crate::agent::store::Store;
-use crate::allocation::{Allocation, Attempt, Error, Key, Reason, Request};
-use crate::api::Allocator;
-use crate::api::member::{self, Member};
-use crate::api::shares::Shares;
-use crate::api::waiting::Waiting;
+use crate::store::Store;
 
-/// Calls under way, together with those that are being revoked. One namespace can take half.
-const MOST_CALLS: usize = 8192;
+/// This limits the calls under way, with those being revoked. One namespace can take half.
+const MAX_CALLS: usize = 8192;
 /// An abandoned attempt is revoked once a second, for up to ten minutes.
 const REVOCATION_PAUSE: Duration = Duration::from_secs(1);
 const REVOCATION_TRIES: usize = 600;
 
 /// Every replica follows the servers, so each wakes its own waiting requests.
 pub fn direct_api(member: Arc<dyn Member>, store: &Store) -> Arc<dyn Allocator> {
-    let calls = Shares::new(MOST_CALLS);
+    let calls = FairLimit::new(MAX_CALLS);
     let capacity = store.transact(|table| table.capacity());
-    Arc::new(Waiting::new(Arc::new(Direct { member, calls }), capacity))
+    Arc::new(WaitingAllocator::new(
+        Arc::new(DirectAllocator { member, calls }),
+        capacity,
+    ))
 }
 
-struct Direct {
+struct DirectAllocator {
     member: Arc<dyn Member>,
-    calls: Shares,
+    calls: FairLimit,
 }
 
-impl Direct {
+impl DirectAllocator {
     /// Makes one attempt in a task of its own, which revokes it unless the caller gets the outcome.
-    async fn attempt<F>(
+    async fn perform_or_revoke(
         &self,
-        key: Key,
+        operation: Operation,
         deadline: Instant,
-        call: impl FnOnce(Arc<dyn Member>, Attempt) -> F,
-    ) -> Result<Allocation, Error>
-    where
-        F: Future<Output = Result<Allocation, member::Error>> + Send + 'static,
-    {
+    ) -> Result<Allocation, Error> {
+        let key = operation.key();
         let permit = self.calls.take(&key.namespace).ok_or_else(|| {
             Error::new(Reason::Overloaded, "too many calls are under way")
                 .with_retry_after(REVOCATION_PAUSE)
         })?;
         let attempt = new_attempt(deadline);
         let id = attempt.id.clone();
-        let call = call(self.member.clone(), attempt).in_current_span();
+        let member = self.member.clone();
+        let call = async move { member.perform(operation, attempt).await }.in_current_span();
         let (mut reply, answer) = tokio::sync::oneshot::channel();
         let member = self.member.clone();
         tokio::spawn(async move {
@@ -95,56 +96,41 @@ fn to_caller(outcome: Option<Result<Allocation, member::Error>>) -> Result<Alloc
 }
 
 #[tonic::async_trait]
-impl Allocator for Direct {
-    async fn allocate(&self, request: Request, deadline: Instant) -> Result<Allocation, Error> {
-        self.attempt(request.key(), deadline, |member, attempt| async move {
-            member.allocate(request, attempt).await
-        })
-        .await
-    }
-
-    async fn get(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
-        self.attempt(key.clone(), deadline, |member, attempt| async move {
-            member.get(key, attempt).await
-        })
-        .await
-    }
-
-    /// There is one cluster here, and nothing to revoke: the caller knows its server already.
-    async fn commit(
-        &self,
-        key: Key,
-        _cluster: String,
-        game_server: String,
-        deadline: Instant,
-    ) -> Result<Allocation, Error> {
-        let commit = self.member.commit(key, game_server, new_attempt(deadline));
-        to_caller(timeout_at(deadline, commit).await.ok())
-    }
-
-    async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
-        let release = self.member.release(key, jiff::Timestamp::now());
-        to_caller(timeout_at(deadline, release).await.ok())
+impl Allocator for DirectAllocator {
+    async fn perform(&self, operation: Operation, deadline: Instant) -> Result<Allocation, Error> {
+        let (attempt, operation) = match operation {
+            Operation::Allocate(_) | Operation::Get(_) => {
+                return self.perform_or_revoke(operation, deadline).await;
+            }
+            // These two leave nothing to revoke, since the caller knows its server already.
+            Operation::Commit { .. } => (new_attempt(deadline), operation),
+            // It is sent only now, so it covers a match that began while it was being authorized.
+            Operation::Release { key, .. } => (Attempt::unrecorded(), Operation::release(key)),
+        };
+        let call = self.member.perform(operation, attempt);
+        to_caller(timeout_at(deadline, call).await.ok())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use roadstead_model::allocation::Key;
+
     use super::*;
-    use crate::agent::allocator::Desk;
+    use crate::allocator::router::LeaderRouter;
 
     #[tokio::test(start_paused = true)]
     async fn a_namespace_at_its_limit_leaves_room_for_another() {
-        let direct = Direct {
-            member: Arc::new(Desk::default()),
-            calls: Shares::new(2),
+        let direct = DirectAllocator {
+            member: Arc::new(LeaderRouter::default()),
+            calls: FairLimit::new(2),
         };
         let get = |namespace: &str| {
             let key = Key {
                 namespace: namespace.into(),
                 request_id: "match".into(),
             };
-            direct.get(key, Instant::now() + Duration::from_secs(1))
+            direct.perform(Operation::Get(key), Instant::now() + Duration::from_secs(1))
         };
         let (first, second, other) = tokio::join!(get("a"), get("a"), get("b"));
         assert_eq!(

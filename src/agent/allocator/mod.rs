@@ -1,26 +1,17 @@
-//! Gives servers to requests.
+//! Gives servers to requests. Start reading at `allocate` in `leader/mod.rs`.
 //!
 //! ```text
 //! caller ─► direct ─┐
-//! hub ──────────────┴► desk ─► leader ─► ledger ─► claims ─► store ─► confirmation
-//!                       └────► the leading replica's desk
+//! hub ──────────────┴► router ─► leader ─► store
+//!                        └─────► the leading replica's router
 //! ```
 
 mod catalog;
-pub mod claims;
-mod confirmation;
-mod demand;
-mod desk;
 mod direct;
 mod leader;
-mod ledger;
-mod pins;
-mod room;
-mod seats;
+mod router;
 
-pub use catalog::AgentCatalog;
-pub use desk::{Desk, Route};
-pub use direct::direct_api;
-pub use leader::expire_holds;
-pub use ledger::Memory;
-pub use pins::Pins;
+pub use self::catalog::AgentCatalog;
+pub use self::direct::direct_api;
+pub use self::leader::{AllocatorState, LeaderAllocator, PendingClaims};
+pub use self::router::{LeaderLocation, LeaderRouter};

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use roadstead_platform::transport::Peer;
+use roadstead_proto::replica::leases_client::LeasesClient;
+use roadstead_proto::replica::leases_server::{Leases, LeasesServer};
+use roadstead_proto::replica::{Renewal, Renewals};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
-use super::sidecars::{Lease, SidecarLeases};
-use crate::proto::replica::leases_client::LeasesClient;
-use crate::proto::replica::leases_server::{Leases, LeasesServer};
-use crate::proto::replica::{Renewal, Renewals};
-use crate::transport::Peer;
+use super::sidecars::{SidecarLease, SidecarLeases};
 
-/// News that a request may be waiting for goes at once.
+/// Replicas exchange leases this often, and at once if a request may be waiting for the changes.
 const PERIOD: Duration = Duration::from_millis(200);
 const DEADLINE: Duration = Duration::from_secs(2);
-/// Three seconds of renewals, from as many sidecars as a replica takes connections.
+/// This fits three seconds of renewals from as many sidecars as can connect to a replica.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 /// Two readings of one moment: on this process's clock, and on the leader's.
@@ -40,8 +40,8 @@ impl Clocks {
         }
     }
 
-    fn write(self, renewals: Vec<(Arc<str>, Lease)>) -> Vec<Renewal> {
-        let write = |(server, lease): (Arc<str>, Lease)| Renewal {
+    fn write(self, renewals: Vec<(Arc<str>, SidecarLease)>) -> Vec<Renewal> {
+        let write = |(server, lease): (Arc<str>, SidecarLease)| Renewal {
             server: server.to_string(),
             heard: self.to_leaders(lease.heard),
             confirmed: lease.confirmed,
@@ -53,19 +53,19 @@ impl Clocks {
         for renewal in renewals {
             if let Some(heard) = self.to_own(renewal.heard) {
                 let (heard, confirmed) = (heard.min(Instant::now()), renewal.confirmed);
-                leases.renew(&renewal.server, Lease { heard, confirmed });
+                leases.renew(&renewal.server, SidecarLease { heard, confirmed });
             }
         }
     }
 }
 
 pub fn routes(leases: SidecarLeases) -> axum::Router {
-    let service = LeasesServer::new(Leader::new(leases));
-    crate::api::mount(service.max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .route_layer(axum::middleware::from_fn(admit))
+    let service = LeasesServer::new(LeaseExchange::new(leases));
+    roadstead_api::mount(service.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .route_layer(axum::middleware::from_fn(require_replica))
 }
 
-async fn admit(
+async fn require_replica(
     request: axum::extract::Request,
     next: axum::middleware::Next,
 ) -> axum::response::Response {
@@ -75,13 +75,13 @@ async fn admit(
     }
 }
 
-struct Leader {
+struct LeaseExchange {
     leases: SidecarLeases,
     process: u64,
     clocks: Clocks,
 }
 
-impl Leader {
+impl LeaseExchange {
     fn new(leases: SidecarLeases) -> Self {
         Self {
             leases,
@@ -106,7 +106,7 @@ impl Leader {
 }
 
 #[tonic::async_trait]
-impl Leases for Leader {
+impl Leases for LeaseExchange {
     async fn exchange(&self, call: Request<Renewals>) -> Result<Response<Renewals>, Status> {
         Ok(Response::new(self.answer(call.into_inner())))
     }
@@ -128,10 +128,10 @@ async fn keep_exchanging<F>(leases: &SidecarLeases, ask: impl Fn(Renewals) -> F)
 where
     F: Future<Output = Result<Renewals, Status>>,
 {
-    let mut news = leases.news();
+    let mut changes = leases.subscribe();
     let (mut last, mut received, mut passed_on) = (Renewals::default(), Instant::now(), 0);
     loop {
-        news.mark_unchanged();
+        changes.mark_unchanged();
         let (renewals, cursor) = leases.since(passed_on);
         let call = Renewals {
             renewals: Clocks(received, last.clock).write(renewals),
@@ -148,16 +148,17 @@ where
         let was_understood = reply.process == last.process;
         (last, passed_on) = (reply, if was_understood { cursor } else { 0 });
         if was_understood {
-            let _ = timeout(PERIOD, news.changed()).await;
+            let _ = timeout(PERIOD, changes.changed()).await;
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use roadstead_model::fixtures::server;
+    use roadstead_model::resources::game_server::State;
+
     use super::*;
-    use crate::agent::fixtures::server;
-    use crate::resources::game_server::State;
 
     #[tokio::test(start_paused = true)]
     async fn leases_cross_both_ways_and_never_look_newer_than_they_are() {
@@ -165,10 +166,10 @@ mod tests {
             let [there, back] = [there, back].map(Duration::from_millis);
             let [at_leader, at_follower] = [(); 2].map(|()| SidecarLeases::default());
             let (heard, confirmed) = (Instant::now(), 5);
-            at_leader.renew("uid-a", Lease { heard, confirmed });
-            at_follower.renew("uid-b", Lease { heard, confirmed });
+            at_leader.renew("uid-a", SidecarLease { heard, confirmed });
+            at_follower.renew("uid-b", SidecarLease { heard, confirmed });
             sleep(Duration::from_millis(10)).await;
-            let leader = Leader::new(at_leader.clone());
+            let leader = LeaseExchange::new(at_leader.clone());
             let ask = async |call| {
                 sleep(there).await;
                 let reply = leader.answer(call);

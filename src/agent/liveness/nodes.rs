@@ -10,32 +10,31 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use parking_lot::RwLock;
+use roadstead_platform::cluster::{Change, NODE_LEASE_NAMESPACE, Watcher};
 use tokio::time::Instant;
-
-use crate::cluster::{Change, NODE_LEASE_NAMESPACE, Watcher};
 
 /// A frozen watch must be noticed before it makes every node look dead.
 const WATCH_SECONDS: u32 = 5;
 
 /// Clones share their contents.
 #[derive(Clone, Default)]
-pub struct NodeLeases(Arc<RwLock<Nodes>>);
+pub struct NodeLeases(Arc<RwLock<NodeRenewals>>);
 
 #[derive(Default)]
-struct Nodes {
-    by_name: HashMap<String, Renewal>,
+struct NodeRenewals {
+    by_name: HashMap<String, NodeRenewal>,
     /// While the watch is lost, no further node counts as overdue.
     lost_at: Option<Instant>,
 }
 
-/// Timed by when we saw it, so that no clocks are compared.
-struct Renewal {
+/// A renewal is timed by when we saw it, so that no two machines' clocks are compared.
+struct NodeRenewal {
     time: Option<MicroTime>,
     overdue_at: Instant,
 }
 
 impl NodeLeases {
-    /// False for a node that has no Lease.
+    /// A node that has no Lease is never overdue.
     pub fn is_overdue(&self, node: &str) -> bool {
         let nodes = self.0.read();
         (nodes.by_name.get(node)).is_some_and(|renewal| nodes.is_overdue(renewal))
@@ -52,23 +51,26 @@ impl NodeLeases {
     }
 }
 
-/// A kubelet renews after a quarter of the duration: every 10 s. A third allows it 3 s more.
-fn read(lease: Lease) -> (String, Renewal) {
+/// A kubelet renews after a quarter of the duration, which is 10 s. Waiting for a third allows it 3
+/// s more.
+fn read(lease: Lease) -> (String, NodeRenewal) {
     let (name, spec) = (lease.name_any(), lease.spec.unwrap_or_default());
     let seconds = spec.lease_duration_seconds.unwrap_or(i32::MAX);
-    let renewal = Renewal {
+    let renewal = NodeRenewal {
         time: spec.renew_time,
         overdue_at: Instant::now() + Duration::from_secs(seconds.unsigned_abs().into()) / 3,
     };
     (name, renewal)
 }
 
-impl Nodes {
-    fn is_overdue(&self, renewal: &Renewal) -> bool {
+impl NodeRenewals {
+    fn is_overdue(&self, renewal: &NodeRenewal) -> bool {
         renewal.overdue_at <= self.lost_at.unwrap_or_else(Instant::now)
     }
 
-    fn apply(&mut self, change: Change<(String, Renewal)>) {
+    /// A `Cache` would not do here, because an unchanged Lease must keep the time when it was first
+    /// seen.
+    fn apply(&mut self, change: Change<(String, NodeRenewal)>) {
         match change {
             // No kubelet could renew during an outage of the API server, so all get a new period,
             // except those that were overdue before it.
@@ -102,7 +104,7 @@ mod tests {
 
     use super::*;
 
-    fn renewed(node: &str, second: u32) -> (String, Renewal) {
+    fn renewed(node: &str, second: u32) -> (String, NodeRenewal) {
         let time = format!("2030-01-01T00:00:{second:02}.000000Z");
         let spec = json!({"leaseDurationSeconds": 40, "renewTime": time});
         read(serde_json::from_value(json!({"metadata": {"name": node}, "spec": spec})).unwrap())

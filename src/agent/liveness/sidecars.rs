@@ -5,58 +5,57 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use roadstead_model::resources::game_server::GameServer;
 use tokio::sync::watch;
 use tokio::time::Instant;
-
-use crate::resources::game_server::GameServer;
 
 /// A server is given out for this long after its sidecar was heard.
 pub const DURATION: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lease {
+pub struct SidecarLease {
     /// The sidecar was alive then or later.
     pub heard: Instant,
     /// The last generation of the server whose sold seats the sidecar has confirmed.
     pub confirmed: i64,
 }
 
-impl Lease {
+impl SidecarLease {
     pub fn is_current(self) -> bool {
         self.heard.elapsed() < DURATION
     }
 }
 
-/// By the uid of the server. Clones share their contents.
+/// The leases, by the uid of the server. Clones share their contents.
 #[derive(Clone, Default)]
 pub struct SidecarLeases {
     leases: Arc<Mutex<Leases>>,
-    news: watch::Sender<()>,
+    changes: watch::Sender<()>,
 }
 
 #[derive(Default)]
 struct Leases {
-    by_server: HashMap<Arc<str>, Lease>,
+    by_server: HashMap<Arc<str>, SidecarLease>,
     /// The renewals that may still be current, oldest first, for the other replicas.
-    recent: VecDeque<(Arc<str>, Lease)>,
+    recent: VecDeque<(Arc<str>, SidecarLease)>,
     /// How many renewals there have been.
     cursor: u64,
 }
 
 impl SidecarLeases {
-    /// Stays after it has lapsed, for as long as the server does.
-    pub fn of(&self, server: &GameServer) -> Option<Lease> {
+    /// A lease that has lapsed is still returned, for as long as its server exists.
+    pub fn of(&self, server: &GameServer) -> Option<SidecarLease> {
         let uid = server.metadata.uid.as_deref()?;
         self.leases.lock().by_server.get(uid).copied()
     }
 
-    /// Nothing ever goes back, so renewals may come in any order and more than once.
-    pub fn renew(&self, uid: &str, renewal: Lease) {
+    /// A lease never moves backwards, so renewals may come in any order and more than once.
+    pub fn renew(&self, uid: &str, renewal: SidecarLease) {
         let mut leases = self.leases.lock();
         let known = leases.by_server.get_key_value(uid);
         let uid = known.map_or_else(|| uid.into(), |(uid, _)| uid.clone());
         let before = known.map(|(_, lease)| *lease);
-        let after = before.map_or(renewal, |before| Lease {
+        let after = before.map_or(renewal, |before| SidecarLease {
             heard: before.heard.max(renewal.heard),
             confirmed: before.confirmed.max(renewal.confirmed),
         });
@@ -69,17 +68,19 @@ impl SidecarLeases {
         leases.cursor += 1;
         drop(leases);
         if !before.is_some_and(|it| it.is_current() && it.confirmed == after.confirmed) {
-            self.news.send_replace(());
+            self.changes.send_replace(());
         }
     }
 
-    /// Changes when a sidecar arrives, comes back or confirms seats. A request may be waiting for that.
-    pub fn news(&self) -> watch::Receiver<()> {
-        self.news.subscribe()
+    /// Changes when a sidecar arrives, comes back or confirms seats. A request may be waiting for
+    /// that.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
     }
 
-    /// The renewals after a cursor, and the cursor after those. From 0, they cover every current lease.
-    pub fn since(&self, cursor: u64) -> (Vec<(Arc<str>, Lease)>, u64) {
+    /// Gives the renewals after a cursor, and the next cursor. From 0, they cover every current
+    /// lease.
+    pub fn since(&self, cursor: u64) -> (Vec<(Arc<str>, SidecarLease)>, u64) {
         let leases = self.leases.lock();
         let count = usize::try_from(leases.cursor.saturating_sub(cursor)).unwrap_or(usize::MAX);
         let renewals = leases.recent.iter().rev().take(count).rev();
@@ -95,17 +96,17 @@ impl SidecarLeases {
 
 #[cfg(test)]
 mod tests {
+    use roadstead_model::fixtures::server;
+    use roadstead_model::resources::game_server::State;
     use tokio::time::sleep;
 
     use super::*;
-    use crate::agent::fixtures::server;
-    use crate::resources::game_server::State;
 
     #[tokio::test(start_paused = true)]
     async fn a_lease_lapses_and_a_renewal_that_was_held_up_does_not_revive_it() {
         let (leases, server) = (SidecarLeases::default(), server("a", State::Ready));
-        let is_current = || leases.of(&server).is_some_and(Lease::is_current);
-        let lease = |heard, confirmed| Lease { heard, confirmed };
+        let is_current = || leases.of(&server).is_some_and(SidecarLease::is_current);
+        let lease = |heard, confirmed| SidecarLease { heard, confirmed };
         let (first, second) = (Instant::now(), Instant::now() + DURATION);
         assert!(!is_current());
         leases.renew("uid-a", lease(first, 7));

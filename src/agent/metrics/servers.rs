@@ -12,10 +12,10 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::Histogram;
+use roadstead_model::resources::game_server::{GameServer, State};
 
-use crate::agent::fleets::RETIRED;
-use crate::agent::index::{FleetKey, fleet_of};
-use crate::resources::game_server::{GameServer, State};
+use crate::cause::RETIRED;
+use crate::keys::{FleetKey, fleet_of};
 
 const STATES: [(State, &str); 7] = [
     (State::Starting, "Starting"),
@@ -49,7 +49,7 @@ const MILESTONES: [(Milestone, &str, &str); 6] = [
 ];
 
 #[derive(Clone, Copy, Debug)]
-pub struct FleetFacts {
+pub struct FleetGauges {
     pub desired: u32,
     pub waiting: u32,
     pub healthy: bool,
@@ -57,8 +57,8 @@ pub struct FleetFacts {
 
 #[derive(Clone, Debug)]
 struct Series {
-    /// `None` once the fleet is gone. Its series then end with its last server.
-    facts: Option<FleetFacts>,
+    /// This is `None` once the fleet is gone. Its series then end with its last server.
+    gauges: Option<FleetGauges>,
     states: BTreeMap<State, u32>,
     milestones: BTreeMap<Milestone, u64>,
     starts: Histogram,
@@ -69,13 +69,13 @@ struct Series {
 pub struct ServerMetrics(Arc<Mutex<BTreeMap<FleetKey, Series>>>);
 
 impl ServerMetrics {
-    pub fn describe(&self, fleet: &FleetKey, facts: Option<FleetFacts>) {
-        self.update(fleet.clone(), |series| series.facts = facts);
+    pub fn describe(&self, fleet: &FleetKey, gauges: Option<FleetGauges>) {
+        self.update(fleet.clone(), |series| series.gauges = gauges);
     }
 
     pub fn projected(&self, before: Option<&GameServer>, after: Option<&GameServer>) {
-        let place = |server: &GameServer| (owner(server), server.state());
-        let (was, is) = (before.map(place), after.map(place));
+        let fleet_and_state = |server: &GameServer| (owner(server), server.state());
+        let (was, is) = (before.map(fleet_and_state), after.map(fleet_and_state));
         if was == is {
             return;
         }
@@ -118,13 +118,13 @@ impl ServerMetrics {
     fn update(&self, fleet: FleetKey, change: impl FnOnce(&mut Series)) {
         let mut fleets = self.0.lock();
         let mut series = fleets.remove(&fleet).unwrap_or_else(|| Series {
-            facts: None,
+            gauges: None,
             states: BTreeMap::new(),
             milestones: BTreeMap::new(),
             starts: Histogram::new(START_SECONDS),
         });
         change(&mut series);
-        if series.facts.is_some() || series.states.values().any(|count| *count > 0) {
+        if series.gauges.is_some() || series.states.values().any(|count| *count > 0) {
             fleets.insert(fleet, series);
         }
     }
@@ -176,10 +176,11 @@ impl Collector for ServerMetrics {
             series.starts.encode(family.encode_family(&labels)?)?;
         }
 
-        let mut gauge = |name: &str, help: &str, read: fn(FleetFacts) -> u32| {
+        let mut gauge = |name: &str, help: &str, read: fn(FleetGauges) -> u32| {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (labels, facts) in labelled().filter_map(|(labels, it)| Some((labels, it.facts?))) {
-                ConstGauge::new(read(facts)).encode(family.encode_family(&labels)?)?;
+            for (labels, gauges) in labelled().filter_map(|(labels, it)| Some((labels, it.gauges?)))
+            {
+                ConstGauge::new(read(gauges)).encode(family.encode_family(&labels)?)?;
             }
             Ok(())
         };
@@ -202,9 +203,9 @@ impl Collector for ServerMetrics {
 #[cfg(test)]
 mod tests {
     use prometheus_client::registry::Registry;
+    use roadstead_model::fixtures::server;
 
     use super::*;
-    use crate::agent::fixtures::server;
 
     fn scrape(metrics: &ServerMetrics) -> String {
         let (mut registry, mut text) = (Registry::default(), String::new());
@@ -216,12 +217,12 @@ mod tests {
     #[test]
     fn each_ending_counts_once_and_the_series_end_with_the_fleet() {
         let (metrics, fleet) = (ServerMetrics::default(), FleetKey::new("default", "arena"));
-        let facts = FleetFacts {
+        let gauges = FleetGauges {
             desired: 2,
             waiting: 0,
             healthy: true,
         };
-        metrics.describe(&fleet, Some(facts));
+        metrics.describe(&fleet, Some(gauges));
         for (state, reason) in [
             (State::Shutdown, "Released"),
             (State::Shutdown, RETIRED),

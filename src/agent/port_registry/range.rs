@@ -30,21 +30,21 @@ impl std::fmt::Display for PortRange {
     }
 }
 
-/// Each search starts after the last one's find, so a port whose pod is still stopping comes
-/// round last.
-pub struct Ring {
+/// Each search starts where the last one ended, so a port whose pod is still stopping is reused
+/// last.
+pub struct PortCursor {
     pub range: PortRange,
     previous: AtomicU16,
 }
 
-impl Ring {
+impl PortCursor {
     pub fn new(range: PortRange) -> Self {
         let previous = AtomicU16::new(range.first - 1);
         Self { range, previous }
     }
 
-    /// The first of `length` consecutive ports, the dearest of which is as cheap as can be. A port
-    /// without a cost cannot be had. The search ends at the first run that costs nothing.
+    /// Finds the first of `length` consecutive ports whose highest cost is as low as possible. A
+    /// port without a cost cannot be used. The search ends at the first run that costs nothing.
     pub fn pick(&self, length: usize, cost: impl Fn(u16) -> Option<u64>) -> Option<u16> {
         let reach = u16::try_from(length.checked_sub(1)?).ok()?;
         let last_start = self.range.last.checked_sub(reach)?;

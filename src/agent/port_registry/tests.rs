@@ -1,12 +1,12 @@
 use std::cell::Cell;
 
 use proptest::prelude::*;
+use roadstead_model::fixtures::{seeded, server};
+use roadstead_model::resources::game_server::GameServer;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::agent::fixtures::{seeded, server};
-use crate::agent::index::host_ports;
-use crate::resources::game_server::GameServer;
+use crate::store::host_ports;
 
 fn registry(default: &str) -> PortRegistry {
     PortRegistry::new(PortArgs {
@@ -114,9 +114,9 @@ async fn a_shunned_port_goes_last_for_a_while() {
     let (registry, used) = (registry("7000-7001"), using(&[7001]));
     let spec = spec(json!([{"name": "a", "containerPort": 1}]));
     let pick = |nodes| registry.first_status(&used, &spec, nodes).unwrap().ports[0].port;
-    registry.shun(&[7000]);
+    registry.avoid(&[7000]);
     assert_eq!([pick(2), pick(1)], [7001, 7000]);
-    tokio::time::advance(SHUNNED_FOR).await;
+    tokio::time::advance(AVOIDED_FOR).await;
     assert_eq!(pick(2), 7000);
 }
 
@@ -130,12 +130,15 @@ fn a_server_on_a_cordoned_node_leaves_its_number_to_the_others() {
 
 #[test]
 fn a_pick_stops_at_the_first_unused_port() {
-    let (ring, looks) = (Ring::new("1-65535".parse().unwrap()), Cell::new(0));
+    let (cursor, looks) = (PortCursor::new("1-65535".parse().unwrap()), Cell::new(0));
     let cost = |_| {
         looks.set(looks.get() + 1);
         Some(0)
     };
-    assert_eq!([ring.pick(1, cost), ring.pick(1, cost)], [Some(1), Some(2)]);
+    assert_eq!(
+        [cursor.pick(1, cost), cursor.pick(1, cost)],
+        [Some(1), Some(2)]
+    );
     assert_eq!(looks.get(), 2);
 }
 
@@ -148,10 +151,10 @@ proptest! {
         lengths in prop::collection::vec(1..5usize, 1..6),
     ) {
         let first = u16::MAX - (costs.len() as u16 - 1);
-        let ring = Ring::new(PortRange { first, last: u16::MAX });
+        let cursor = PortCursor::new(PortRange { first, last: u16::MAX });
         let price = |run: &[Option<u64>]| run.iter().try_fold(0, |most, it| Some((*it)?.max(most)));
         for length in lengths {
-            let start = ring.pick(length, |port| costs[usize::from(port - first)]);
+            let start = cursor.pick(length, |port| costs[usize::from(port - first)]);
             let paid = start.map(|start| price(&costs[usize::from(start - first)..][..length]));
             prop_assert_eq!(paid, costs.windows(length).filter_map(price).min().map(Some));
         }

@@ -4,24 +4,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use roadstead_model::claims::Refusal;
+use roadstead_model::resources::game_server::GameServer;
+use roadstead_model::sdk::{self, Call};
 
-use crate::agent::store::{ChangeError, Refusal, ServerKey, Store};
-use crate::resources::game_server::GameServer;
-use crate::session::{self, Call};
+use crate::keys::ServerKey;
+use crate::store::{ChangeError, Store};
 
-/// Reasons, by the call's sequence.
+/// Why each call was refused, by its sequence number.
 pub type Refusals = BTreeMap<u64, String>;
 
-/// One server, and not another that takes its name.
+/// Writes to one server, and never to another that takes its name.
 #[derive(Clone)]
-pub struct Target {
+pub struct ServerWriter {
     pub store: Store,
     pub key: ServerKey,
     pub uid: Option<String>,
 }
 
-impl Target {
-    /// As a rule, in one write.
+impl ServerWriter {
+    /// Stores the calls in one write, unless the API server refuses that.
     pub async fn store(&self, calls: Vec<Call>) -> Result<Refusals, ChangeError> {
         match self.together(calls.clone()).await {
             Err(ChangeError::Denied(_)) => {}
@@ -69,10 +71,10 @@ impl Target {
 }
 
 /// The store runs an edit on each version that it might write over, and perhaps on the result. The
-/// verdict that stands is that of the last run, with the reason from one that judged the call.
+/// last run decides whether a call was refused, and the reason comes from a run that tried it.
 fn apply(server: &mut GameServer, calls: &[Call], refusals: &mut Refusals) {
     for call in calls {
-        match session::apply_call(server, call) {
+        match sdk::apply_call(server, call) {
             Some(Err(why)) => drop(refusals.insert(call.sequence, why.to_string())),
             None if server.status().sdk_refused.contains(&call.sequence) => {
                 let why = "the call did not fit the server when it was first sent";
@@ -86,15 +88,16 @@ fn apply(server: &mut GameServer, calls: &[Call], refusals: &mut Refusals) {
 fn pass_over(server: &mut GameServer, sequence: u64) {
     if sequence > server.status().sdk_sequence {
         server.status_mut().sdk_sequence = sequence;
-        session::record_refusal(server, sequence);
+        sdk::record_refusal(server, sequence);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use roadstead_model::resources::counters::Counter;
+    use roadstead_model::sdk::{Action, CounterChange};
+
     use super::*;
-    use crate::resources::counters::Counter;
-    use crate::session::{Action, CounterChange};
 
     #[test]
     fn the_verdict_is_that_of_the_version_written_over() {

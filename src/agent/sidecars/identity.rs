@@ -5,38 +5,38 @@ use std::time::Duration;
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
 use kube::Api;
 use kube::api::PostParams;
+use roadstead_model::sdk::TOKEN_AUDIENCE;
+use roadstead_platform::cluster::with_deadline;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 use tonic::Status;
 use tonic::metadata::MetadataMap;
 
-use crate::agent::store::ServerKey;
-use crate::cluster;
-use crate::session::TOKEN_AUDIENCE;
+use crate::keys::ServerKey;
 
-/// After a restart every sidecar comes back at once. Allocations share the API server with them.
+/// Reviews are limited because every sidecar comes back at once after a restart, and allocations
+/// share the API server with them.
 const CONCURRENT_REVIEWS: usize = 16;
-/// Includes the wait for a turn. A sidecar that is turned away comes back later.
+/// This includes the wait for a turn. A sidecar that is turned away comes back later.
 const REVIEW_DEADLINE: Duration = Duration::from_secs(10);
-/// A projected token has about 1,200.
+/// A projected token has about 1,200 bytes.
 const MAX_TOKEN_BYTES: usize = 8192;
 
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 const POD_UID: &str = "authentication.kubernetes.io/pod-uid";
 
 #[derive(Debug, PartialEq)]
-pub struct Pod {
+pub struct TokenPod {
     /// A pod and its server share a name.
     pub key: ServerKey,
     pub uid: String,
 }
 
-pub struct Reviewer {
+pub struct TokenReviewer {
     api: Api<TokenReview>,
     turns: Semaphore,
 }
 
-impl Reviewer {
+impl TokenReviewer {
     pub fn new(client: kube::Client) -> Self {
         Self {
             api: Api::all(client),
@@ -44,7 +44,7 @@ impl Reviewer {
         }
     }
 
-    pub async fn pod(&self, headers: &MetadataMap) -> Result<Pod, Status> {
+    pub async fn pod(&self, headers: &MetadataMap) -> Result<TokenPod, Status> {
         let token = bearer(headers)
             .ok_or_else(|| Status::unauthenticated("authorization: expected a bearer token"))?;
         let question = TokenReview {
@@ -58,11 +58,9 @@ impl Reviewer {
             let _turn = self.turns.acquire().await;
             self.api.create(&PostParams::default(), &question).await
         };
-        let unavailable = |why| Status::unavailable(format!("cannot review the token: {why}"));
-        let answer = timeout(REVIEW_DEADLINE, review)
+        let answer = with_deadline(REVIEW_DEADLINE, review)
             .await
-            .map_err(|elapsed| unavailable(elapsed.to_string()))?
-            .map_err(|error| unavailable(cluster::describe(&error)))?;
+            .map_err(|why| Status::unavailable(format!("cannot review the token: {why}")))?;
         bound_pod(answer.status.unwrap_or_default()).ok_or_else(|| {
             Status::unauthenticated(format!(
                 "authorization: expected a pod's live token for the audience {TOKEN_AUDIENCE}"
@@ -79,7 +77,7 @@ fn bearer(headers: &MetadataMap) -> Option<&str> {
         .then_some(token)
 }
 
-fn bound_pod(review: TokenReviewStatus) -> Option<Pod> {
+fn bound_pod(review: TokenReviewStatus) -> Option<TokenPod> {
     // An authenticator that knows nothing of audiences accepts a token without naming ours.
     let for_us = review.audiences?.iter().any(|name| name == TOKEN_AUDIENCE);
     let user = review
@@ -98,7 +96,7 @@ fn bound_pod(review: TokenReviewStatus) -> Option<Pod> {
         namespace: namespace.to_owned(),
         name: extra(POD_NAME)?,
     };
-    Some(Pod {
+    Some(TokenPod {
         key,
         uid: extra(POD_UID)?,
     })
@@ -127,7 +125,7 @@ mod tests {
         };
         assert_eq!(
             pod(good.clone()),
-            Some(Pod {
+            Some(TokenPod {
                 key,
                 uid: "u1".into()
             })

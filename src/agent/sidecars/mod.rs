@@ -2,24 +2,24 @@
 //! conditional write to its own server, which needs no coordination.
 
 mod batch;
-pub mod container;
 mod identity;
-mod pace;
+mod rate_limit;
 mod session;
 
 use futures::stream::{self, BoxStream, StreamExt};
+use roadstead_model::sdk::{ACKS_HEADER, MAX_CALL_BYTES};
+use roadstead_proto::sidecar as wire;
+use roadstead_proto::sidecar::Report;
+use roadstead_proto::sidecar::sessions_server::{Sessions, SessionsServer};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::liveness::Liveness;
-use super::store::Store;
-use crate::proto::sidecar::sessions_server::{Sessions, SessionsServer};
-use crate::proto::sidecar::{self as wire, Report};
-use crate::session::{ACKS_HEADER, MAX_CALL_BYTES};
-use batch::Target;
-use identity::Reviewer;
-use pace::Paces;
-use session::{Session, no_server};
+use self::batch::ServerWriter;
+use self::identity::TokenReviewer;
+use self::rate_limit::WriteRateLimiter;
+use self::session::{SidecarSession, no_server};
+use crate::liveness::Liveness;
+use crate::store::Store;
 
 pub fn routes(
     client: kube::Client,
@@ -28,20 +28,20 @@ pub fn routes(
     stop: CancellationToken,
 ) -> axum::Router {
     let service = SessionsServer::new(Service {
-        reviewer: Reviewer::new(client),
+        reviewer: TokenReviewer::new(client),
         store,
         liveness,
-        paces: Paces::default(),
+        rate_limiter: WriteRateLimiter::default(),
         stop,
     });
-    crate::api::mount(service.max_decoding_message_size(MAX_CALL_BYTES))
+    roadstead_api::mount(service.max_decoding_message_size(MAX_CALL_BYTES))
 }
 
 struct Service {
-    reviewer: Reviewer,
+    reviewer: TokenReviewer,
     store: Store,
     liveness: Liveness,
-    paces: Paces,
+    rate_limiter: WriteRateLimiter,
     stop: CancellationToken,
 }
 
@@ -54,7 +54,7 @@ impl Sessions for Service {
         request: Request<Streaming<wire::Call>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
         let (headers, _, incoming) = request.into_parts();
-        let identity::Pod { key, uid } = self.reviewer.pod(&headers).await?;
+        let identity::TokenPod { key, uid } = self.reviewer.pod(&headers).await?;
         let versions = self.store.subscribe(&key).ok_or_else(|| no_server(&key))?;
         // Names are reused, so the token must be this very pod's, and the pod this very server's.
         let server_uid = versions.borrow().metadata.uid.clone();
@@ -62,13 +62,20 @@ impl Sessions for Service {
         if !pod.is_some_and(|pod| pod.uid == uid && pod.owner == server_uid) {
             return Err(no_server(&key));
         }
-        let target = Target {
+        let writer = ServerWriter {
             store: self.store.clone(),
             key,
             uid: server_uid,
         };
-        let (paces, acks) = (self.paces.clone(), headers.contains_key(ACKS_HEADER));
-        let session = Session::new(target, versions, incoming, &self.liveness, paces, acks);
+        let (rate_limiter, acks) = (self.rate_limiter.clone(), headers.contains_key(ACKS_HEADER));
+        let session = SidecarSession::new(
+            writer,
+            versions,
+            incoming,
+            &self.liveness,
+            rate_limiter,
+            acks,
+        );
         let reports = stream::try_unfold(Box::new(session), async |mut session| {
             let report = session.next_report().await?;
             Ok(report.map(|report| (report, session)))

@@ -6,32 +6,34 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
+use roadstead_model::resources::game_server::GameServer;
+use roadstead_model::sdk::{Call, LEVEL, REPORT_PERIOD, WINDOW};
+use roadstead_proto::sidecar as wire;
+use roadstead_proto::sidecar::Report;
+use roadstead_proto::sidecar::call::Action as Wire;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tonic::{Status, Streaming};
 
-use super::batch::{Refusals, Target};
-use super::pace::Paces;
-use crate::agent::liveness::{Lease, Liveness, SidecarLeases};
-use crate::agent::store::{ChangeError, ServerKey};
-use crate::proto::sidecar::call::Action as Wire;
-use crate::proto::sidecar::{self as wire, Report};
-use crate::resources::game_server::GameServer;
-use crate::session::{Call, LEVEL, REPORT_PERIOD, WINDOW};
+use super::batch::{Refusals, ServerWriter};
+use super::rate_limit::WriteRateLimiter;
+use crate::keys::ServerKey;
+use crate::liveness::{Liveness, SidecarLease, SidecarLeases};
+use crate::store::ChangeError;
 
 /// The last sequence of a batch that was stored, and which of its calls had no effect.
-type Stored = Result<(u64, Refusals), Status>;
+type StoredCalls = Result<(u64, Refusals), Status>;
 
 /// Reports do not queue: a slow reader gets the latest version.
-pub struct Session {
-    target: Target,
+pub struct SidecarSession {
+    writer: ServerWriter,
     versions: watch::Receiver<Arc<GameServer>>,
     running: watch::Receiver<bool>,
     incoming: Streaming<wire::Call>,
     leases: SidecarLeases,
-    paces: Paces,
-    /// False for a sidecar of a release without acks. A pod keeps its sidecar through an upgrade,
-    /// and for such a one the open stream is all the sign of life that there is.
+    rate_limiter: WriteRateLimiter,
+    /// This is false for a sidecar of a release without acks. A pod keeps its sidecar through an
+    /// upgrade, and such a sidecar's only sign of life is its open stream.
     acks: bool,
     began: Instant,
     /// The time of the last report, and the generation that it showed.
@@ -39,29 +41,29 @@ pub struct Session {
     waiting: Vec<wire::Call>,
     /// When the waiting calls may be stored.
     turn: Option<Instant>,
-    storing: Option<BoxFuture<'static, Stored>>,
+    storing: Option<BoxFuture<'static, StoredCalls>>,
     handled: u64,
 }
 
-impl Session {
+impl SidecarSession {
     pub fn new(
-        target: Target,
+        writer: ServerWriter,
         mut versions: watch::Receiver<Arc<GameServer>>,
         incoming: Streaming<wire::Call>,
         liveness: &Liveness,
-        paces: Paces,
+        rate_limiter: WriteRateLimiter,
         acks: bool,
     ) -> Self {
         versions.mark_changed();
         Self {
-            running: liveness.pods.subscribe_running(&target.key),
+            running: liveness.pods.subscribe_running(&writer.key),
             leases: liveness.sidecars.clone(),
-            target,
+            writer,
             versions,
             incoming,
-            paces,
+            rate_limiter,
             acks,
-            // So that no report has the clock 0.
+            // Starting a moment early makes sure that no report has the clock 0.
             began: Instant::now() - Duration::from_micros(1),
             reported: (Instant::now(), 0),
             waiting: Vec::new(),
@@ -71,7 +73,7 @@ impl Session {
         }
     }
 
-    /// `None` when the sidecar has hung up.
+    /// Gives `None` when the sidecar has hung up.
     pub async fn next_report(&mut self) -> Result<Option<Report>, Status> {
         loop {
             if self.storing.is_none() {
@@ -86,7 +88,7 @@ impl Session {
                     return self.report(refusals).map(Some);
                 }
                 changed = self.versions.changed() => {
-                    changed.map_err(|_| no_server(&self.target.key))?;
+                    changed.map_err(|_| no_server(&self.writer.key))?;
                     return self.report(Refusals::new()).map(Some);
                 }
                 Ok(()) = self.running.changed() => return self.report(Refusals::new()).map(Some),
@@ -98,7 +100,7 @@ impl Session {
                 }
                 Some(()) = turn => {
                     let calls = std::mem::take(&mut self.waiting);
-                    (self.turn, self.storing) = (None, Some(store(self.target.clone(), calls).boxed()));
+                    (self.turn, self.storing) = (None, Some(store(self.writer.clone(), calls).boxed()));
                 }
                 () = sleep_until(self.reported.0 + REPORT_PERIOD) => {
                     let report = self.ask_for_ack(self.reported.1);
@@ -107,7 +109,7 @@ impl Session {
                     }
                 }
                 // The game could miss its allocation here, and another replica may still see it.
-                () = self.target.store.gone_stale() => {
+                () = self.writer.store.gone_stale() => {
                     return Err(Status::unavailable("this replica has lost its API server"));
                 }
             }
@@ -116,15 +118,16 @@ impl Session {
 
     fn next_turn(&self) -> Option<Instant> {
         match self.waiting.last()?.action {
-            // A server ends only once, and must not be given out meanwhile.
+            // An ending need not wait: it happens only once, and the server must not be given out
+            // meanwhile.
             Some(Wire::Shutdown(_) | Wire::Unhealthy(_)) => Some(Instant::now()),
-            _ => (self.turn).or_else(|| Some(self.paces.next_turn(&self.versions.borrow()))),
+            _ => (self.turn).or_else(|| Some(self.rate_limiter.next_turn(&self.versions.borrow()))),
         }
     }
 
     fn receive(&mut self, message: wire::Call) {
         if let Some(Wire::Ack(ack)) = message.action {
-            // It can vouch only for what it was sent.
+            // A sidecar can acknowledge only what it was sent.
             let heard = self.began.checked_add(Duration::from_micros(ack.clock));
             if let Some(heard) = heard.filter(|it| *it <= self.reported.0) {
                 self.renew(heard, ack.confirmed.min(self.reported.1));
@@ -135,8 +138,8 @@ impl Session {
     }
 
     fn renew(&self, heard: Instant, confirmed: i64) {
-        if let Some(uid) = &self.target.uid {
-            self.leases.renew(uid, Lease { heard, confirmed });
+        if let Some(uid) = &self.writer.uid {
+            self.leases.renew(uid, SidecarLease { heard, confirmed });
         }
     }
 
@@ -156,10 +159,11 @@ impl Session {
 
     fn report(&mut self, refusals: Refusals) -> Result<Report, Status> {
         let server = self.versions.borrow_and_update().clone();
-        if server.metadata.uid != self.target.uid {
-            return Err(no_server(&self.target.key));
+        if server.metadata.uid != self.writer.uid {
+            return Err(no_server(&self.writer.key));
         }
-        // Here and not in the sidecar, so that one of an older release shows no hold either.
+        // Holds are hidden here and not in the sidecar, so that an older sidecar does not show them
+        // either.
         let game_server = serde_json::to_string(&server.as_game_sees_it())
             .map_err(|error| Status::internal(format!("cannot encode the server: {error}")))?;
         let game_running = *self.running.borrow_and_update();
@@ -184,7 +188,7 @@ async fn reach(time: Instant) {
 }
 
 /// A failure ends the stream, and the sidecar sends the calls again on its next.
-async fn store(target: Target, messages: Vec<wire::Call>) -> Stored {
+async fn store(writer: ServerWriter, messages: Vec<wire::Call>) -> StoredCalls {
     let (mut calls, mut refusals, mut handled) = (Vec::new(), Refusals::new(), 0);
     for message in messages {
         handled = message.sequence;
@@ -194,18 +198,18 @@ async fn store(target: Target, messages: Vec<wire::Call>) -> Stored {
             Err(error) => drop(refusals.insert(handled, error.to_string())),
         }
     }
-    tracing::debug!(server = %target.key, count = calls.len(), "storing a game's calls");
+    tracing::debug!(server = %writer.key, count = calls.len(), "storing a game's calls");
     let stored = match calls.iter().any(|call| call.action.changes_state()) {
-        true => target.store(calls).await,
-        false => target.store.behind_callers(target.store(calls)).await,
+        true => writer.store(calls).await,
+        false => writer.store.at_game_priority(writer.store(calls)).await,
     };
     refusals.extend(stored.map_err(|error| match error {
-        ChangeError::Gone | ChangeError::Refused(_) => no_server(&target.key),
+        ChangeError::Gone | ChangeError::Refused(_) => no_server(&writer.key),
         error => Status::unavailable(error.to_string()),
     })?);
     // The store answers before it tells subscribers, but under one lock. Taking that lock makes
     // sure that the report shows what it acknowledges.
-    target.store.transact(|_| ());
+    writer.store.transact(|_| ());
     Ok((handled, refusals))
 }
 

@@ -9,8 +9,12 @@
 //! Decisions read the projection, which includes our own unconfirmed writes. So a lagging watch
 //! cannot give a server out twice, or make a fleet create or retire too many.
 
-mod lanes;
-mod strain;
+mod change;
+mod health;
+mod index;
+mod latency;
+mod scheduler;
+mod slim;
 mod table;
 mod writer;
 
@@ -20,81 +24,49 @@ use std::time::Duration;
 use kube::Api;
 use kube::runtime::watcher;
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use roadstead_model::claims::Refusal;
+use roadstead_model::resources::game_server::GameServer;
+use roadstead_platform::cluster::{Change, Watcher};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
+use tracing::Instrument;
 
-use lanes::Lanes;
-pub use lanes::MOST_FOR_CALLERS;
-pub use table::{Observer, Table};
-use writer::Health;
+pub use self::change::{ChangeError, Outcome, Receipt};
+use self::health::ApiServerHealth;
+#[cfg(test)]
+pub use self::index::Index;
+pub use self::index::{FleetCounts, PortUse, ReplicaCounts, SeatCounts, ServerStage, host_ports};
+pub use self::scheduler::MAX_FOR_CALLERS;
+use self::scheduler::{WritePriority, WriteScheduler};
+use self::slim::slim;
+pub use self::table::{Observer, Table};
+use self::writer::{
+    BatchAction, EarlierTries, WriteContext, action_for, denied, until_answered, write,
+};
+use crate::keys::ServerKey;
 
-use crate::cluster::{Change, Watcher};
-use crate::resources::game_server::GameServer;
-
-pub type ServerKey = super::key::ObjectKey;
-
-/// A watch that breaks is as a rule back well within this.
+/// A watch that breaks is usually back well within this time.
 const STALE_AFTER: Duration = Duration::from_secs(3);
 
-/// Why a change does not apply to the server as it is.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    #[error("the server is no longer in a state that allows it")]
-    Unavailable,
-    #[error("the request id is in use for something else")]
-    IdReused,
-    #[error("the match began after this release was sent")]
-    NewerMatch,
-}
-
-/// In each case the change was not stored, and never will be.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ChangeError {
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error("the server no longer exists")]
-    Gone,
-    #[error("too many changes are waiting for the server")]
-    Crowded,
-    #[error("the API server refused the write: {0}")]
-    Denied(String),
-}
-
-pub type Outcome = Result<Arc<GameServer>, ChangeError>;
-
-/// An edit is applied again after a conflict, and perhaps to its own result, so it must be pure and
-/// idempotent. One that refuses must leave the server as it was.
-pub type Edit = Arc<dyn Fn(&mut GameServer) -> Result<(), Refusal> + Send + Sync>;
-
-/// A queued change. It goes ahead whether or not anyone waits for it.
-pub struct Receipt(oneshot::Receiver<Outcome>);
-
-impl Receipt {
-    /// Waits until the outcome is known, however long the API server takes.
-    pub async fn outcome(self) -> Outcome {
-        self.0.await.unwrap_or(Err(ChangeError::Gone))
-    }
-}
-
 #[derive(Clone)]
-pub struct Store(Arc<Shared>);
+pub struct Store(Arc<StoreState>);
 
-struct Shared {
+struct StoreState {
     client: kube::Client,
     table: Mutex<Table>,
-    health: Health,
-    lanes: Lanes,
+    health: ApiServerHealth,
+    scheduler: WriteScheduler,
     watch_lost_at: watch::Sender<Option<Instant>>,
 }
 
 impl Store {
     /// The client must not retry on its own: the writer needs to see every unknown outcome.
     pub fn new(client: kube::Client) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(StoreState {
             client,
             table: Mutex::default(),
-            health: Health::default(),
-            lanes: Lanes::default(),
+            health: ApiServerHealth::default(),
+            scheduler: WriteScheduler::default(),
             watch_lost_at: watch::Sender::default(),
         }))
     }
@@ -103,10 +75,10 @@ impl Store {
     pub fn transact<T>(&self, decide: impl FnOnce(&mut Table) -> T) -> T {
         let mut table = self.0.table.lock();
         let decision = decide(&mut table);
-        let unattended = table.take_unattended();
+        let needing_writer = table.take_needing_writer();
         drop(table);
-        for key in unattended {
-            tokio::spawn(writer::attend(self.clone(), key));
+        for key in needing_writer {
+            tokio::spawn(run_writer(self.clone(), key));
         }
         decision
     }
@@ -127,25 +99,28 @@ impl Store {
     }
 
     /// Sends a request that no caller waits for, such as a pod's creation, behind allocations.
-    pub async fn upkeep<T>(&self, request: impl Future<Output = T>) -> T {
-        self.0.lanes.give_way(Box::pin(request)).await
+    pub async fn in_background<T>(&self, request: impl Future<Output = T>) -> T {
+        self.0
+            .scheduler
+            .run_background_write(Box::pin(request))
+            .await
     }
 
     /// Makes a game's change to its metadata, counters or lists, behind allocations.
-    pub async fn behind_callers<T>(&self, change: impl Future<Output = T>) -> T {
-        self.0.lanes.game_turn(Box::pin(change)).await
+    pub async fn at_game_priority<T>(&self, change: impl Future<Output = T>) -> T {
+        self.0.scheduler.run_game_write(Box::pin(change)).await
     }
 
     /// The least time between two steps of a rollout, while matches are being made.
     pub fn rollout_pause(&self) -> Option<Duration> {
-        self.0.lanes.rollout_pause()
+        self.0.scheduler.rollout_pause()
     }
 
-    pub fn is_strained(&self) -> bool {
-        self.0.lanes.is_strained()
+    pub fn is_api_server_slow(&self) -> bool {
+        self.0.scheduler.is_api_server_slow()
     }
 
-    /// False while writes hang or fail.
+    /// This is false while writes hang or fail.
     pub fn is_writable(&self) -> bool {
         self.0.health.is_good()
     }
@@ -165,6 +140,8 @@ impl Store {
 
     /// Keeps the store current until dropped. `listed` runs, under the store's lock, when the first
     /// consistent list is in.
+    ///
+    /// A `Cache` would not do here, because the table merges the watch with the store's own writes.
     pub async fn follow(&self, listed: impl FnOnce(&mut Table)) {
         let api = Api::<GameServer>::all(self.0.client.clone());
         let mut watcher = Watcher::new(api, watcher::Config::default());
@@ -189,7 +166,7 @@ impl Store {
         }
     }
 
-    /// Our own copy if it is the same, so that a second list does not double the memory.
+    /// Reuses our own copy if it is the same, so that a second list does not double the memory.
     fn share(&self, server: GameServer) -> Arc<GameServer> {
         let (key, server) = (ServerKey::of(&server), slim(server));
         let known = self.0.table.lock().stored(&key).cloned();
@@ -197,19 +174,45 @@ impl Store {
     }
 }
 
-/// A server as the API server sent it, without what would only take up memory.
-fn slim(mut server: GameServer) -> Arc<GameServer> {
-    server.metadata.managed_fields = None;
-    // The parser leaves room for four items in each list.
-    if let Some(status) = &mut server.status {
-        status.addresses.shrink_to_fit();
-        status.ports.shrink_to_fit();
-        status.claims.shrink_to_fit();
-        for claim in &mut status.claims {
-            claim.attempts.shrink_to_fit();
+/// Writes one server's queued changes, batch by batch, until none is left.
+async fn run_writer(store: Store, key: ServerKey) {
+    let api = Api::<GameServer>::namespaced(store.0.client.clone(), &key.namespace);
+    let mut just_read = false;
+    let next = |table: &mut Table| Some((table.next_batch(&key)?, table.write_span(&key)));
+    while let Some((mut batch, span)) = store.transact(next) {
+        let context = WriteContext {
+            health: &store.0.health,
+            scheduler: &store.0.scheduler,
+            priority: WritePriority::of(&batch.base, &batch.result),
+        };
+        let mut earlier = EarlierTries::Harmless;
+        let outcome = match action_for(&batch, just_read) {
+            BatchAction::Nothing => Some(Ok(batch.base.clone())),
+            BatchAction::Read => None,
+            BatchAction::Write => {
+                // A read that follows may be all that can tell whether this write landed.
+                earlier = EarlierTries::InDoubt;
+                let writing = write(&api, &key, &mut batch.result, context);
+                writing.instrument(span.clone()).await
+            }
+        };
+        just_read = false;
+        if let Some(outcome) = outcome {
+            store.transact(|table| table.settle(&key, batch, outcome));
+            continue;
+        }
+        match until_answered(context, earlier, || api.get_opt(&key.name))
+            .instrument(span)
+            .await
+            .0
+        {
+            Ok(found) => {
+                store.transact(|table| table.refresh(&key, &batch.base, found));
+                just_read = true;
+            }
+            Err(error) => store.transact(|table| table.settle(&key, batch, Err(denied(&error)))),
         }
     }
-    Arc::new(server)
 }
 
 #[cfg(test)]

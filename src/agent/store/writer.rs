@@ -6,93 +6,50 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::Api;
 use kube::api::PostParams;
-use parking_lot::Mutex;
-use tokio::time::Instant;
-use tracing::Instrument;
+use roadstead_model::resources::game_server::GameServer;
 
-use super::lanes::{Lane, Lanes};
-use super::table::{Batch, Table};
-use super::{ChangeError, ServerKey, Store, slim};
-use crate::resources::game_server::GameServer;
+use super::change::{ChangeError, Outcome};
+use super::health::ApiServerHealth;
+use super::scheduler::{WritePriority, WriteScheduler};
+use super::slim::slim;
+use super::table::Batch;
+use crate::keys::ServerKey;
 
 /// A request that takes longer is sent again.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// With requests open and none answered for this long, the hub is told to look elsewhere. A busy
-/// API server keeps answering some, so load alone does not trip it.
-const LONGEST_SILENCE: Duration = Duration::from_secs(2);
+const RESEND_AFTER: Duration = Duration::from_secs(10);
 
 /// How one batch's requests go to the API server.
 #[derive(Clone, Copy)]
-struct Road<'a> {
-    health: &'a Health,
-    lanes: &'a Lanes,
-    lane: Lane,
+pub struct WriteContext<'a> {
+    pub health: &'a ApiServerHealth,
+    pub scheduler: &'a WriteScheduler,
+    pub priority: WritePriority,
 }
 
-pub(super) async fn attend(store: Store, key: ServerKey) {
-    let api = Api::<GameServer>::namespaced(store.0.client.clone(), &key.namespace);
-    let mut just_read = false;
-    let next = |table: &mut Table| Some((table.next_batch(&key)?, table.write_span(&key)));
-    while let Some((mut batch, span)) = store.transact(next) {
-        let road = Road {
-            health: &store.0.health,
-            lanes: &store.0.lanes,
-            lane: Lane::of(&batch.base, &batch.result),
-        };
-        let mut earlier = Earlier::Harmless;
-        let outcome = match need(&batch, just_read) {
-            Need::Nothing => Some(Ok(batch.base.clone())),
-            Need::Read => None,
-            Need::Write => {
-                // A read that follows may be all that can tell whether this write landed.
-                earlier = Earlier::InDoubt;
-                let writing = write(&api, &key, &mut batch.result, road);
-                writing.instrument(span.clone()).await
-            }
-        };
-        just_read = false;
-        if let Some(outcome) = outcome {
-            store.transact(|table| table.settle(&key, batch, outcome));
-            continue;
-        }
-        match until_answered(road, earlier, || api.get_opt(&key.name))
-            .instrument(span)
-            .await
-            .0
-        {
-            Ok(found) => {
-                store.transact(|table| table.refresh(&key, &batch.base, found));
-                just_read = true;
-            }
-            Err(error) => store.transact(|table| table.settle(&key, batch, Err(denied(&error)))),
-        }
-    }
-}
-
-enum Need {
+pub enum BatchAction {
     Nothing,
     Read,
     Write,
 }
 
-fn need(batch: &Batch, just_read: bool) -> Need {
+pub(super) fn action_for(batch: &Batch, just_read: bool) -> BatchAction {
     if batch.base.metadata.resource_version.is_none() || batch.result != *batch.base {
-        Need::Write
+        BatchAction::Write
     } else if !just_read && batch.verdicts.iter().any(Result::is_err) {
-        // Nobody is refused on the word of a cache.
-        Need::Read
+        // Our copy may be stale, so read the server before refusing anyone.
+        BatchAction::Read
     } else {
-        Need::Nothing
+        BatchAction::Nothing
     }
 }
 
 /// `None` means that the stored version may not be the one that we knew.
-async fn write(
+pub async fn write(
     api: &Api<GameServer>,
     key: &ServerKey,
     server: &mut GameServer,
-    road: Road<'_>,
-) -> Option<super::Outcome> {
+    context: WriteContext<'_>,
+) -> Option<Outcome> {
     // One empty entry clears the field for good, which makes every later write far cheaper.
     server.metadata.managed_fields = Some(vec![ManagedFieldsEntry::default()]);
     let (server, params) = (&*server, PostParams::default());
@@ -104,35 +61,35 @@ async fn write(
             api.replace(&key.name, &params, server).await
         }
     };
-    match until_answered(road, Earlier::Harmless, send).await {
+    match until_answered(context, EarlierTries::Harmless, send).await {
         (Ok(written), _) => Some(Ok(slim(written))),
         (Err(kube::Error::Api(status)), _) if status.code == 409 => None,
         (Err(kube::Error::Api(status)), _) if status.code == 404 && !creating => None,
         // Admission comes before the check of the version, so the earlier try may have landed.
-        (Err(_), Earlier::InDoubt) => None,
-        (Err(error), Earlier::Harmless) => Some(Err(denied(&error))),
+        (Err(_), EarlierTries::InDoubt) => None,
+        (Err(error), EarlierTries::Harmless) => Some(Err(denied(&error))),
     }
 }
 
-/// What the tries before the last may have done.
+/// Says whether an earlier, unanswered try of this write may have been stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Earlier {
+pub enum EarlierTries {
     Harmless,
     InDoubt,
 }
 
 /// Sends the same request until the API server gives a verdict, at most a second apart. A write
-/// whose reply was lost may still land, and only its twin's success or conflict rules that out. So
-/// the bound is not a count: it is one open request for each server.
-async fn until_answered<T, F>(
-    Road {
+/// whose reply was lost may still land, and only a repeat that succeeds or conflicts rules that
+/// out. So the tries are not counted, but each server has only one open request.
+pub async fn until_answered<T, F>(
+    WriteContext {
         health,
-        lanes,
-        lane,
-    }: Road<'_>,
-    mut earlier: Earlier,
+        scheduler,
+        priority,
+    }: WriteContext<'_>,
+    mut earlier: EarlierTries,
     send: impl Fn() -> F,
-) -> (kube::Result<T>, Earlier)
+) -> (kube::Result<T>, EarlierTries)
 where
     F: Future<Output = kube::Result<T>>,
 {
@@ -145,17 +102,21 @@ where
         .build();
     loop {
         let request = send();
-        // The time starts with the request's turn. Boxed, or each layer would hold room for it.
-        let timed = Box::pin(async move { tokio::time::timeout(REQUEST_TIMEOUT, request).await });
-        match lanes.send(lane, timed, |it| matches!(it, Ok(Ok(_)))).await {
-            // Turned away at the door, by an API server that is busy and not broken.
+        // The time starts when the request gets its turn, and the box keeps the outer futures
+        // small. `with_deadline` would hide the kind of error, which decides whether to send again.
+        let timed = Box::pin(async move { tokio::time::timeout(RESEND_AFTER, request).await });
+        match scheduler
+            .send(priority, timed, |it| matches!(it, Ok(Ok(_))))
+            .await
+        {
+            // The request was not processed, and the API server is busy rather than broken.
             Ok(Err(kube::Error::Api(status))) if status.code == 429 => {}
             Ok(Err(error)) if !is_verdict(&error, earlier) => {
-                if earlier == Earlier::Harmless {
-                    let cause = crate::cluster::describe(&error);
+                if earlier == EarlierTries::Harmless {
+                    let cause = roadstead_platform::cluster::describe(&error);
                     tracing::warn!(cause, "the API server gave no verdict; asking again");
                 }
-                earlier = Earlier::InDoubt;
+                earlier = EarlierTries::InDoubt;
                 health.failed();
             }
             Ok(answer) => {
@@ -163,7 +124,7 @@ where
                 return (answer, earlier);
             }
             Err(_) => {
-                earlier = Earlier::InDoubt;
+                earlier = EarlierTries::InDoubt;
                 health.failed();
             }
         }
@@ -171,12 +132,12 @@ where
     }
 }
 
-fn is_verdict(error: &kube::Error, earlier: Earlier) -> bool {
+fn is_verdict(error: &kube::Error, earlier: EarlierTries) -> bool {
     match error {
         kube::Error::Api(status) => match status.code {
             // An API server that is starting refuses everyone, and says nothing of an earlier try.
-            401 => earlier == Earlier::Harmless,
-            403 => earlier == Earlier::Harmless || !status.message.contains(" cannot "),
+            401 => earlier == EarlierTries::Harmless,
+            403 => earlier == EarlierTries::Harmless || !status.message.contains(" cannot "),
             408 => false,
             // A broken webhook fails the request before it reaches storage, and may never mend.
             500 => status.message.contains("webhook"),
@@ -187,69 +148,19 @@ fn is_verdict(error: &kube::Error, earlier: Earlier) -> bool {
     }
 }
 
-fn denied(error: &kube::Error) -> ChangeError {
-    ChangeError::Denied(crate::cluster::describe(error))
-}
-
-/// Whether the API server answers our requests.
-#[derive(Default)]
-pub(super) struct Health {
-    traffic: Mutex<Traffic>,
-}
-
-#[derive(Default)]
-struct Traffic {
-    open: usize,
-    /// The last answer, or the request that ended an idle spell.
-    waiting_since: Option<Instant>,
-    failures_in_a_row: u32,
-}
-
-struct OpenRequest<'a>(&'a Health);
-
-impl Health {
-    pub fn is_good(&self) -> bool {
-        let traffic = self.traffic.lock();
-        let silent = traffic
-            .waiting_since
-            .is_some_and(|since| since.elapsed() > LONGEST_SILENCE);
-        traffic.open == 0 || (!silent && traffic.failures_in_a_row < 3)
-    }
-
-    fn open(&self) -> OpenRequest<'_> {
-        let mut traffic = self.traffic.lock();
-        if traffic.open == 0 {
-            traffic.waiting_since = Some(Instant::now());
-        }
-        traffic.open += 1;
-        OpenRequest(self)
-    }
-
-    fn answered(&self) {
-        let mut traffic = self.traffic.lock();
-        traffic.waiting_since = Some(Instant::now());
-        traffic.failures_in_a_row = 0;
-    }
-
-    fn failed(&self) {
-        let mut traffic = self.traffic.lock();
-        traffic.failures_in_a_row = traffic.failures_in_a_row.saturating_add(1);
-    }
-}
-
-impl Drop for OpenRequest<'_> {
-    fn drop(&mut self) {
-        self.0.traffic.lock().open -= 1;
-    }
+pub fn denied(error: &kube::Error) -> ChangeError {
+    ChangeError::Denied(roadstead_platform::cluster::describe(error))
 }
 
 #[cfg(test)]
 mod tests {
+    use parking_lot::Mutex;
+
     use super::*;
 
     #[tokio::test(start_paused = true)]
     async fn a_request_is_sent_until_it_gets_a_verdict() {
-        use Earlier::{Harmless, InDoubt};
+        use EarlierTries::{Harmless, InDoubt};
         let starting = (403, "User \"agent\" cannot update resource \"gameservers\"");
         let webhook = (500, "failed calling webhook \"policy\"");
         for (answers, expected) in [
@@ -260,18 +171,18 @@ mod tests {
             (vec![(500, "etcdserver: leader changed"), webhook], InDoubt),
             (vec![(503, ""), (403, "exceeded quota")], InDoubt),
         ] {
-            let (health, left) = (Health::default(), Mutex::new(answers.iter()));
+            let (health, left) = (ApiServerHealth::default(), Mutex::new(answers.iter()));
             let send = || async {
                 let &(code, message) = left.lock().next().unwrap();
                 let status = kube::core::Status::failure(message, "").with_code(code);
                 Err::<(), _>(kube::Error::Api(status.boxed()))
             };
-            let road = Road {
+            let context = WriteContext {
                 health: &health,
-                lanes: &Lanes::default(),
-                lane: Lane::Match,
+                scheduler: &WriteScheduler::default(),
+                priority: WritePriority::Match,
             };
-            let (_, earlier) = until_answered(road, Harmless, send).await;
+            let (_, earlier) = until_answered(context, Harmless, send).await;
             assert_eq!((earlier, left.lock().len()), (expected, 0), "{answers:?}");
             assert!(health.is_good());
         }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use http::{HeaderMap, HeaderValue};
+use roadstead_platform::transport::UserHeaders;
 
 use super::User;
-use crate::transport::UserHeaders;
 
-/// Only for a request that is known to come from the API server.
+/// Anyone can send these headers, so call this only for a request from the API server.
 pub fn user(names: &UserHeaders, headers: &HeaderMap) -> Option<User> {
     let all = |names: &[String]| -> Vec<String> {
         let values = names.iter().flat_map(|name| headers.get_all(name.as_str()));
@@ -34,7 +34,7 @@ fn text(value: &HeaderValue) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
 }
 
-/// What a header's name cannot hold is percent-encoded.
+/// The API server percent-encodes the characters that a header's name cannot hold.
 fn unescape(key: &str) -> String {
     let mut parts = key.split('%');
     let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();

@@ -2,8 +2,8 @@
 
 mod forwarded;
 mod reviews;
+mod user;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -14,32 +14,25 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
 };
 use kube::api::{Api, PostParams};
-
-use super::aggregated::{self, Group};
-use crate::allocation::{Error, Reason};
-use crate::transport::Peer;
 use reviews::Reviews;
+use roadstead_model::allocation::{Error, Reason};
+use roadstead_platform::transport::Peer;
 
-/// A token for this audience is good for allocating and for nothing at the API server.
+pub use self::user::User;
+use crate::api_group::{Group, RESOURCE};
+
+/// A token for this audience can allocate, but the API server accepts it for nothing else.
 pub const AUDIENCE: &str = "roadstead.dev/allocator";
 
-/// Several times the size of an OIDC token with many groups.
+/// This is several times the size of an OIDC token with many groups.
 const MAX_TOKEN_BYTES: usize = 32 << 10;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct User {
-    pub name: String,
-    uid: Option<String>,
-    groups: Vec<String>,
-    extra: Option<BTreeMap<String, Vec<String>>>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Verb {
     Create,
     Get,
     Delete,
-    /// Of a GameServerAllocation, through the Kubernetes API.
+    /// Creates a GameServerAllocation in this group, through the Kubernetes API.
     CreateIn(Group),
 }
 
@@ -55,7 +48,7 @@ impl Verb {
     /// The resource that RBAC is asked about, and its group.
     fn resource(self) -> (&'static str, &'static str) {
         match self {
-            Self::CreateIn(group) => (aggregated::RESOURCE, group.name()),
+            Self::CreateIn(group) => (RESOURCE, group.name()),
             _ => ("allocations", "roadstead.dev"),
         }
     }
@@ -72,7 +65,7 @@ struct Permission {
 #[derive(Clone)]
 pub struct Access {
     client: kube::Client,
-    /// By the token's digest, so that no credential is kept.
+    /// The key is the token's digest, so that no credential is kept in memory.
     tokens: Reviews<Vec<u8>, Arc<User>>,
     permissions: Reviews<Permission, ()>,
 }
@@ -86,7 +79,7 @@ impl Access {
         }
     }
 
-    /// A caller's certificate counts before a token, as at an API server.
+    /// A client certificate takes precedence over a token, as it does at an API server.
     pub(super) async fn authenticate(
         &self,
         peer: Option<&Peer>,

@@ -2,20 +2,21 @@
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
+use roadstead_model::allocation::wire::write_time;
+use roadstead_model::allocation::{Allocation, Attempt, Key, Operation};
+use roadstead_platform::telemetry::spans::carrying;
+use roadstead_proto::member as message;
+use roadstead_proto::member::member_service_client::MemberServiceClient;
 use tokio::sync::oneshot;
 use tonic::Status;
 use tonic::transport::Channel;
 
 use super::wire::read_outcome;
 use super::{Error, Pong};
-use crate::allocation::{Allocation, Attempt, Key, Request};
-use crate::api::status;
-use crate::api::wire::write_time;
-use crate::proto::member as message;
-use crate::proto::member::member_service_client::MemberServiceClient;
-use crate::telemetry::spans::carrying;
+use crate::encoding::status;
 
-/// Calls have no timeout of their own: the caller knows its deadline, and whether the link lives.
+/// Calls have no timeout of their own, because only the caller knows its deadline and whether the
+/// connection is alive.
 #[derive(Clone)]
 pub struct Client(MemberServiceClient<Channel>);
 
@@ -24,43 +25,46 @@ impl Client {
         Self(MemberServiceClient::new(channel))
     }
 
-    pub async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
-        let call = message::AllocateRequest {
-            behind_others: request.behind_others,
-            request: Some(request.into()),
-            attempt: Some(attempt.into()),
-        };
-        read_outcome(self.0.clone().allocate(carrying(call)).await?.into_inner())
-    }
-
-    pub async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
-        let call = message::GetRequest {
-            key: Some(key.into()),
-            attempt: Some(attempt.into()),
-        };
-        read_outcome(self.0.clone().get(carrying(call)).await?.into_inner())
-    }
-
-    pub async fn commit(
+    pub async fn perform(
         &self,
-        key: Key,
-        game_server: String,
+        operation: Operation,
         attempt: Attempt,
     ) -> Result<Allocation, Error> {
-        let call = message::CommitRequest {
-            key: Some(key.into()),
-            game_server,
-            attempt: Some(attempt.into()),
+        let (mut client, attempt) = (self.0.clone(), Some(attempt.into()));
+        let reply = match operation {
+            Operation::Allocate(request) => {
+                let call = message::AllocateRequest {
+                    behind_others: request.behind_others,
+                    request: Some(request.into()),
+                    attempt,
+                };
+                client.allocate(carrying(call)).await
+            }
+            Operation::Get(key) => {
+                let key = Some(key.into());
+                client
+                    .get(carrying(message::GetRequest { key, attempt }))
+                    .await
+            }
+            Operation::Commit {
+                key, game_server, ..
+            } => {
+                let call = message::CommitRequest {
+                    key: Some(key.into()),
+                    game_server,
+                    attempt,
+                };
+                client.commit(carrying(call)).await
+            }
+            Operation::Release { key, sent } => {
+                let call = message::ReleaseRequest {
+                    key: Some(key.into()),
+                    sent: Some(write_time(sent)),
+                };
+                client.release(carrying(call)).await
+            }
         };
-        read_outcome(self.0.clone().commit(carrying(call)).await?.into_inner())
-    }
-
-    pub async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
-        let call = message::ReleaseRequest {
-            key: Some(key.into()),
-            sent: Some(write_time(sent)),
-        };
-        read_outcome(self.0.clone().release(carrying(call)).await?.into_inner())
+        read_outcome(reply?.into_inner())
     }
 
     pub async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
@@ -79,7 +83,8 @@ impl Client {
         &self,
         pings: impl Stream + Send + 'static,
     ) -> Result<BoxStream<'static, Result<Pong, Error>>, Error> {
-        // The request's body lives in a task of its own, and would keep the connection open for ever.
+        // The request's body lives in a task of its own, and would keep the connection open for
+        // ever.
         let (listening, unheard) = oneshot::channel::<()>();
         let pings = pings.map(ping).take_until(unheard);
         let pongs = self.0.clone().pulse(pings).await?.into_inner();
@@ -91,7 +96,8 @@ impl Client {
     }
 }
 
-/// With a closure or a boxed stream, the compiler cannot prove that a pulse may be spawned.
+/// This is a function because, with a closure or a boxed stream, the compiler cannot prove that
+/// `pulse` may be spawned.
 fn ping<T>(_: T) -> message::Ping {
     message::Ping {}
 }

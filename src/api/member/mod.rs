@@ -1,42 +1,28 @@
-//! How a hub asks an agent, and a follower its leader.
+//! The protocol in which a hub calls an agent, and an agent's follower calls its leader.
 //!
 //! A refusal travels inside a reply, so no proxy or transport error can pass for one. Every
 //! other failure leaves the outcome unknown.
 
 mod client;
+mod error;
 mod server;
 #[cfg(test)]
 mod tests;
 mod wire;
 
-use tokio::sync::watch;
-
-use crate::allocation::{self, Allocation, Attempt, Key, Request};
-
-pub use crate::proto::member::Pong;
 pub use client::Client;
+pub use error::Error;
+use roadstead_model::allocation::{Allocation, Attempt, Key, Operation};
+pub use roadstead_proto::member::Pong;
 pub use server::routes_until;
+use tokio::sync::watch;
 
 /// One member cluster's allocator. Calls arrive validated, and may be dropped at any await.
 #[tonic::async_trait]
 pub trait Member: Send + Sync + 'static {
-    /// Takes a server, or finds the one that the request id holds, and records the attempt on it.
-    async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error>;
-
-    /// Records the attempt too, since the reply discloses an address.
-    async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error>;
-
-    /// Turns the hold on that server into an allocation, and records the attempt. Safe to repeat.
-    /// Revoking the attempt does not take the commit back.
-    async fn commit(
-        &self,
-        key: Key,
-        game_server: String,
-        attempt: Attempt,
-    ) -> Result<Allocation, Error>;
-
-    /// Answers with what was released, in the state `Released`. Spares a match that began after `sent`.
-    async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error>;
+    /// Records the attempt on the server, since the reply discloses an address. Revoking the
+    /// attempt of a commit does not take the commit back.
+    async fn perform(&self, operation: Operation, attempt: Attempt) -> Result<Allocation, Error>;
 
     /// Succeeds once the attempt holds nothing, whether or not it ever did.
     async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error>;
@@ -48,18 +34,8 @@ pub trait Member: Send + Sync + 'static {
         *self.serving().borrow()
     }
 
-    /// Whether this replica leaves its calls to another.
+    /// Whether this replica forwards its calls to the leader.
     fn follows(&self) -> bool {
         false
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    /// The agent answered and wrote nothing.
-    #[error(transparent)]
-    Refused(#[from] allocation::Error),
-    /// It may have happened.
-    #[error("the outcome is unknown: {0}")]
-    Unknown(String),
 }

@@ -6,27 +6,30 @@ use axum::Router;
 use axum::middleware::{Next, from_fn};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use roadstead_model::allocation::wire::member::{read_attempt, read_key, read_name};
+use roadstead_model::allocation::wire::read_time;
+use roadstead_model::allocation::{self, Attempt, Operation, validate_name};
+use roadstead_platform::telemetry::spans::{self, within};
+use roadstead_platform::transport::Peer;
+use roadstead_proto::member::member_service_server::{MemberService, MemberServiceServer};
+use roadstead_proto::member::{self as message, outcome};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::wire::{read_attempt, read_key, read_name};
 use super::{Error, Member};
-use crate::allocation::{self, Allocation, validate_name};
-use crate::api::grpc::mount;
-use crate::api::wire::read_time;
-use crate::proto::member::member_service_server::{MemberService, MemberServiceServer};
-use crate::proto::member::{self as message, outcome};
-use crate::telemetry::spans::{self, within};
-use crate::transport::Peer;
+use crate::encoding::grpc::mount;
 
-/// Calls on these routes skip RBAC, so only a hub or a replica of this agent is admitted.
-/// `close` ends the pulses, which tells a hub to dial another replica.
+/// Calls on these routes skip RBAC, so only a hub or a replica of this agent may make them. `close`
+/// ends the `Pulse` streams, which tells a hub to dial another replica.
 pub fn routes_until(member: Arc<dyn Member>, close: CancellationToken) -> Router {
     let routes = mount(MemberServiceServer::new(Server(member, close)));
-    spans::continuing(routes).route_layer(from_fn(admit))
+    spans::continuing(routes).route_layer(from_fn(require_hub_or_replica))
 }
 
-async fn admit(request: axum::extract::Request, next: Next) -> axum::response::Response {
+async fn require_hub_or_replica(
+    request: axum::extract::Request,
+    next: Next,
+) -> axum::response::Response {
     match request.extensions().get::<Peer>() {
         Some(Peer::Hub | Peer::Replica) => next.run(request).await,
         _ => Status::permission_denied("this service needs the certificate of this member's hub")
@@ -46,44 +49,41 @@ impl MemberService for Server {
             attempt,
             behind_others,
         } = call.into_inner();
-        outcome(async {
+        self.answer(|| {
             let request = allocation::Request {
                 behind_others,
                 ..request.unwrap_or_default().try_into()?
             };
-            let span = spans::request("Allocate", &request.key());
-            within(span, self.0.allocate(request, read_attempt(attempt)?)).await
+            Ok((Operation::Allocate(request), read_attempt(attempt)?))
         })
         .await
     }
 
     async fn get(&self, call: Request<message::GetRequest>) -> Reply<message::Outcome> {
         let message::GetRequest { key, attempt } = call.into_inner();
-        outcome(async {
-            let (key, attempt) = (read_key(key)?, read_attempt(attempt)?);
-            let span = spans::request("GetAllocation", &key);
-            within(span, self.0.get(key, attempt)).await
-        })
-        .await
+        self.answer(|| Ok((Operation::Get(read_key(key)?), read_attempt(attempt)?)))
+            .await
     }
 
     async fn commit(&self, call: Request<message::CommitRequest>) -> Reply<message::Outcome> {
         let call = call.into_inner();
-        outcome(async {
+        self.answer(|| {
             validate_name("gameServer", &call.game_server)?;
-            let (key, attempt) = (read_key(call.key)?, read_attempt(call.attempt)?);
-            let span = spans::request("Commit", &key);
-            within(span, self.0.commit(key, call.game_server, attempt)).await
+            let operation = Operation::Commit {
+                key: read_key(call.key)?,
+                cluster: String::new(),
+                game_server: call.game_server,
+            };
+            Ok((operation, read_attempt(call.attempt)?))
         })
         .await
     }
 
     async fn release(&self, call: Request<message::ReleaseRequest>) -> Reply<message::Outcome> {
         let message::ReleaseRequest { key, sent } = call.into_inner();
-        outcome(async {
+        self.answer(|| {
             let (key, sent) = (read_key(key)?, read_time("sent", sent)?);
-            let span = spans::request("Release", &key);
-            within(span, self.0.release(key, sent)).await
+            Ok((Operation::Release { key, sent }, Attempt::unrecorded()))
         })
         .await
     }
@@ -103,7 +103,7 @@ impl MemberService for Server {
 
     async fn pulse(&self, call: Request<Streaming<message::Ping>>) -> Reply<Self::PulseStream> {
         let mut serving = self.0.serving();
-        // So that the first pong waits for no ping.
+        // This sends the first pong without waiting for a ping.
         serving.mark_changed();
         let pongs = stream::unfold(
             (call.into_inner(), serving, self.0.clone()),
@@ -124,14 +124,24 @@ impl MemberService for Server {
     }
 }
 
-async fn outcome(call: impl Future<Output = Result<Allocation, Error>>) -> Reply<message::Outcome> {
-    let result = match call.await {
-        Ok(allocation) => outcome::Result::Allocation(allocation.into()),
-        Err(error) => outcome::Result::Refusal(refusal(error)?),
-    };
-    Ok(Response::new(message::Outcome {
-        result: Some(result),
-    }))
+impl Server {
+    async fn answer(
+        &self,
+        decode: impl FnOnce() -> Result<(Operation, Attempt), Error>,
+    ) -> Reply<message::Outcome> {
+        let performed = async {
+            let (operation, attempt) = decode()?;
+            let span = spans::request(operation.method(), &operation.key());
+            within(span, self.0.perform(operation, attempt)).await
+        };
+        let result = match performed.await {
+            Ok(allocation) => outcome::Result::Allocation(allocation.into()),
+            Err(error) => outcome::Result::Refusal(refusal(error)?),
+        };
+        Ok(Response::new(message::Outcome {
+            result: Some(result),
+        }))
+    }
 }
 
 fn refusal(error: Error) -> Result<message::Refusal, Status> {

@@ -6,11 +6,13 @@ use futures::StreamExt;
 use futures::channel::mpsc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use roadstead_model::allocation::{
+    self, Address, Counter, List, Port, Reason, Request, State, Superseded,
+};
+use roadstead_platform::transport::Peer;
 
 use super::*;
-use crate::allocation::{Address, Counter, List, Port, Reason, State, Superseded};
-use crate::api::tests::serve_grpc;
-use crate::transport::Peer;
+use crate::tests::serve_grpc;
 
 /// Gives one answer to every call, and notes the attempts that it sees.
 struct Scripted {
@@ -21,14 +23,39 @@ struct Scripted {
 
 #[tonic::async_trait]
 impl Member for Scripted {
+    async fn perform(&self, operation: Operation, attempt: Attempt) -> Result<Allocation, Error> {
+        let (key, mut sent) = (operation.key(), attempt_time());
+        match &operation {
+            Operation::Allocate(request) => assert!(request.behind_others),
+            Operation::Commit { game_server, .. } => assert_eq!(game_server, "arena-x7k2p"),
+            Operation::Get(_) => {}
+            Operation::Release { sent: received, .. } => sent = *received,
+        }
+        if !matches!(operation, Operation::Release { .. }) {
+            self.attempts.lock().push(attempt);
+        }
+        assert_eq!((key, sent), (request().key(), attempt_time()));
+        self.answer.clone()
+    }
+
+    async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
+        assert_eq!(attempt_id, attempt().id);
+        assert_eq!(key, request().key());
+        self.answer.clone().map(drop)
+    }
+
+    fn serving(&self) -> watch::Receiver<bool> {
+        self.serving.subscribe()
+    }
+}
+
+impl Client {
     async fn allocate(&self, request: Request, attempt: Attempt) -> Result<Allocation, Error> {
-        assert!(request.behind_others);
-        self.get(request.key(), attempt).await
+        self.perform(Operation::Allocate(request), attempt).await
     }
 
     async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
-        self.attempts.lock().push(attempt);
-        self.release(key, attempt_time()).await
+        self.perform(Operation::Get(key), attempt).await
     }
 
     async fn commit(
@@ -37,22 +64,17 @@ impl Member for Scripted {
         game_server: String,
         attempt: Attempt,
     ) -> Result<Allocation, Error> {
-        assert_eq!(game_server, "arena-x7k2p");
-        self.get(key, attempt).await
+        let commit = Operation::Commit {
+            key,
+            cluster: "eu".into(),
+            game_server,
+        };
+        self.perform(commit, attempt).await
     }
 
     async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
-        assert_eq!((key, sent), (request().key(), attempt_time()));
-        self.answer.clone()
-    }
-
-    async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
-        assert_eq!(attempt_id, attempt().id);
-        self.release(key, attempt_time()).await.map(drop)
-    }
-
-    fn serving(&self) -> watch::Receiver<bool> {
-        self.serving.subscribe()
+        self.perform(Operation::Release { key, sent }, Attempt::unrecorded())
+            .await
     }
 }
 

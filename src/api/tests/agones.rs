@@ -1,11 +1,12 @@
 //! Messages here are spelled out from Agones's field numbers and names, not by generated code.
 
-use super::foreign::*;
-use super::*;
-use crate::allocation::{
+use roadstead_model::allocation::{
     CounterAction, CounterSelector, Expression, ListAction, ListSelector, MetadataPatch, Operator,
     Order, Priority, PriorityKind, Scheduling, Selector, ServerState,
 };
+
+use super::foreign::*;
+use super::*;
 
 const PATH: &str = "/gameserverallocation";
 

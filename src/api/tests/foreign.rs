@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use axum::body::{Body, Bytes, to_bytes};
+use roadstead_model::allocation::{Address, Counter, List};
 use tower::ServiceExt;
 
 use super::*;
-use crate::allocation::{Address, Counter, List};
 
 pub const BUILD: &str = "85ffe8da-c82f-4035-86c5-9d2b5f42d6f6";
 
@@ -77,7 +77,15 @@ pub fn server() -> Allocation {
 
 #[tonic::async_trait]
 impl Allocator for Shop {
-    async fn allocate(&self, request: Request, _: Instant) -> Result<Allocation, Error> {
+    async fn perform(&self, operation: Operation, _: Instant) -> Result<Allocation, Error> {
+        let request = match operation {
+            Operation::Allocate(request) => request,
+            Operation::Get(key) => {
+                let found = self.given.lock().get(&key).map(|(_, it)| it.clone());
+                return found.ok_or_else(|| Error::new(Reason::NotFound, "no such id"));
+            }
+            other => panic!("these protocols have no {}", other.name()),
+        };
         request.validate().unwrap();
         self.requests.lock().push(request.clone());
         let mut given = self.given.lock();
@@ -99,19 +107,6 @@ impl Allocator for Shop {
         given.insert(request.key(), (request.fingerprint(), allocation.clone()));
         Ok(allocation)
     }
-
-    async fn get(&self, key: Key, _: Instant) -> Result<Allocation, Error> {
-        let found = self.given.lock().get(&key).map(|(_, it)| it.clone());
-        found.ok_or_else(|| Error::new(Reason::NotFound, "no such id"))
-    }
-
-    async fn commit(&self, _: Key, _: String, _: String, _: Instant) -> Result<Allocation, Error> {
-        panic!("these protocols have no commit");
-    }
-
-    async fn release(&self, _: Key, _: Instant) -> Result<Allocation, Error> {
-        panic!("these protocols have no release");
-    }
 }
 
 #[tonic::async_trait]
@@ -122,9 +117,9 @@ impl Catalog for Shop {
         Ok((!self.is_agent).then(|| name.into()))
     }
 
-    async fn find_build(&self, build: &str) -> Whereabouts {
+    async fn find_build(&self, build: &str) -> BuildLocations {
         let own = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
-        Whereabouts {
+        BuildLocations {
             seen: own(if build == BUILD {
                 &self.build_in.0
             } else {

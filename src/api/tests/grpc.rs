@@ -1,3 +1,4 @@
+use roadstead_proto::v1::{self, allocation_service_client::AllocationServiceClient};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use tonic_reflection::pb::v1::ServerReflectionRequest;
@@ -6,7 +7,6 @@ use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 
 use super::*;
-use crate::proto::v1::{self, allocation_service_client::AllocationServiceClient};
 
 fn request(request_id: &str) -> tonic::Request<v1::AllocateRequest> {
     let mut request = tonic::Request::new(v1::AllocateRequest {
@@ -67,7 +67,7 @@ fn the_largest_error_fits_in_a_clients_headers() {
         .map(|n| (format!("member-{n}"), "NO_CAPACITY".into()))
         .collect();
     let error = Error::invalid("é".repeat(5000), "is wrong").with_members(members);
-    let response: http::Response<()> = tonic::Status::from(error).into_http();
+    let response: http::Response<()> = status::to_status(error).into_http();
     let headers = response.headers().iter();
     let bytes: usize = headers
         .map(|(name, value)| name.as_str().len() + value.len() + 32)

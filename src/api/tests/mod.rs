@@ -6,17 +6,23 @@ mod grpc;
 mod rest;
 mod thundernetes;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
+use axum::Router;
 use axum::routing::post;
+use http::HeaderMap;
 use parking_lot::Mutex;
+use roadstead_model::allocation::{
+    Allocation, Error, Key, Operation, Port, Reason, Request, State,
+};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use tokio::time::Instant;
 use tonic::transport::{Channel, Endpoint};
 
 use super::*;
-use crate::allocation::{Port, Reason, State};
 
 /// Plain HTTP/2 on loopback, until the test ends.
 pub async fn serve_grpc(router: Router) -> Channel {
@@ -35,11 +41,8 @@ struct Scripted {
 
 #[tonic::async_trait]
 impl Allocator for Scripted {
-    async fn allocate(&self, request: Request, deadline: Instant) -> Result<Allocation, Error> {
-        self.get(request.key(), deadline).await
-    }
-
-    async fn get(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
+    async fn perform(&self, operation: Operation, deadline: Instant) -> Result<Allocation, Error> {
+        let key = operation.key();
         self.calls.lock().push(deadline - Instant::now());
         if key.request_id == "silent" {
             std::future::pending::<()>().await;
@@ -48,7 +51,7 @@ impl Allocator for Scripted {
             let members = [("eu".into(), "full".into())].into();
             return Err(Error::new(reason, "as asked").with_members(members));
         }
-        Ok(Allocation {
+        let mut allocation = Allocation {
             request_id: key.request_id,
             cluster: "eu".into(),
             game_server: "arena-x7k2p".into(),
@@ -59,28 +62,17 @@ impl Allocator for Scripted {
                 container_port: None,
             }],
             ..Allocation::default()
-        })
-    }
-
-    async fn commit(
-        &self,
-        key: Key,
-        cluster: String,
-        game_server: String,
-        deadline: Instant,
-    ) -> Result<Allocation, Error> {
-        Ok(Allocation {
-            cluster,
-            game_server,
-            ..self.get(key, deadline).await?
-        })
-    }
-
-    async fn release(&self, key: Key, deadline: Instant) -> Result<Allocation, Error> {
-        Ok(Allocation {
-            state: State::Released,
-            ..self.get(key, deadline).await?
-        })
+        };
+        match operation {
+            Operation::Commit {
+                cluster,
+                game_server,
+                ..
+            } => (allocation.cluster, allocation.game_server) = (cluster, game_server),
+            Operation::Release { .. } => allocation.state = State::Released,
+            Operation::Allocate(_) | Operation::Get(_) => {}
+        }
+        Ok(allocation)
     }
 }
 

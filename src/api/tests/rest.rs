@@ -1,9 +1,9 @@
 use axum::body::{Body, to_bytes};
+use roadstead_platform::transport::Peer;
 use tower::ServiceExt;
 
 use super::*;
-use crate::api::admission::MAX_BODY_BYTES;
-use crate::transport::Peer;
+use crate::gate::MAX_BODY_BYTES;
 
 const ALLOCATIONS: &str = "/v1/namespaces/games/allocations";
 

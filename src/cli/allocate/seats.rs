@@ -1,7 +1,8 @@
 //! The flags that take seats.
 
-use crate::allocation::{Request, Selector, ServerState};
-use crate::cli::flags::parse_pair;
+use roadstead_model::allocation::{Request, Selector, ServerState};
+
+use crate::flags::parse_pair;
 
 #[derive(clap::Args)]
 #[group(skip)]

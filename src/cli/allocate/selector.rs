@@ -1,8 +1,8 @@
-//! Label selectors as kubectl spells them. The API checks the keys and values.
+//! Parses label selectors in kubectl's syntax. The API checks the keys and values.
 
 use std::collections::BTreeSet;
 
-use crate::allocation::{Expression, Operator, Selector};
+use roadstead_model::allocation::{Expression, Operator, Selector};
 
 pub fn parse(text: &str) -> Result<Selector, String> {
     let mut selector = Selector::default();
@@ -18,7 +18,8 @@ pub fn parse(text: &str) -> Result<Selector, String> {
                  and !KEY"
             )
         })?;
-        // Spelled as a matchmaker would, so that the same request from either is a retry.
+        // A matchmaker would use `matchLabels` here. We do the same, so that its request and ours
+        // count as retries of each other.
         if let (Operator::In, [value], false) = (operator, &values[..], term.ends_with(')'))
             && !selector.match_labels.contains_key(key)
         {

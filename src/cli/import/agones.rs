@@ -1,17 +1,17 @@
-//! Agones's Fleet and GameServer.
+//! Converts Agones's Fleet and GameServer.
 
 use anyhow::Result;
+use roadstead_model::resources::fleet::{FleetSpec, ServerTemplate, Strategy};
+use roadstead_model::resources::server_spec::{
+    Eviction, Health, PortPolicy, PortSpec, SafeToEvict, ServerSpec,
+};
 use serde_json::{Value, json};
 
 use super::metadata::{self, MAX_COUNT};
 use super::source::{Field, Source};
 use super::{autoscaler, octops};
-use crate::resources::fleet::{FleetSpec, ServerTemplate, Strategy};
-use crate::resources::server_spec::{
-    Eviction, Health, PortPolicy, PortSpec, SafeToEvict, ServerSpec,
-};
 
-/// On each server that a fleet made.
+/// Agones puts this label on each server that a fleet made.
 pub const SET_LABEL: &str = "agones.dev/gameserverset";
 const EVICTION_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
@@ -102,7 +102,7 @@ fn server_spec(spec: &Field, has_run: bool) -> Result<ServerSpec> {
     })
 }
 
-/// A cluster fills these in, and they say what we do anyway.
+/// Skips the defaults that Agones fills in, since they describe what we do anyway.
 fn skip_defaults(spec: &Field) {
     let sdk = spec.at("sdkServer");
     for (field, default) in [
@@ -117,7 +117,7 @@ fn skip_defaults(spec: &Field) {
     }
 }
 
-/// To Agones, a zero asks for the default.
+/// Agones treats a zero as a request for the default.
 fn health(given: Health) -> Option<Health> {
     let positive = |number: Option<i32>| number.filter(|it| *it > 0);
     let health = Health {

@@ -1,4 +1,4 @@
-//! Agones's FleetAutoscaler, which becomes part of its fleet.
+//! Converts Agones's FleetAutoscaler, which becomes part of its fleet.
 //!
 //! Agones sizes a whole fleet, with one policy at a time. We size the idle part, by the largest
 //! of all rules.
@@ -6,11 +6,13 @@
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use roadstead_model::resources::fleet::{
+    ActivePeriod, Amount, Autoscaling, FleetSpec, FreeSeats, Schedule,
+};
+use roadstead_model::resources::server_spec::ServerSpec;
 
 use super::metadata::{self, MAX_COUNT};
 use super::source::{Field, Source};
-use crate::resources::fleet::{ActivePeriod, Amount, Autoscaling, FleetSpec, FreeSeats, Schedule};
-use crate::resources::server_spec::ServerSpec;
 
 const MAX_PERCENT_OF_ALLOCATED: u32 = 1000;
 const MAX_WINDOW_HOURS: i64 = 9999;
@@ -25,26 +27,29 @@ pub fn merge(source: &Source, fleet: &mut FleetSpec) -> Result<()> {
     spec.at("sync")
         .note("has no equivalent: a fleet scales as soon as a server changes");
     let policy = spec.at("policy");
-    let mut plan = Plan::default();
-    plan.add(&policy, &fleet.template.spec)?;
+    let mut merged = MergedPolicies::default();
+    merged.add(&policy, &fleet.template.spec)?;
 
-    if let Some(max) = plan.limits.iter().map(|(_, max)| *max).max() {
+    if let Some(max) = merged.limits.iter().map(|(_, max)| *max).max() {
         fleet.max_replicas = max;
-        for (field, _) in plan.limits.iter().filter(|(_, own)| *own != max) {
+        for (field, _) in merged.limits.iter().filter(|(_, own)| *own != max) {
             field.warn(format!(
                 "a fleet has one maxReplicas, so it is {max} at all times"
             ));
         }
     }
-    fleet.buffer = plan.buffer.unwrap_or(fleet.buffer).min(fleet.max_replicas);
-    if plan.buffer.is_none() {
+    fleet.buffer = merged
+        .buffer
+        .unwrap_or(fleet.buffer)
+        .min(fleet.max_replicas);
+    if merged.buffer.is_none() {
         policy.warn(format!(
             "gives no standing size, so the fleet has buffer {} and maxReplicas {}",
             fleet.buffer, fleet.max_replicas
         ));
     }
     let mut smallest = u32::MAX;
-    for (field, schedule) in plan.schedules {
+    for (field, schedule) in merged.schedules {
         if schedule.buffer < fleet.buffer {
             field.warn(format!(
                 "a schedule cannot lower the buffer from {}",
@@ -54,23 +59,23 @@ pub fn merge(source: &Source, fleet: &mut FleetSpec) -> Result<()> {
             field.warn("where it overlaps an earlier schedule, the larger buffer applies");
         }
         smallest = smallest.min(schedule.buffer);
-        plan.rules.schedules.push(schedule);
+        merged.rules.schedules.push(schedule);
     }
-    fleet.autoscaling = Some(plan.rules).filter(|it| *it != Autoscaling::default());
+    fleet.autoscaling = Some(merged.rules).filter(|it| *it != Autoscaling::default());
     Ok(())
 }
 
 #[derive(Default)]
-struct Plan<'a> {
-    /// From the first policy that always applies.
+struct MergedPolicies<'a> {
+    /// This comes from the first policy that always applies.
     buffer: Option<u32>,
     rules: Autoscaling,
     schedules: Vec<(Field<'a>, Schedule)>,
-    /// Each policy's most servers.
+    /// Each policy has its own maximum number of servers.
     limits: Vec<(Field<'a>, u32)>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> MergedPolicies<'a> {
     fn add(&mut self, policy: &Field<'a>, server: &ServerSpec) -> Result<()> {
         match policy.at("type").require::<String>()?.as_str() {
             "Buffer" => self.buffer = Some(self.add_buffer(&policy.at("buffer"))?),
@@ -152,7 +157,8 @@ impl<'a> Plan<'a> {
                 }
                 0
             }
-            // A share of no seats is none, so an empty fleet would stay empty.
+            // A percentage of zero seats is zero, so without a buffer an empty fleet would stay
+            // empty.
             Amount::Percent(_) => {
                 min.note(FLOOR_IS_IDLE);
                 u32::try_from(least.div_ceil(each))
@@ -239,7 +245,7 @@ fn buffer_size(field: &Field) -> Result<Amount> {
     }
 }
 
-/// Spells out what Agones's cron library allows beyond crontab's five fields.
+/// Rewrites the shorthands of Agones's cron library as crontab's five fields.
 fn five_fields(cron: &str) -> Option<String> {
     let cron = match cron.trim() {
         "@yearly" | "@annually" => "0 0 1 1 *",

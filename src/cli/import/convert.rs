@@ -17,14 +17,14 @@ pub enum Destination {
 }
 
 #[derive(Debug, Default)]
-pub struct Outcome {
+pub struct Conversion {
     pub resources: Vec<Value>,
     pub warnings: Vec<String>,
-    /// Each is about an object that was left out.
+    /// Each error is about an object that was left out.
     pub errors: Vec<String>,
 }
 
-impl Outcome {
+impl Conversion {
     fn record(&mut self, sources: &[&Source], converted: Result<Vec<Value>>) {
         match converted {
             Ok(resources) => {
@@ -41,9 +41,9 @@ pub fn convert(
     sources: Vec<Source>,
     namespace: Option<&str>,
     destination: Option<Destination>,
-) -> Outcome {
-    let mut outcome = Outcome::default();
-    let sources = admit(sources, namespace, destination, &mut outcome);
+) -> Conversion {
+    let mut conversion = Conversion::default();
+    let sources = select(sources, namespace, destination, &mut conversion);
     let of_kind = |kind| sources.iter().filter(move |it| it.kind() == Some(kind));
     let mut autoscalers: Vec<_> = of_kind(Kind::Autoscaler).collect();
     for source in &sources {
@@ -59,38 +59,43 @@ pub fn convert(
             Some(Kind::Build) => thundernetes::fleet(source),
             _ => continue,
         };
-        outcome.record(&used, converted.map(|resource| vec![resource]));
+        conversion.record(&used, converted.map(|resource| vec![resource]));
     }
     for autoscaler in autoscalers {
         let why = match of_kind(Kind::Fleet).any(|fleet| scales(autoscaler, fleet)) {
             true => "left out: an earlier autoscaler has the same spec.fleetName",
             false => "left out: import it together with the Fleet in its spec.fleetName",
         };
-        outcome.warnings.push(autoscaler.say(why));
+        conversion.warnings.push(autoscaler.message(why));
     }
     let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
     for policy in of_kind(Kind::Policy) {
-        by_namespace.entry(policy.home()).or_default().push(policy);
+        by_namespace
+            .entry(policy.namespace_or_default())
+            .or_default()
+            .push(policy);
     }
     for together in by_namespace.values() {
-        outcome.record(together, policies::merge(together));
+        conversion.record(together, policies::merge(together));
     }
-    outcome
+    conversion
 }
 
 fn scales(autoscaler: &Source, fleet: &Source) -> bool {
     let target = autoscaler.object["spec"]["fleetName"].as_str();
-    autoscaler.home() == fleet.home() && target.is_some() && target == fleet.name()
+    autoscaler.namespace_or_default() == fleet.namespace_or_default()
+        && target.is_some()
+        && target == fleet.name()
 }
 
-/// Keeps what is to be converted, once each and in its namespace.
-fn admit(
+/// Selects the objects to convert, drops duplicates and sets their namespace.
+fn select(
     sources: Vec<Source>,
     namespace: Option<&str>,
     destination: Option<Destination>,
-    outcome: &mut Outcome,
+    conversion: &mut Conversion,
 ) -> Vec<Source> {
-    let mut admitted: Vec<Source> = Vec::new();
+    let mut selected: Vec<Source> = Vec::new();
     let mut seen = HashMap::new();
     let mut derived = 0;
     for mut source in sources {
@@ -108,7 +113,7 @@ fn admit(
                 }
                 _ => "left out: it lacks apiVersion or kind".to_owned(),
             };
-            outcome.warnings.push(source.say(why));
+            conversion.warnings.push(source.message(why));
             continue;
         };
         if destination.is_some_and(|it| (it == Destination::Hub) != (kind == Kind::Policy)) {
@@ -117,7 +122,7 @@ fn admit(
         if let Some(namespace) = namespace {
             if source.namespace().is_some_and(|own| own != namespace) {
                 let why = format!("metadata.namespace: is not {namespace}, which -n asks for");
-                outcome.errors.push(source.say(why));
+                conversion.errors.push(source.message(why));
                 continue;
             }
             if let Some(Value::Object(metadata)) = source.object.get_mut("metadata") {
@@ -131,25 +136,29 @@ fn admit(
             } else {
                 kind
             };
-            let key = (becomes, source.home().to_owned(), name.to_owned());
-            let index = *seen.entry(key).or_insert(admitted.len());
-            if let Some(earlier) = admitted.get(index) {
+            let key = (
+                becomes,
+                source.namespace_or_default().to_owned(),
+                name.to_owned(),
+            );
+            let index = *seen.entry(key).or_insert(selected.len());
+            if let Some(earlier) = selected.get(index) {
                 if earlier.object != source.object {
                     let why = "metadata.name: an earlier, different object has this name";
-                    outcome.errors.push(source.say(why));
+                    conversion.errors.push(source.message(why));
                 }
                 continue;
             }
         }
-        admitted.push(source);
+        selected.push(source);
     }
     if derived > 0 {
         let what = "servers and server sets that a fleet or a build made";
-        outcome
+        conversion
             .warnings
             .push(format!("left out: {what} ({derived})"));
     }
-    admitted
+    selected
 }
 
 /// Whether a controller made it from another object.

@@ -1,4 +1,4 @@
-//! Reads objects from files, however they were saved.
+//! Reads objects from YAML or JSON files, in UTF-8 or UTF-16.
 
 use std::fs::File;
 use std::io::Read;
@@ -11,7 +11,8 @@ use super::source::Source;
 
 const MAX_FILE_MIB: u64 = 256;
 
-/// One unreadable file fails all, since it may hold another's autoscaler.
+/// One unreadable file fails the whole import, since it may contain the autoscaler of a fleet in
+/// another file.
 pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Vec<Source>> {
     let mut files = Vec::new();
     for path in paths {
@@ -63,9 +64,9 @@ fn read_all(reader: impl Read) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The objects of a file, with lists unpacked.
+/// Returns the objects of a file, with any lists unpacked.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
-    // Files that were joined with `cat` have a mark at the start of each.
+    // Files that were joined with `cat` may each start with a byte order mark.
     let text = decode(bytes)?.replace("\n\u{feff}", "\n");
     let mut objects = Vec::new();
     for (number, document) in (1..).zip(documents(text.trim_start_matches('\u{feff}'))?) {
@@ -98,7 +99,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
 fn documents(text: &str) -> Result<Vec<Value>> {
     let options = serde_saphyr::options! {
         with_snippet: false,
-        // As kubectl reads `defaultMode: 0644`.
+        // kubectl reads `defaultMode: 0644` as an octal number.
         legacy_octal_numbers: true,
         // A dump of a cluster is large. The limits on depth and on aliases stay.
         budget: serde_saphyr::budget! {
@@ -113,7 +114,7 @@ fn documents(text: &str) -> Result<Vec<Value>> {
         Ok(documents) => return Ok(documents),
         Err(error) => error,
     };
-    // One JSON object after another, as jq prints them, is not YAML.
+    // jq prints one JSON object after another, which is not valid YAML.
     let stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     if !matches!(
         error.without_snippet(),
@@ -126,12 +127,12 @@ fn documents(text: &str) -> Result<Vec<Value>> {
         true => "; if it is a template, render it first",
         false => "",
     };
-    // The parser's message may quote a value.
+    // The parser's message may quote a value, so it is left out if the file may contain a Secret.
     if text.contains("Secret") {
-        let place = error
+        let position = error
             .location()
             .map(|at| format!(" at line {}, column {}", at.line(), at.column()));
-        bail!("invalid YAML or JSON{}{hint}", place.unwrap_or_default());
+        bail!("invalid YAML or JSON{}{hint}", position.unwrap_or_default());
     }
     bail!("invalid YAML or JSON: {error}{hint}")
 }

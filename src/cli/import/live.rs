@@ -1,14 +1,14 @@
-//! Reads objects from a cluster. It only lists, and never a Secret.
+//! Reads objects from a cluster. It only makes list requests, and never reads a Secret.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use roadstead_platform::cluster::with_deadline;
+use roadstead_platform::globals::Globals;
 
 use super::agones::SET_LABEL;
 use super::source::{KINDS, Kind, Source};
-use crate::cluster::{describe, status_code};
-use crate::globals::Globals;
 
 const PAGE_SIZE: u32 = 500;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,12 +29,11 @@ pub async fn read(globals: &Globals, all_namespaces: bool) -> Result<Vec<Source>
             params = params.labels(&format!("!{SET_LABEL}"));
         }
         loop {
-            let page = match tokio::time::timeout(PAGE_TIMEOUT, api.list(&params)).await {
-                Ok(Ok(page)) => page,
+            let page = match with_deadline(PAGE_TIMEOUT, api.list(&params)).await {
+                Ok(page) => page,
                 // The cluster does not have this kind.
-                Ok(Err(error)) if status_code(&error) == Some(404) => break,
-                Ok(Err(error)) => bail!("cannot list {plural}.{group}: {}", describe(&error)),
-                Err(_) => bail!("cannot list {plural}.{group}: the cluster does not answer"),
+                Err(error) if error.code == Some(404) => break,
+                Err(error) => bail!("cannot list {plural}.{group}: {error}"),
             };
             for object in page.items {
                 sources.push(Source::new(None, serde_json::to_value(object)?));

@@ -1,14 +1,14 @@
-//! What all kinds have in common: names, labels, annotations and the pod's template.
+//! Converts what all kinds have in common: names, labels, annotations and the pod's template.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use roadstead_model::resources::server_spec::{Metadata, PodTemplate};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::octops;
 use super::source::{Field, Source};
-use crate::resources::server_spec::{Metadata, PodTemplate};
 
 /// The most servers that a fleet may have.
 pub const MAX_COUNT: u32 = 1_000_000;
@@ -34,14 +34,14 @@ const BOOKKEEPING_ANNOTATIONS: [&str; 6] = [
     "octops.io/ingress-ready",
 ];
 
-/// A setting of Agones's own controller.
+/// This annotation is a setting of Agones's own controller, so it is not copied.
 const DEV_ADDRESS: &str = "agones.dev/dev-address";
 
 pub fn resource(kind: &str, metadata: Value, spec: impl Serialize) -> Value {
     json!({"apiVersion": "roadstead.dev/v1", "kind": kind, "metadata": metadata, "spec": spec})
 }
 
-/// Passes over what identifies an object, and what its cluster wrote into it.
+/// Skips the fields that identify an object, and those that its cluster wrote into it.
 pub fn skip_envelope(source: &Source) {
     for key in ["apiVersion", "kind", "status"] {
         source.at(key).skip();
@@ -63,7 +63,7 @@ pub fn skip_envelope(source: &Source) {
     }
 }
 
-/// The metadata of the resource that takes the source's place.
+/// Returns the metadata of the resource that replaces the source.
 pub fn of_object(source: &Source) -> Result<Value> {
     skip_envelope(source);
     let field = source.at("metadata");
@@ -81,7 +81,7 @@ pub fn of_object(source: &Source) -> Result<Value> {
     Ok(metadata)
 }
 
-/// Matchmakers ask for a fleet by name, so one that does not fit is not changed for them.
+/// An invalid name is an error and is not corrected, because matchmakers ask for a fleet by name.
 pub fn of_fleet(source: &Source) -> Result<Value> {
     let metadata = of_object(source)?;
     let fits = |name: &str| {
@@ -97,17 +97,17 @@ pub fn of_fleet(source: &Source) -> Result<Value> {
     Ok(metadata)
 }
 
-/// The nearest name of lower-case letters, digits and inner dashes. It may be empty.
+/// Returns the closest name made of lower-case letters, digits and inner dashes. It may be empty.
 pub fn dns_label(name: &str, max_length: usize) -> String {
     let mut label = (name.to_ascii_lowercase()).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     label.truncate(max_length);
     label.trim_matches('-').to_owned()
 }
 
-/// Annotations that are settings are not copied. Those that nothing else uses get reported.
+/// Annotations that are settings are not copied. They are reported unless a converter uses them.
 pub fn of_template(field: &Field) -> Result<Metadata> {
     let mut annotations = BTreeMap::new();
-    // So that they are reported one by one.
+    // Marking one annotation as used makes the unused ones be reported singly, and not as a whole.
     field
         .at("annotations")
         .at(BOOKKEEPING_ANNOTATIONS[0])

@@ -20,10 +20,10 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use roadstead_platform::globals::{Globals, Output};
 use serde_json::{Value, json};
 
 use self::convert::Destination;
-use crate::globals::{Globals, Output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,20 +48,23 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         true => live::read(globals, args.all_namespaces).await?,
         false => files::read(&args.filename, args.recursive)?,
     };
-    let outcome = convert::convert(sources, namespace, args.destination);
+    let conversion = convert::convert(sources, namespace, args.destination);
     let mut stderr = std::io::stderr();
-    for warning in &outcome.warnings {
+    for warning in &conversion.warnings {
         writeln!(stderr, "warning: {warning}")?;
     }
-    for error in &outcome.errors {
+    for error in &conversion.errors {
         writeln!(stderr, "error: {error}")?;
     }
-    if !outcome.resources.is_empty() {
-        let text = render(&outcome.resources, globals.output.unwrap_or(Output::Yaml))?;
+    if !conversion.resources.is_empty() {
+        let text = render(
+            &conversion.resources,
+            globals.output.unwrap_or(Output::Yaml),
+        )?;
         std::io::stdout().write_all(text.as_bytes())?;
     }
-    ensure!(outcome.errors.is_empty(), "not everything was imported");
-    ensure!(!outcome.resources.is_empty(), "found nothing to import");
+    ensure!(conversion.errors.is_empty(), "not everything was imported");
+    ensure!(!conversion.resources.is_empty(), "found nothing to import");
     Ok(())
 }
 

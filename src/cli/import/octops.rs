@@ -1,15 +1,18 @@
-//! The annotations of Octops's ingress controller, on an Agones server or a fleet's template.
+//! Converts the annotations of Octops's ingress controller, on an Agones server or a fleet's
+//! template.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use roadstead_model::resources::server_spec::{
+    Gateway, Ingress, IngressMode, MetadataTemplate, PortSpec, Tls,
+};
 
 use super::source::Field;
-use crate::resources::server_spec::{Gateway, Ingress, IngressMode, Marks, PortSpec, Tls};
 
 const ROUTE_PREFIX: &str = "octops-";
 const SERVICE_PREFIX: &str = "octops.service-";
-/// The start of the keys of all its settings.
+/// The key of each Octops setting starts with one of these.
 pub const PREFIXES: [&str; 3] = ["octops.io/", ROUTE_PREFIX, SERVICE_PREFIX];
 /// It looks like an annotation for the route, but is the older way to give the class.
 const OLD_CLASS: &str = "octops-kubernetes.io/ingress.class";
@@ -37,8 +40,8 @@ pub fn ingress(annotations: &Field, ports: &[PortSpec]) -> Result<Option<Box<Ing
         mode,
         hosts: hosts(&used)?,
         port: (!port.protocol().names().contains(&"TCP")).then(|| port.name.clone()),
-        route: marks(annotations, ROUTE_PREFIX)?,
-        service: marks(annotations, SERVICE_PREFIX)?,
+        route: metadata_template(annotations, ROUTE_PREFIX)?,
+        service: metadata_template(annotations, SERVICE_PREFIX)?,
         ..Ingress::default()
     };
     let classes = [setting("ingress-class-name"), annotations.at(OLD_CLASS)];
@@ -95,7 +98,7 @@ fn hosts(field: &Field) -> Result<Vec<String>> {
     Ok(hosts)
 }
 
-/// As Go spells them.
+/// Accepts the same spellings as Go's `strconv.ParseBool`.
 fn boolean(field: &Field) -> Result<bool> {
     match field.take::<String>()?.as_deref() {
         Some("1" | "t" | "T" | "true" | "True" | "TRUE") => Ok(true),
@@ -104,7 +107,7 @@ fn boolean(field: &Field) -> Result<bool> {
     }
 }
 
-fn marks(annotations: &Field, prefix: &str) -> Result<Marks> {
+fn metadata_template(annotations: &Field, prefix: &str) -> Result<MetadataTemplate> {
     let mut copied = BTreeMap::new();
     for (key, field) in annotations.entries() {
         let Some(key) = key.strip_prefix(prefix).filter(|_| key != OLD_CLASS) else {
@@ -114,19 +117,20 @@ fn marks(annotations: &Field, prefix: &str) -> Result<Marks> {
             return Err(field.error("lacks a key after its prefix"));
         }
         let template = field.take::<String>()?.unwrap_or_default();
-        match Marks::fill(&template, "", 0) {
+        match MetadataTemplate::fill(&template, "", 0) {
             Ok(_) => drop(copied.insert(key.to_owned(), template)),
             Err(problem) => field.warn(format!("is left out: it {problem}")),
         }
     }
-    Ok(Marks {
+    Ok(MetadataTemplate {
         annotations: copied,
-        ..Marks::default()
+        ..MetadataTemplate::default()
     })
 }
 
-/// cert-manager writes each server's certificate into the route's Secret, however the issuer was
-/// named. So one in a copied annotation counts too, and does not stay on the route.
+/// cert-manager writes each server's certificate into the route's Secret, whichever annotation
+/// names the issuer. So an issuer among the copied annotations counts too, and is removed from the
+/// route.
 fn tls(annotations: &Field, secret: &Field, issuer: &Field, ingress: &mut Ingress) -> Result<Tls> {
     let mut tls = Tls {
         secret_name: secret.take()?,

@@ -1,13 +1,14 @@
-//! Agones's GameServerAllocationPolicy. Each names one cluster, where one of ours lists them all.
+//! Converts Agones's GameServerAllocationPolicy. Each of those names one cluster, whereas one of
+//! our policies lists them all.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use roadstead_model::resources::allocation_policy::{AllocationPolicySpec, Target};
 use serde_json::{Value, json};
 
 use super::metadata::{self, dns_label};
 use super::source::Source;
-use crate::resources::allocation_policy::{AllocationPolicySpec, Target};
 
 const MAX_CLUSTER_NAME: usize = 43;
 const MAX_RANK: u32 = 1_000_000;
@@ -133,7 +134,7 @@ fn read(source: &Source) -> Result<Policy<'_>> {
     let remote = connection.at("namespace");
     if remote
         .take::<String>()?
-        .is_some_and(|it| it != source.home())
+        .is_some_and(|it| it != source.namespace_or_default())
     {
         remote.note(format!(
             "has no equivalent here: map it in the member {cluster}'s spec.namespaces"

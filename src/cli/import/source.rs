@@ -66,8 +66,8 @@ impl Source {
         (self.object["metadata"]["namespace"].as_str()).filter(|it| !it.is_empty())
     }
 
-    /// Where it would be applied, as far as can be told.
-    pub fn home(&self) -> &str {
+    /// Returns our best guess at the namespace that the object would be applied to.
+    pub fn namespace_or_default(&self) -> &str {
         self.namespace().unwrap_or("default")
     }
 
@@ -75,8 +75,8 @@ impl Source {
         self.root().at(key)
     }
 
-    /// A line for the user that says which object is meant.
-    pub fn say(&self, text: impl Display) -> String {
+    /// Formats a message for the user that says which object it is about.
+    pub fn message(&self, text: impl Display) -> String {
         let origin = self.origin.as_ref().map(|it| format!("{it}: "));
         let kind = self.object["kind"].as_str().unwrap_or("object");
         let namespace = self.namespace().map(|it| format!("{it}/"));
@@ -90,7 +90,7 @@ impl Source {
         line.replace(char::is_control, "\u{fffd}")
     }
 
-    /// The converters' notes, and then each field that none of them used.
+    /// Returns the converters' notes, followed by a warning for each field that none of them used.
     pub fn warnings(&self) -> Vec<String> {
         self.root().note_unused();
         self.notes.take()
@@ -117,11 +117,11 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// A place in a source, which may be empty.
+/// A path into a source. There may be no value at that path.
 #[derive(Clone)]
 pub struct Field<'a> {
     source: &'a Source,
-    /// Each step as it is written, such as `.spec` or `[0]`.
+    /// Each step is kept as it is printed, such as `.spec` or `[0]`.
     path: Vec<String>,
     value: &'a Value,
 }
@@ -147,7 +147,7 @@ impl<'a> Field<'a> {
             .collect()
     }
 
-    /// Looks at the value without using it.
+    /// Returns the value without marking it as used.
     pub fn peek(&self) -> &'a Value {
         self.value
     }
@@ -161,7 +161,8 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Uses as much of the value as `T` holds. As in Go, empty text is no value.
+    /// Parses the value, and marks as used the parts that `T` keeps. As in Go, an empty string
+    /// counts as no value.
     pub fn take<T: Serialize + DeserializeOwned>(&self) -> Result<Option<T>> {
         if self.value.is_null() || self.value == "" {
             self.skip();
@@ -174,7 +175,7 @@ impl<'a> Field<'a> {
                     None => self.error(error.inner()),
                 }
             })?;
-        self.use_as_far_as(&serde_json::to_value(&taken)?);
+        self.mark_used(&serde_json::to_value(&taken)?);
         Ok(Some(taken))
     }
 
@@ -191,7 +192,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// For what is no setting, or says what we do anyway.
+    /// Marks the field as used, because it is not a setting or describes what we do anyway.
     pub fn skip(&self) {
         self.source.used.borrow_mut().insert(self.path.clone());
     }
@@ -204,18 +205,18 @@ impl<'a> Field<'a> {
         self.skip();
     }
 
-    /// Tells the user something, and uses nothing.
+    /// Warns the user without marking the field as used.
     pub fn warn(&self, text: impl Display) {
-        self.source.notes.borrow_mut().push(self.say(text));
+        self.source.notes.borrow_mut().push(self.message(text));
     }
 
     pub fn error(&self, text: impl Display) -> anyhow::Error {
-        anyhow!(self.say(text))
+        anyhow!(self.message(text))
     }
 
-    fn say(&self, text: impl Display) -> String {
+    fn message(&self, text: impl Display) -> String {
         let path = self.path.concat();
-        (self.source).say(format!("{}: {text}", path.trim_start_matches('.')))
+        (self.source).message(format!("{}: {text}", path.trim_start_matches('.')))
     }
 
     fn child(&self, step: String, value: &'a Value) -> Self {
@@ -228,25 +229,25 @@ impl<'a> Field<'a> {
         }
     }
 
-    fn use_as_far_as(&self, kept: &Value) {
+    fn mark_used(&self, kept: &Value) {
         match self.value {
             _ if kept.is_null() => {}
             _ if !self.is_set() => self.skip(),
             Value::Object(_) if self.value != kept => {
                 for (key, field) in self.entries() {
-                    field.use_as_far_as(&kept[key]);
+                    field.mark_used(&kept[key]);
                 }
             }
             Value::Array(_) if self.value != kept => {
                 for (index, item) in self.items().iter().enumerate() {
-                    item.use_as_far_as(&kept[index]);
+                    item.mark_used(&kept[index]);
                 }
             }
             _ => self.skip(),
         }
     }
 
-    /// Names a wholly unused object once, not by each of its fields.
+    /// An object that is wholly unused is reported once, and not field by field.
     fn note_unused(&self) {
         let used = self.source.used.borrow();
         let first_within =

@@ -1,14 +1,16 @@
-//! Thundernetes's GameServerBuild.
+//! Converts Thundernetes's GameServerBuild.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use roadstead_model::resources::fleet::{FleetSpec, ServerTemplate};
+use roadstead_model::resources::server_spec::{
+    PlayFab, PodTemplate, PortSpec, Scheduling, Sdk, ServerSpec,
+};
 use serde_json::{Value, json};
 
 use super::metadata::{self, MAX_COUNT};
 use super::source::{Field, Source};
-use crate::resources::fleet::{FleetSpec, ServerTemplate};
-use crate::resources::server_spec::{PlayFab, PodTemplate, PortSpec, Scheduling, Sdk, ServerSpec};
 
 pub fn fleet(source: &Source) -> Result<Value> {
     let metadata = metadata::of_fleet(source)?;
@@ -26,7 +28,7 @@ pub fn fleet(source: &Source) -> Result<Value> {
         .get("hostNetwork")
         .is_some_and(|it| it == true)
     {
-        undeclare(&mut template, &ports);
+        remove_declared_ports(&mut template, &ports);
     }
     let server = ServerSpec {
         sdk: Some(Sdk::PlayFab),
@@ -35,7 +37,7 @@ pub fn fleet(source: &Source) -> Result<Value> {
             build_metadata: build_metadata(&spec.at("buildMetadata"))?,
         }),
         ports,
-        // The order in which Thundernetes gives servers out.
+        // Thundernetes allocates its servers in this order.
         scheduling: Some(Scheduling::NewestNode),
         template: Some(Box::new(template)),
         ..ServerSpec::default()
@@ -66,7 +68,7 @@ fn build_metadata(field: &Field) -> Result<BTreeMap<String, String>> {
     Ok(settings)
 }
 
-/// A build lists numbers, and its containers say the rest.
+/// A build lists only port numbers, so the names and protocols come from its containers.
 fn ports(spec: &Field) -> Result<Vec<PortSpec>> {
     let containers = spec.at("template").at("spec").at("containers").items();
     let mut ports: Vec<PortSpec> = Vec::new();
@@ -93,7 +95,8 @@ fn ports(spec: &Field) -> Result<Vec<PortSpec>> {
                         .at("hostPort")
                         .error("an exposed port cannot have one"));
                 }
-                // A pod's default protocol is not ours.
+                // A pod's ports default to TCP and ours do not, so the protocol is always written
+                // out.
                 let tcp = serde_json::from_value(json!("TCP"))?;
                 ports.push(PortSpec {
                     name,
@@ -111,9 +114,9 @@ fn ports(spec: &Field) -> Result<Vec<PortSpec>> {
     Ok(ports)
 }
 
-/// On the node's network the game listens on the number that it is given. The declared number would
-/// be claimed as well, and leave room for one server on each node.
-fn undeclare(template: &mut PodTemplate, exposed: &[PortSpec]) {
+/// On the host's network the game listens on the port that it is assigned. A declared port would be
+/// taken on the node as well, so that only one server would fit on each node.
+fn remove_declared_ports(template: &mut PodTemplate, exposed: &[PortSpec]) {
     let containers = template
         .spec
         .get_mut("containers")

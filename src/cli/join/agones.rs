@@ -3,21 +3,22 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt};
+use roadstead_model::resources::agones::{ALLOCATOR_SERVICE, GROUP};
+use roadstead_model::resources::member_cluster::MEMBER_ANNOTATION;
+use roadstead_platform::globals::SYSTEM_NAMESPACE;
 use serde_json::{Value, json};
 
 use super::manifest::{account, grant_to};
-use crate::cli::kubernetes::failed;
-use crate::resources::SYSTEM_NAMESPACE;
-use crate::resources::agones::{ALLOCATOR_SERVICE, GROUP};
-use crate::resources::member_cluster::MEMBER_ANNOTATION;
+use crate::kubernetes::failed;
 
 pub const ACCOUNT: &str = "roadstead-hub-agones";
 
-/// In the order of creation. A member with `endpoints` does not need its allocator found.
+/// Returns the objects in the order of creation. The hub need not look up the allocator of a member
+/// that has `endpoints`.
 pub fn member_objects(member: &str, may_find_allocator: bool) -> Vec<Value> {
     let mut rules = vec![
         json!({"apiGroups": [GROUP], "resources": ["fleets"], "verbs": ["list", "watch"]}),
-        // A retry is recorded on its server, and a release deletes it.
+        // The hub patches a server to record a retry, and deletes it on a release.
         json!({
             "apiGroups": [GROUP],
             "resources": ["gameservers"],
@@ -39,7 +40,7 @@ pub fn member_objects(member: &str, may_find_allocator: bool) -> Vec<Value> {
     objects
 }
 
-/// The name under which this cluster's Agones has joined, if it has.
+/// Returns the name under which this cluster's Agones has joined, if it has.
 pub async fn joined_as(member: &Client) -> anyhow::Result<Option<String>> {
     let secrets = Api::<Secret>::namespaced(member.clone(), SYSTEM_NAMESPACE);
     let token = secrets.get_metadata_opt(ACCOUNT).await;

@@ -8,13 +8,13 @@ use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
+use roadstead_model::allocation::syntax;
 use serde_json::{Value, json};
 
 use super::manifest::{ACCOUNT, grant_to};
-use crate::allocation::syntax;
-use crate::cli::kubernetes::failed;
+use crate::kubernetes::failed;
 
-/// Of the ClusterRole and of each binding.
+/// The ClusterRole and each of its bindings have this name.
 const NAME: &str = "roadstead-hub-fleets";
 
 #[derive(clap::Args)]
@@ -29,7 +29,8 @@ pub struct FleetRights {
 }
 
 impl FleetRights {
-    /// All that the member has granted, and the two cluster-wide objects whether it has them or not.
+    /// Returns every right that the member has granted. The two cluster-wide objects are always
+    /// included, whether they exist or not.
     pub async fn granted_in(member: &Client) -> anyhow::Result<Self> {
         let by_name = ListParams::default().fields(&format!("metadata.name={NAME}"));
         let bindings = Api::<RoleBinding>::all(member.clone());
@@ -57,7 +58,7 @@ impl FleetRights {
         Ok(())
     }
 
-    /// In the order of creation.
+    /// Returns the objects in the order of creation.
     pub fn objects(&self) -> Vec<Value> {
         let rules = json!([{
             "apiGroups": ["roadstead.dev"],

@@ -7,17 +7,16 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
+use roadstead_platform::cluster::kubeconfig::is_proxy_url;
+use roadstead_platform::globals::{Output, SYSTEM_NAMESPACE};
+use roadstead_platform::transport::pki;
 use serde_json::{Value, json};
 
-use super::Args;
+use super::args::Args;
 use super::manifest::ACCOUNT;
-use crate::cli::kubernetes::failed;
-use crate::cluster::kubeconfig::is_proxy_url;
-use crate::globals::Output;
-use crate::resources::SYSTEM_NAMESPACE;
-use crate::transport::pki;
+use crate::kubernetes::failed;
 
-/// The member's controller manager fills in the token, as a rule at once.
+/// The member's controller manager fills in the token, usually at once.
 const TOKEN_DEADLINE: Duration = Duration::from_secs(60);
 const TOKEN_POLL: Duration = Duration::from_millis(100);
 
@@ -69,13 +68,14 @@ pub fn render(args: &Args, config: &kube::Config, token: &Token) -> anyhow::Resu
     ))
 }
 
-/// The hub's proxy. One that the operator's environment names belongs to the operator's network.
+/// Returns the proxy that the hub should use. A proxy from the operator's environment is not passed
+/// on, since it belongs to the operator's network.
 pub fn proxy(args: &Args, config: &kube::Config) -> anyhow::Result<Option<String>> {
     if let Some(url) = &args.member_proxy {
-        // Not left to clap, which would repeat a password in its error.
-        let usable = url.is_empty() || is_proxy_url(url);
+        // We check this ourselves, because clap would repeat a password in its error.
+        let is_valid = url.is_empty() || is_proxy_url(url);
         ensure!(
-            usable,
+            is_valid,
             "--member-proxy: expected an http, https or socks5 URL"
         );
         return Ok(Some(url.clone()).filter(|url| !url.is_empty()));
@@ -92,7 +92,8 @@ pub fn proxy(args: &Args, config: &kube::Config) -> anyhow::Result<Option<String
     Ok(url)
 }
 
-/// Reaches the member as the operator does, but carries none of the operator's credentials.
+/// The kubeconfig reaches the member as the operator does, but has none of the operator's
+/// credentials.
 fn kubeconfig(
     name: &str,
     operator: &kube::Config,
@@ -136,8 +137,9 @@ fn kubeconfig(
 
 #[cfg(test)]
 mod tests {
+    use roadstead_platform::cluster;
+
     use super::*;
-    use crate::cluster;
 
     #[test]
     fn the_hubs_kubeconfig_is_safe_verifies_and_has_only_the_token() {

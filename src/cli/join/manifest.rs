@@ -2,13 +2,14 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use roadstead_model::resources::agent_settings::SETTINGS_CONFIG_MAP;
+use roadstead_model::resources::member_cluster::{
+    AGENT_SERVICE, AGENT_TLS_SECRET, DEFAULT_KUBECONFIG_KEY,
+};
+use roadstead_platform::globals::SYSTEM_NAMESPACE;
 use serde_json::{Value, json};
 
-use crate::resources::SYSTEM_NAMESPACE;
-use crate::resources::agent_settings::SETTINGS_CONFIG_MAP;
-use crate::resources::member_cluster::{AGENT_SERVICE, AGENT_TLS_SECRET, DEFAULT_KUBECONFIG_KEY};
-
-/// In the member: the name of the hub's account, its token, its roles and their bindings.
+/// In the member, the hub's account, its token, its roles and their bindings all have this name.
 pub const ACCOUNT: &str = "roadstead-hub-access";
 /// Marks what `join` made, so that `leave` spares a Secret that was applied by hand.
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "roadstead-join");
@@ -26,18 +27,19 @@ fn metadata(namespace: Option<&str>, name: &str) -> Value {
     metadata
 }
 
-/// The agent shares it, so `leave` does not remove it.
+/// The agent runs in this namespace too, so `leave` does not remove it.
 pub fn member_namespace() -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM_NAMESPACE}})
 }
 
-/// The hub's account in the member, in the order of creation. A member with `endpoints` needs no
-/// tunnel.
+/// Returns the hub's account in the member, in the order of creation. A member with `endpoints`
+/// needs no tunnel.
 pub fn member_objects(may_tunnel: bool) -> Vec<Value> {
     let here = Some(SYSTEM_NAMESPACE);
     let mut objects = vec![
-        // Made empty here because the hub may not create Secrets: it could make one of a token's
-        // type, and so obtain the token of any account in the namespace.
+        // We create this Secret empty, because the hub may not create Secrets. If it could, it
+        // could make one of the token type, and so obtain the token of any account in the
+        // namespace.
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata(here, AGENT_TLS_SECRET)}),
     ];
     objects.extend(account(ACCOUNT));
@@ -81,7 +83,7 @@ pub fn member_objects(may_tunnel: bool) -> Vec<Value> {
     objects
 }
 
-/// A ServiceAccount and its token.
+/// Returns a ServiceAccount and the Secret for its token.
 pub fn account(name: &str) -> [Value; 2] {
     let metadata = metadata(Some(SYSTEM_NAMESPACE), name);
     let mut token = json!({
@@ -115,7 +117,7 @@ pub fn grant_to(account: &str, kind: &str, namespace: Option<&str>, rules: Value
     ]
 }
 
-/// What the estimator reads in order to count room.
+/// The estimator reads these resources in order to count room.
 fn rules_for_estimates() -> [Value; 3] {
     let read = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
     [
@@ -125,8 +127,8 @@ fn rules_for_estimates() -> [Value; 3] {
     ]
 }
 
-/// Without a kubeconfig it has no data at all, rather than a placeholder that could be applied
-/// over the real thing.
+/// Without a kubeconfig the Secret has no data at all, since dummy data could be applied over the
+/// real kubeconfig.
 pub fn kubeconfig_secret(namespace: &str, member: &str, kubeconfig: Option<&str>) -> Value {
     let metadata = metadata(Some(namespace), &kubeconfig_secret_name(member));
     let mut secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
@@ -134,32 +136,4 @@ pub fn kubeconfig_secret(namespace: &str, member: &str, kubeconfig: Option<&str>
         secret["data"] = json!({DEFAULT_KUBECONFIG_KEY: STANDARD.encode(kubeconfig)});
     }
     secret
-}
-
-/// Has only what was asked for, so that as a merge patch it leaves the rest alone.
-pub fn member_cluster(namespace: &str, args: &super::Args) -> Value {
-    let name = &args.member.name;
-    let mut member = json!({
-        "apiVersion": "roadstead.dev/v1",
-        "kind": "MemberCluster",
-        "metadata": {"name": name},
-        "spec": {"kubeconfigSecretRef": {
-            "namespace": namespace,
-            "name": kubeconfig_secret_name(name),
-            "key": DEFAULT_KUBECONFIG_KEY,
-        }},
-    });
-    for (key, value) in &args.label {
-        member["metadata"]["labels"][key] = value.as_str().into();
-    }
-    if let Some(provider) = args.provider {
-        member["spec"]["provider"] = json!(provider);
-    }
-    if let Some(region) = &args.region {
-        member["spec"]["region"] = region.as_str().into();
-    }
-    if !args.endpoint.is_empty() {
-        member["spec"]["endpoints"] = json!(args.endpoint);
-    }
-    member
 }

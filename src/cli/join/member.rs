@@ -6,16 +6,15 @@ use anyhow::Context;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::config::Kubeconfig;
 use kube::{Api, Client, ResourceExt};
+use roadstead_model::resources::member_cluster::{AGENT_TLS_SECRET, HUB_CA, MEMBER_ANNOTATION};
+use roadstead_platform::globals::{Globals, SYSTEM_NAMESPACE};
+use roadstead_platform::transport::pki;
 
-use crate::cli::flags::parse_short_name;
-use crate::cli::kubernetes::failed;
-use crate::globals::Globals;
-use crate::resources::SYSTEM_NAMESPACE;
-use crate::resources::member_cluster::{AGENT_TLS_SECRET, HUB_CA, MEMBER_ANNOTATION};
-use crate::transport::pki;
+use crate::flags::parse_short_name;
+use crate::kubernetes::failed;
 
 #[derive(clap::Args)]
-pub struct Member {
+pub struct MemberArgs {
     /// The member's name in the hub
     #[arg(value_parser = parse_name)]
     pub name: String,
@@ -27,7 +26,7 @@ pub struct Member {
     member_context: Option<String>,
 }
 
-impl Member {
+impl MemberArgs {
     pub async fn kube_config(&self, globals: &Globals) -> anyhow::Result<kube::Config> {
         let own_file = self.member_kubeconfig.as_ref();
         let lacks_name = own_file
@@ -43,7 +42,8 @@ impl Member {
         config.context("cannot find the member; see --member-kubeconfig and --member-context")
     }
 
-    /// The name that the hub has given this cluster, if it is not the one on the command line.
+    /// Returns the name that the hub has given this cluster, if it differs from the one on the
+    /// command line.
     pub async fn other_name(&self, client: &Client) -> anyhow::Result<Option<String>> {
         let secrets = Api::<Secret>::namespaced(client.clone(), SYSTEM_NAMESPACE);
         let secret = secrets.get_metadata_opt(AGENT_TLS_SECRET).await;
@@ -68,7 +68,8 @@ pub async fn has_other_hub(member: &Client, hub: &Client, namespace: &str) -> an
         .map_err(failed("reach the hub"))?;
     // A hub that has never run has signed nothing.
     let ours = map.and_then(|it| it.data?.remove("ca.crt"));
-    Ok(ours.is_none_or(|ours| pki::are_strangers(&String::from_utf8_lossy(&theirs.0), &ours)))
+    Ok(ours
+        .is_none_or(|ours| pki::share_no_certificate(&String::from_utf8_lossy(&theirs.0), &ours)))
 }
 
 fn parse_name(name: &str) -> Result<String, &'static str> {

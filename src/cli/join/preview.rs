@@ -1,24 +1,25 @@
 //! `roadstead join --dry-run`: the objects that a join would create.
 
 use anyhow::Context;
+use roadstead_platform::globals::{Globals, Output};
 use serde_json::json;
 
+use super::args::{Args, ClusterKind};
 use super::kubeconfig::{read_token, render};
-use super::{Args, Side, account, manifest, member_objects};
-use crate::cli::kubernetes::impatient;
-use crate::globals::{Globals, Output};
+use super::{account, manifest};
+use crate::kubernetes::client_with_timeouts;
 
-/// Contacts no cluster, except the member for `--show-secret`.
+/// This contacts no cluster, except the member for `--show-secret`.
 pub async fn text(args: &Args, globals: &Globals) -> anyhow::Result<String> {
     let (name, namespace) = (&args.member.name, globals.system_namespace());
     let mut parts = Vec::new();
-    if args.only != Some(Side::Hub) {
+    if args.only != Some(ClusterKind::Hub) {
         let mut objects = vec![manifest::member_namespace()];
         let provider = args.provider.unwrap_or_default();
-        objects.extend(member_objects(provider, args, args.endpoint.is_empty())?);
+        objects.extend(account::objects(provider, args, args.endpoint.is_empty())?);
         parts.push((format!("the member {name}"), objects));
     }
-    if args.only != Some(Side::Member) {
+    if args.only != Some(ClusterKind::Member) {
         let kubeconfig = if args.show_secret {
             Some(existing_kubeconfig(args, globals).await?)
         } else {
@@ -26,7 +27,7 @@ pub async fn text(args: &Args, globals: &Globals) -> anyhow::Result<String> {
             None
         };
         let secret = manifest::kubeconfig_secret(namespace, name, kubeconfig.as_deref());
-        let objects = vec![secret, manifest::member_cluster(namespace, args)];
+        let objects = vec![secret, args.member_cluster(namespace)];
         parts.push(("the hub".to_owned(), objects));
     }
     if globals.output == Some(Output::Json) {
@@ -44,8 +45,8 @@ pub async fn text(args: &Args, globals: &Globals) -> anyhow::Result<String> {
 
 async fn existing_kubeconfig(args: &Args, globals: &Globals) -> anyhow::Result<String> {
     let config = args.member.kube_config(globals).await?;
-    let account = account(args.provider.unwrap_or_default());
-    let token = read_token(&impatient(config.clone())?, account).await?;
+    let account = account::name(args.provider.unwrap_or_default());
+    let token = read_token(&client_with_timeouts(config.clone())?, account).await?;
     let token =
         token.context("the member has no token yet; first apply what `--only member` prints")?;
     render(args, &config, &token)

@@ -1,14 +1,15 @@
-//! The federation's status as tables.
+//! Formats the federation's status as tables.
 
-use crate::cli::terminal::{Palette, Tone};
-use crate::proto::v1::member_status::{Estimate, Health};
-use crate::proto::v1::{FederationStatus, FleetStatus, MemberStatus};
+use roadstead_proto::v1::member_status::{Estimate, Health};
+use roadstead_proto::v1::{FederationStatus, FleetStatus, MemberStatus};
 
-pub fn describe(status: &FederationStatus, palette: Palette) -> String {
+use crate::terminal::{LineStyle, TextRenderer};
+
+pub fn describe(status: &FederationStatus, renderer: TextRenderer) -> String {
     let mut parts = Vec::new();
     if !status.members.is_empty() {
         let rows = status.members.iter().map(member_row).collect();
-        parts.push(palette.table(&["MEMBER", "REGION", "HEALTH", "ESTIMATE", "AGE"], rows));
+        parts.push(renderer.table(&["MEMBER", "REGION", "HEALTH", "ESTIMATE", "AGE"], rows));
     }
     let heading = [
         "NAMESPACE",
@@ -22,11 +23,11 @@ pub fn describe(status: &FederationStatus, palette: Palette) -> String {
     let rows = status.fleets.iter().map(|fleet| fleet_row(fleet, status));
     parts.push(match status.fleets.is_empty() {
         true => "No fleets.\n".into(),
-        false => palette.table(&heading, rows.collect()),
+        false => renderer.table(&heading, rows.collect()),
     });
     let problems = status.problems.iter().map(|it| {
-        let what = palette.line(Tone::Alarm, &format!("{}: {}", it.reason, it.message));
-        what + &palette.line(Tone::Plain, &format!("  next: {}", it.next_step))
+        let what = renderer.line(LineStyle::Error, &format!("{}: {}", it.reason, it.message));
+        what + &renderer.line(LineStyle::Plain, &format!("  next: {}", it.next_step))
     });
     parts.push(match status.problems.is_empty() {
         true => "No problems.\n".into(),
@@ -35,15 +36,15 @@ pub fn describe(status: &FederationStatus, palette: Palette) -> String {
     parts.join("\n")
 }
 
-fn member_row(member: &MemberStatus) -> (Tone, Vec<String>) {
+fn member_row(member: &MemberStatus) -> (LineStyle, Vec<String>) {
     let mut health = member.health().as_str_name().to_owned();
     for (applies, word) in [(member.cordoned, ",CORDONED"), (member.leaving, ",LEAVING")] {
         health += if applies { word } else { "" };
     }
-    let tone = match member.health() {
-        Health::Down => Tone::Alarm,
-        _ if health == "UP" && member.estimate() == Estimate::Fresh => Tone::Plain,
-        _ => Tone::Warning,
+    let line_style = match member.health() {
+        Health::Down => LineStyle::Error,
+        _ if health == "UP" && member.estimate() == Estimate::Fresh => LineStyle::Plain,
+        _ => LineStyle::Warning,
     };
     let region = Some(&*member.region).filter(|it| !it.is_empty());
     let cells = vec![
@@ -53,22 +54,22 @@ fn member_row(member: &MemberStatus) -> (Tone, Vec<String>) {
         member.estimate().as_str_name().into(),
         member.estimate_age.map_or("-".into(), |it| age(it.seconds)),
     ];
-    (tone, cells)
+    (line_style, cells)
 }
 
-fn fleet_row(fleet: &FleetStatus, status: &FederationStatus) -> (Tone, Vec<String>) {
+fn fleet_row(fleet: &FleetStatus, status: &FederationStatus) -> (LineStyle, Vec<String>) {
     let mut members = status.members.iter();
     let current = members.any(|it| it.name == fleet.cluster && it.estimate() == Estimate::Fresh);
     let count = |count: u32| format!("{count}{}", if current { "" } else { "?" });
-    let tone = match current && fleet.room() > 0 {
-        true => Tone::Plain,
-        false => Tone::Warning,
+    let line_style = match current && fleet.room() > 0 {
+        true => LineStyle::Plain,
+        false => LineStyle::Warning,
     };
     let names = [&fleet.namespace, &fleet.name, &fleet.cluster].map(String::clone);
     let counts = [fleet.ready(), fleet.allocated(), fleet.room()].map(count);
     let fits = fleet.fits.map_or("-".into(), |it| it.to_string());
     (
-        tone,
+        line_style,
         names.into_iter().chain(counts).chain([fits]).collect(),
     )
 }
@@ -111,6 +112,9 @@ games       arena   us       2       0           9      -
 MEMBER_DOWN: eu is down
   next: look
 ";
-        assert_eq!(describe(&status, Palette { coloured: false }), expected);
+        assert_eq!(
+            describe(&status, TextRenderer { coloured: false }),
+            expected
+        );
     }
 }

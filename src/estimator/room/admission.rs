@@ -1,23 +1,24 @@
 //! What the API server does to a new pod before the scheduler sees it.
 
+use roadstead_platform::cluster::{Cache, ObjectKey};
 use serde::Deserialize;
 
-use super::amounts::{Amounts, CPU, MEMORY};
-use super::limit_range::LimitRange;
-use super::quota::{Charge, Quota};
-use super::selection::{Labels, Toleration};
-use super::spec::PodSpec;
-use super::table::Table;
+use super::objects::amounts::{Amounts, CPU, MEMORY};
+use super::objects::common::Labels;
+use super::objects::limit_range::LimitRange;
+use super::objects::pod_spec::PodSpec;
+use super::objects::quota::{Quota, QuotaUsage};
+use super::objects::selection::Toleration;
 
 /// A number of pods, and what allows no more.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Bound {
+pub struct PodLimit {
     pub pods: u32,
     pub limited_by: &'static str,
     pub message: String,
 }
 
-impl Bound {
+impl PodLimit {
     pub fn refusal(limited_by: &'static str, message: String) -> Self {
         Self {
             pods: 0,
@@ -56,58 +57,62 @@ pub struct PriorityClass {
 
 #[derive(Default)]
 pub struct Admission {
-    pub quotas: Table<Quota>,
-    pub limit_ranges: Table<LimitRange>,
-    pub runtime_classes: Table<RuntimeClass>,
-    pub priority_classes: Table<PriorityClass>,
+    pub quotas: Cache<Quota>,
+    pub limit_ranges: Cache<LimitRange>,
+    pub runtime_classes: Cache<RuntimeClass>,
+    pub priority_classes: Cache<PriorityClass>,
 }
 
 impl Admission {
     /// Completes the pod, or says why no such pod can be made.
-    pub fn admit(&self, namespace: &str, pod: &mut PodSpec) -> Result<(), Bound> {
-        request_the_limits(pod);
-        for (_, range) in self.limit_ranges.within(namespace) {
+    pub fn admit(&self, namespace: &str, pod: &mut PodSpec) -> Result<(), PodLimit> {
+        default_requests_to_limits(pod);
+        for (_, range) in self.limit_ranges.in_namespace(namespace) {
             range.fill_in(pod);
         }
-        for (name, range) in self.limit_ranges.within(namespace) {
-            if let Some(objection) = range.objection(pod) {
-                let message = format!("the LimitRange {name} refuses {objection}");
-                return Err(Bound::refusal("limitRange", message));
+        for (name, range) in self.limit_ranges.in_namespace(namespace) {
+            if let Some(violation) = range.violation(pod) {
+                let message = format!("the LimitRange {name} refuses {violation}");
+                return Err(PodLimit::refusal("limitRange", message));
             }
         }
         if let Some(excess) = request_above_limit(pod) {
             let message = format!("{excess}, which a LimitRange has set");
-            return Err(Bound::refusal("limitRange", message));
+            return Err(PodLimit::refusal("limitRange", message));
         }
-        if let Some(excess) = beyond_the_pods_own(pod) {
-            return Err(Bound::refusal("podResources", excess));
+        if let Some(excess) = exceeds_pod_resources(pod) {
+            return Err(PodLimit::refusal("podResources", excess));
         }
         self.add_priority_class(pod)?;
         self.add_runtime_class(pod)
     }
 
-    fn add_priority_class(&self, pod: &mut PodSpec) -> Result<(), Bound> {
+    fn add_priority_class(&self, pod: &mut PodSpec) -> Result<(), PodLimit> {
         let name = &mut pod.priority_class_name;
         if name.is_empty() {
             let defaults = self
                 .priority_classes
-                .within("")
+                .in_namespace("")
                 .filter(|it| it.1.global_default);
             name.extend(defaults.min_by_key(|it| it.1.value).map(|it| it.0));
-        } else if self.priority_classes.get("", name).is_none() {
+        } else if self
+            .priority_classes
+            .get(&ObjectKey::new("", name))
+            .is_none()
+        {
             let message = format!("there is no PriorityClass {name}");
-            return Err(Bound::refusal("priorityClass", message));
+            return Err(PodLimit::refusal("priorityClass", message));
         }
         Ok(())
     }
 
-    fn add_runtime_class(&self, pod: &mut PodSpec) -> Result<(), Bound> {
+    fn add_runtime_class(&self, pod: &mut PodSpec) -> Result<(), PodLimit> {
         let name = &pod.runtime_class_name;
         if name.is_empty() {
             return Ok(());
         }
-        let refusal = |message| Bound::refusal("runtimeClass", message);
-        let class = (self.runtime_classes.get("", name))
+        let refusal = |message| PodLimit::refusal("runtimeClass", message);
+        let class = (self.runtime_classes.get(&ObjectKey::new("", name)))
             .ok_or_else(|| refusal(format!("there is no RuntimeClass {name}")))?;
         for (key, value) in &class.scheduling.node_selector {
             if pod
@@ -126,27 +131,28 @@ impl Admission {
         Ok(())
     }
 
-    /// The tightest quota's bound once the pods of `freed` are gone. `None` is unlimited.
+    /// Returns the tightest quota's limit once the pods of `freed` are gone, or `None` if no quota
+    /// limits the pod.
     pub fn quota(
         &self,
         namespace: &str,
         pod: &PodSpec,
-        charge: &Charge,
-        freed: &[&Charge],
-    ) -> Option<Bound> {
+        usage: &QuotaUsage,
+        freed: &[&QuotaUsage],
+    ) -> Option<PodLimit> {
         let covering = self
             .quotas
-            .within(namespace)
-            .filter(|it| it.1.covers(charge));
+            .in_namespace(namespace)
+            .filter(|it| it.1.covers(usage));
         let bounds = covering.filter_map(|(name, quota)| {
-            let (pods, problem) = match quota.misses(pod) {
+            let (pods, problem) = match quota.missing_resource(pod) {
                 Some((what, container)) => {
                     (0, format!("needs {what} of the container {container}"))
                 }
-                None => (quota.admits(charge, freed))
+                None => (quota.admits(usage, freed))
                     .map(|(pods, what)| (pods, format!("has {what} for {pods} more")))?,
             };
-            Some(Bound {
+            Some(PodLimit {
                 pods,
                 limited_by: "quota",
                 message: format!("the ResourceQuota {name} {problem}"),
@@ -156,9 +162,9 @@ impl Admission {
     }
 }
 
-/// A limit without a request is requested whole. For the pod's own limits, what its containers
-/// request comes first.
-fn request_the_limits(pod: &mut PodSpec) {
+/// A missing request defaults to the limit. At pod level, the sum of the containers' requests is
+/// used first, if there is one.
+fn default_requests_to_limits(pod: &mut PodSpec) {
     for container in pod.all_containers_mut() {
         let own = &mut container.resources;
         own.requests.fill_from(&own.limits);
@@ -176,8 +182,9 @@ fn request_the_limits(pod: &mut PodSpec) {
     own.requests.fill_from(&own.limits);
 }
 
-/// A sidecar or a LimitRange's defaults can outgrow pod-level resources that the template alone fits.
-fn beyond_the_pods_own(pod: &PodSpec) -> Option<String> {
+/// A sidecar or a LimitRange's defaults can outgrow pod-level resources that the template alone
+/// fits.
+fn exceeds_pod_resources(pod: &PodSpec) -> Option<String> {
     let own = &pod.resources;
     if let Some(name) = pod.peak(|it| &it.requests).first_above(&own.requests) {
         return Some(format!("the containers request more {name} than the pod"));

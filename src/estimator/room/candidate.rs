@@ -1,29 +1,31 @@
-//! The pod whose copies are counted: one that a caller gave, or a server's as the agent makes it.
+//! Builds the pod whose copies are counted: either a caller's, or a server's as the agent makes it.
 
 use std::collections::BTreeMap;
 
+use roadstead_model::resources::agent_settings::{AgentSettings, HOST_NETWORK_PORTS};
+use roadstead_model::resources::game_server::{
+    AGONES_FLEET_LABEL, AGONES_ROLE, FLEET_LABEL, SERVER_LABEL,
+};
+use roadstead_model::resources::server_spec::{DEFAULT_RANGE, Sdk, ServerSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Unanswered;
-use super::admission::{Bound, request_above_limit};
-use super::ports::{Draw, HostPort, Protocol};
-use super::selection::Labels;
-use super::spec::{Container, Metadata, PodSpec, Resources};
-use crate::resources::agent_settings::{AgentSettings, HOST_NETWORK_PORTS};
-use crate::resources::game_server::{AGONES_FLEET_LABEL, AGONES_ROLE, FLEET_LABEL, SERVER_LABEL};
-use crate::resources::server_spec::{DEFAULT_RANGE, Sdk, ServerSpec};
+use super::admission::{PodLimit, request_above_limit};
+use super::error::RoomError;
+use super::objects::common::{Labels, Metadata};
+use super::objects::pod_spec::{Container, PodSpec, Resources};
+use super::objects::ports::{HostPort, PortDemand, Protocol};
 
-pub struct Candidate {
+pub struct CandidatePod {
     pub labels: Labels,
     pub spec: PodSpec,
-    /// The same for every copy, so a node takes one at most.
+    /// These are the same for every copy, so a node takes one copy at most.
     pub fixed_ports: Vec<HostPort>,
-    pub draws: Vec<Draw>,
-    /// What the agent makes beside each pod, as a quota names its count.
+    pub port_demands: Vec<PortDemand>,
+    /// The agent makes these objects beside each pod. They are named as a quota names their counts.
     pub objects: Vec<&'static str>,
-    /// The agent would make no such pod.
-    pub refusal: Option<Bound>,
+    /// This is set if the agent would refuse to make the pod.
+    pub refusal: Option<PodLimit>,
 }
 
 #[derive(Deserialize)]
@@ -33,10 +35,10 @@ struct Template {
     spec: PodSpec,
 }
 
-impl Candidate {
+impl CandidatePod {
     /// `template` has a pod's `spec`, and perhaps its `metadata`. An error starts with `field`.
-    pub fn pod(field: &str, mut template: Value) -> Result<Self, Unanswered> {
-        let invalid = |problem: String| Unanswered::Invalid(format!("{field}{problem}"));
+    pub fn pod(field: &str, mut template: Value) -> Result<Self, RoomError> {
+        let invalid = |problem: String| RoomError::Invalid(format!("{field}{problem}"));
         drop_nulls(&mut template);
         let Template { metadata, spec } =
             serde_path_to_error::deserialize(&template).map_err(|error| {
@@ -54,7 +56,7 @@ impl Candidate {
         Ok(Self {
             labels: metadata.labels,
             fixed_ports: spec.host_ports(),
-            draws: Vec::new(),
+            port_demands: Vec::new(),
             objects: Vec::new(),
             refusal: None,
             spec,
@@ -65,7 +67,7 @@ impl Candidate {
         fleet: &str,
         server: &ServerSpec,
         agent: &AgentSettings,
-    ) -> Result<Self, Unanswered> {
+    ) -> Result<Self, RoomError> {
         let mut pod = Self::pod("spec.template.spec.template", json!(server.template))?;
         let ours = [
             (FLEET_LABEL, fleet),
@@ -77,7 +79,7 @@ impl Candidate {
             .extend(ours.map(|(key, value)| (key.into(), value.into())));
         if server.sdk() != Sdk::None {
             let resources = Resources::deserialize(&agent.sidecar_resources).map_err(|error| {
-                Unanswered::Unknown(format!("the agent's settings are damaged: {error}"))
+                RoomError::Unknown(format!("the agent's settings are damaged: {error}"))
             })?;
             pod.spec.init_containers.push(Container {
                 name: "roadstead-sidecar".into(),
@@ -99,15 +101,15 @@ impl Candidate {
             };
             pod.objects.extend(["services", "count/services", route]);
         }
-        match draws(server, agent) {
-            Ok(draws) => pod.draws = draws,
+        match port_demands(server, agent) {
+            Ok(port_demands) => pod.port_demands = port_demands,
             Err(refusal) => pod.refusal = Some(refusal),
         }
         Ok(pod)
     }
 }
 
-fn draws(server: &ServerSpec, agent: &AgentSettings) -> Result<Vec<Draw>, Bound> {
+fn port_demands(server: &ServerSpec, agent: &AgentSettings) -> Result<Vec<PortDemand>, PodLimit> {
     let assigned = server.ports.iter().filter(|it| it.is_assigned());
     let mut wanted: Vec<_> = assigned
         .map(|it| (it.range(), it.block.as_deref(), it.protocol().names()))
@@ -120,16 +122,16 @@ fn draws(server: &ServerSpec, agent: &AgentSettings) -> Result<Vec<Draw>, Bound>
     for block in wanted.chunk_by(|a, b| a.1.is_some() && (a.0, a.1) == (b.0, b.1)) {
         let range = block[0].0;
         let &(first, last) = agent.port_ranges.get(range).ok_or_else(|| {
-            Bound::refusal("hostPorts", format!("the agent has no port range {range}"))
+            PodLimit::refusal("hostPorts", format!("the agent has no port range {range}"))
         })?;
-        let draw = by_range.entry(range).or_insert(Draw {
+        let demand = by_range.entry(range).or_insert(PortDemand {
             first,
             last,
             protocols: Vec::new(),
             blocks: Vec::new(),
         });
-        draw.blocks.push(u32::try_from(block.len()).unwrap_or(1));
-        draw.protocols.extend(
+        demand.blocks.push(u32::try_from(block.len()).unwrap_or(1));
+        demand.protocols.extend(
             block
                 .iter()
                 .flat_map(|it| it.2)

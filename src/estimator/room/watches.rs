@@ -1,4 +1,4 @@
-//! Keeps the surveyor's picture current, and notes when it is not.
+//! Watches every kind of object that the count needs, and notes when one of them is stale.
 
 use std::sync::Arc;
 
@@ -6,27 +6,28 @@ use futures::future::{self, BoxFuture};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
+use roadstead_model::resources::agent_settings::SETTINGS_CONFIG_MAP;
+use roadstead_platform::cluster::{Change, Watcher};
+use roadstead_platform::globals::SYSTEM_NAMESPACE;
 use serde::de::DeserializeOwned;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Surveyor;
-use super::member::Member;
-use crate::cluster::{Change, Watcher};
-use crate::resources::SYSTEM_NAMESPACE;
-use crate::resources::agent_settings::SETTINGS_CONFIG_MAP;
+use super::cluster_state::ClusterState;
+use super::estimator::RoomEstimator;
+use super::objects::keyed::Keyed;
 
-/// Pods are large, and the memory that a page of them took is seldom given back.
-const PAGE: u32 = 200;
+/// Pages are small because pods are large, and the memory that a page took is seldom given back.
+const POD_PAGE_SIZE: u32 = 200;
 
-impl Surveyor {
+impl RoomEstimator {
     /// Runs until dropped, and may then be called again with another client. It has a task of its
     /// own, so that listing every pod delays no estimate of Ready servers.
-    pub async fn follow(self: &Arc<Self>, client: Client, config: Config) {
+    pub(crate) async fn follow(self: &Arc<Self>, client: Client, config: Config) {
         let kind = |group, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
         let all = |group, name| Api::all_with(client.clone(), &kind(group, name));
         let unfinished = config
             .clone()
-            .page_size(PAGE)
+            .page_size(POD_PAGE_SIZE)
             .fields("status.phase!=Succeeded,status.phase!=Failed");
         let settings = config
             .clone()
@@ -34,36 +35,43 @@ impl Surveyor {
         let config_maps =
             Api::namespaced_with(client.clone(), SYSTEM_NAMESPACE, &kind("", "ConfigMap"));
         let watches = [
-            self.watch(all("", "Node"), &config, |it, change| {
-                it.cache.observe_nodes(change)
+            self.watch(all("", "Node"), &config, ClusterState::observe_nodes),
+            self.watch(all("", "Pod"), &unfinished, ClusterState::observe_pods),
+            self.watch(
+                all("", "ResourceQuota"),
+                &config,
+                ClusterState::observe_quotas,
+            ),
+            self.watch(all("", "LimitRange"), &config, |state, change| {
+                let limit_ranges = &mut state.admission.limit_ranges;
+                limit_ranges.apply(change.map(Keyed::into_entry));
             }),
-            self.watch(all("", "Pod"), &unfinished, |it, change| {
-                it.cache.observe_pods(change)
-            }),
-            self.watch(all("", "ResourceQuota"), &config, |it, change| {
-                it.admission.quotas.observe(change)
-            }),
-            self.watch(all("", "LimitRange"), &config, |it, change| {
-                it.admission.limit_ranges.observe(change)
-            }),
-            self.watch(all("node.k8s.io", "RuntimeClass"), &config, |it, change| {
-                it.admission.runtime_classes.observe(change)
-            }),
+            self.watch(
+                all("node.k8s.io", "RuntimeClass"),
+                &config,
+                |state, change| {
+                    let classes = &mut state.admission.runtime_classes;
+                    classes.apply(change.map(Keyed::into_entry));
+                },
+            ),
             self.watch(
                 all("scheduling.k8s.io", "PriorityClass"),
                 &config,
-                |it, change| it.admission.priority_classes.observe(change),
+                |state, change| {
+                    let classes = &mut state.admission.priority_classes;
+                    classes.apply(change.map(Keyed::into_entry));
+                },
             ),
-            self.watch(all("roadstead.dev", "Fleet"), &config, |it, change| {
-                it.fleets.observe(change)
-            }),
-            self.watch(config_maps, &settings, |it, change| {
-                it.config_maps.observe(change)
-            }),
+            self.watch(
+                all("roadstead.dev", "Fleet"),
+                &config,
+                ClusterState::observe_fleets,
+            ),
+            self.watch(config_maps, &settings, ClusterState::observe_config_maps),
         ];
         if let Err(error) = AbortOnDropHandle::new(tokio::spawn(future::join_all(watches))).await {
             tracing::error!(%error, "stopped watching nodes and pods");
-            self.state.lock().doubts.clear();
+            self.lock_state().stale_reasons.clear();
         }
     }
 
@@ -71,7 +79,7 @@ impl Surveyor {
         self: &Arc<Self>,
         api: Api<DynamicObject>,
         config: &Config,
-        observe: fn(&mut Member, Change<T>),
+        observe: fn(&mut ClusterState, Change<T>),
     ) -> BoxFuture<'static, ()> {
         let kind = api
             .resource_url()
@@ -79,24 +87,25 @@ impl Surveyor {
             .next()
             .unwrap_or_default()
             .to_owned();
-        let doubt = format!("the estimator has not yet listed the member's {kind}");
-        self.state.lock().doubts.insert(kind.clone(), Some(doubt));
-        let surveyor = self.clone();
+        let reason = format!("the estimator has not yet listed the member's {kind}");
+        self.lock_state().set_stale_reason(&kind, Some(reason));
+        let room_estimator = self.clone();
         let mut watcher = Watcher::<T>::reading(api, config.clone());
         Box::pin(async move {
             loop {
                 let change = watcher.next(std::convert::identity).await;
-                let mut state = surveyor.state.lock();
+                let mut state = room_estimator.lock_state();
+                // Nodes and pods are in no `Cache`, so the freshness of every kind is noted here.
                 match &change {
-                    Change::Listed(_) => drop(state.doubts.insert(kind.clone(), None)),
+                    Change::Listed(_) => state.set_stale_reason(&kind, None),
                     Change::Lost(cause) => {
-                        let doubt =
+                        let reason =
                             format!("the estimator cannot watch the member's {kind}: {cause}");
-                        state.doubts.insert(kind.clone(), Some(doubt));
+                        state.set_stale_reason(&kind, Some(reason));
                     }
                     Change::Applied(_) | Change::Deleted(_) => {}
                 }
-                observe(&mut state.member, change);
+                observe(&mut state, change);
             }
         })
     }

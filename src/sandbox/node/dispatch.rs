@@ -1,48 +1,37 @@
 //! Gives every pod on our nodes a task, and tells that task when its pod is deleted.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    pin::pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, ResourceExt, runtime::watcher};
+use kube::runtime::watcher;
+use kube::{Api, ResourceExt};
+use roadstead_platform::cluster::{self, Change};
 use tokio::sync::watch;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::task::TaskTracker;
 
-use super::{
-    Node, pod,
-    registration::Names,
-    simulated,
-    stop::{Stop, seconds},
-};
-use crate::cluster::{self, Change};
+use super::context::NodeContext;
+use super::durations::seconds;
+use super::registration::NodeNames;
+use super::signals::{PodSignals, StopSignal};
+use super::{pod, simulated};
 
-/// How long the node waits at its own end for the processes that it has killed.
-const SHUTDOWN: Duration = Duration::from_secs(5);
+/// When the node stops, it waits this long for the processes that it has killed.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What a pod's task hears from outside.
-#[derive(Clone)]
-pub struct Orders {
-    /// The pod is being deleted.
-    pub stop: Stop,
-    /// There is nobody left to report to: the object is gone, or the node is stopping.
-    pub gone: CancellationToken,
-    /// A change to them refreshes the pod's volumes.
-    pub annotations: watch::Sender<BTreeMap<String, String>>,
-}
-
+/// This follows the watch without a `Cache`, because it keeps a running task for each uid. A cache
+/// goes by name, and would take a pod that has been replaced for one that has changed.
 struct Dispatcher<'a> {
-    node: &'a Arc<Node>,
-    names: &'a Names,
-    by_uid: HashMap<String, Orders>,
+    node: &'a Arc<NodeContext>,
+    names: &'a NodeNames,
+    by_uid: HashMap<String, PodSignals>,
     tasks: TaskTracker,
 }
 
-pub async fn run(node: &Arc<Node>, names: &Names) {
+pub async fn run(node: &Arc<NodeContext>, names: &NodeNames) {
     let mut dispatcher = Dispatcher {
         node,
         names,
@@ -62,7 +51,7 @@ pub async fn run(node: &Arc<Node>, names: &Names) {
     }
     dispatcher.replace(Vec::new());
     dispatcher.tasks.close();
-    let _ = tokio::time::timeout(SHUTDOWN, dispatcher.tasks.wait()).await;
+    let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, dispatcher.tasks.wait()).await;
 }
 
 impl Dispatcher<'_> {
@@ -87,33 +76,33 @@ impl Dispatcher<'_> {
             return;
         }
         let is_new = !self.by_uid.contains_key(&uid);
-        let orders = self.by_uid.entry(uid).or_insert_with(|| Orders {
-            stop: Stop::default(),
+        let signals = self.by_uid.entry(uid).or_insert_with(|| PodSignals {
+            stop: StopSignal::default(),
             gone: self.node.stop.child_token(),
             annotations: watch::Sender::new(pod.annotations().clone()),
         });
-        if *orders.annotations.borrow() != *pod.annotations() {
-            orders.annotations.send_replace(pod.annotations().clone());
+        if *signals.annotations.borrow() != *pod.annotations() {
+            signals.annotations.send_replace(pod.annotations().clone());
         }
         if pod.metadata.deletion_timestamp.is_some() {
             let grace = pod.metadata.deletion_grace_period_seconds;
-            orders.stop.within(seconds(grace.unwrap_or(0)));
+            signals.stop.request(seconds(grace.unwrap_or(0)));
         }
         if is_new {
             pod.metadata.managed_fields = None;
-            let (node, pod, orders) = (self.node.clone(), Box::new(pod), orders.clone());
+            let (node, pod, signals) = (self.node.clone(), Box::new(pod), signals.clone());
             if is_simulated {
-                self.tasks.spawn(simulated::run(node, pod, orders));
+                self.tasks.spawn(simulated::run(node, pod, signals));
             } else {
-                self.tasks.spawn(pod::run(node, pod, orders));
+                self.tasks.spawn(pod::run(node, pod, signals));
             }
         }
     }
 
     fn forget(&mut self, uid: &str) {
-        if let Some(orders) = self.by_uid.remove(uid) {
-            orders.gone.cancel();
-            orders.stop.within(Duration::ZERO);
+        if let Some(signals) = self.by_uid.remove(uid) {
+            signals.gone.cancel();
+            signals.stop.request(Duration::ZERO);
         }
     }
 }

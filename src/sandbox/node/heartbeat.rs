@@ -6,28 +6,29 @@ use futures::future::join_all;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, Patch, PatchParams};
+use roadstead_platform::cluster::{FIELD_MANAGER, NODE_LEASE_NAMESPACE, with_deadline};
 use serde_json::json;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::registration::Names;
-use super::{API_TIMEOUT, Node};
-use crate::cluster::{FIELD_MANAGER, NODE_LEASE_NAMESPACE};
+use super::context::NodeContext;
+use super::durations::API_TIMEOUT;
+use super::registration::NodeNames;
 
-/// A kubelet's default. It renews four times in this span.
+/// This is a kubelet's default. The Lease is renewed four times in this period.
 const LEASE_SECONDS: u32 = 40;
 const RETRY: Duration = Duration::from_millis(500);
 
 /// Runs until dropped.
-pub async fn renew_leases(node: &Node, names: &Names) {
+pub async fn renew_leases(node: &NodeContext, names: &NodeNames) {
     let api = Api::<Lease>::namespaced(node.client.clone(), NODE_LEASE_NAMESPACE);
     // Longer Leases keep hundreds of simulated nodes to four writes a second.
     let simulated = LEASE_SECONDS.max(names.simulated.len() as u32);
     let all = (names.simulated.iter().map(|name| (name, simulated)))
         .chain([(&names.process, LEASE_SECONDS)]);
-    join_all(all.map(|(name, seconds)| keep(&api, name, seconds))).await;
+    join_all(all.map(|(name, seconds)| renew_lease(&api, name, seconds))).await;
 }
 
-async fn keep(api: &Api<Lease>, name: &str, seconds: u32) {
+async fn renew_lease(api: &Api<Lease>, name: &str, seconds: u32) {
     let params = PatchParams::apply(FIELD_MANAGER).force();
     // The first period is cut short at random, so that nodes do not renew in step.
     let mut share = rand::random_range(0.0..0.25);
@@ -43,9 +44,7 @@ async fn keep(api: &Api<Lease>, name: &str, seconds: u32) {
                 "renewTime": MicroTime(jiff::Timestamp::now()),
             },
         }));
-        let renew =
-            async { anyhow::Ok(timeout(API_TIMEOUT, api.patch(name, &params, &lease)).await??) };
-        match renew.await {
+        match with_deadline(API_TIMEOUT, api.patch(name, &params, &lease)).await {
             Ok(_) => sleep_until(sent + Duration::from_secs(seconds.into()).mul_f64(share)).await,
             Err(error) => {
                 tracing::warn!(node = name, %error, "cannot renew the node's Lease");

@@ -8,33 +8,28 @@
 //!
 //! Nothing that keeps a process alive waits for the API server, so pods ride out its outages.
 
-mod container;
+mod context;
 mod dispatch;
-mod environment;
-mod forward;
+mod durations;
 mod heartbeat;
-mod mounts;
 mod network;
 mod pod;
-mod probe;
 mod process;
 mod registration;
 mod report;
+mod signals;
 mod simulated;
-mod sources;
 mod status;
-mod stop;
-mod volumes;
 
-use std::{net::Ipv4Addr, ops::RangeInclusive, path::PathBuf, sync::Arc, time::Duration};
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::Context;
-use tokio_util::sync::CancellationToken;
+use roadstead_platform::globals::Globals;
+use roadstead_platform::telemetry;
 
-use crate::{globals::Globals, telemetry};
-
-/// How long one call to the API server may take before it is tried again.
-const API_TIMEOUT: Duration = Duration::from_secs(10);
+use self::context::NodeContext;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,25 +50,12 @@ pub struct Args {
     simulated_nodes: u16,
 }
 
-/// What all the pods of a cluster share.
-struct Node {
-    client: kube::Client,
-    address: Ipv4Addr,
-    slots: network::Slots,
-    /// What the command `roadstead` runs.
-    executable: PathBuf,
-    logs: PathBuf,
-    pod_directories: PathBuf,
-    /// Separate, so that thousands of simulated pods never delay a running one's status.
-    process_reports: report::Reporter,
-    simulated_reports: report::Reporter,
-    stop: CancellationToken,
-}
-
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     telemetry::init_logs();
-    let node = Arc::new(Node::new(&args, globals.client().await?)?);
-    let names = registration::Names::new(&args.name, args.simulated_nodes);
+    let client = globals.client().await?;
+    let node = NodeContext::new(&args.name, &args.dir, args.subnet, args.sdk_ports, client)?;
+    let node = Arc::new(node);
+    let names = registration::NodeNames::new(&args.name, args.simulated_nodes);
     let registering = registration::register(&node, &names);
     if let Some(outcome) = node.stop.run_until_cancelled(registering).await {
         outcome?;
@@ -84,27 +66,4 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         }
     }
     Ok(())
-}
-
-impl Node {
-    fn new(args: &Args, client: kube::Client) -> anyhow::Result<Self> {
-        let dir = std::path::absolute(&args.dir)?;
-        let logs = dir.join("logs").join(format!("{}-pods", args.name));
-        let pod_directories = dir.join("state").join(&args.name).join("pods");
-        for path in [&logs, &pod_directories] {
-            std::fs::create_dir_all(path)
-                .with_context(|| format!("cannot create {}", path.display()))?;
-        }
-        Ok(Self {
-            address: network::host(args.subnet, 1),
-            slots: network::Slots::new(args.subnet, args.sdk_ports.clone()),
-            executable: std::env::current_exe().context("cannot find this executable")?,
-            logs,
-            pod_directories,
-            process_reports: report::Reporter::new(client.clone()),
-            simulated_reports: report::Reporter::new(client.clone()),
-            client,
-            stop: telemetry::stop_signal(),
-        })
-    }
 }

@@ -1,6 +1,9 @@
 //! Pods share the machine's network, so each gets a loopback address and SDK ports of its own.
 
-use std::{collections::VecDeque, net::Ipv4Addr, ops::RangeInclusive, sync::Arc};
+use std::collections::VecDeque;
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -26,30 +29,31 @@ pub fn host(subnet: Ipv4Addr, last: u8) -> Ipv4Addr {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Slot {
+pub struct PodNetwork {
     pub address: Ipv4Addr,
     pub sdk_grpc_port: u16,
     pub sdk_http_port: u16,
 }
 
-/// The slot that has been free longest goes first, so a new pod seldom gets an old one's packets.
-pub struct Slots {
-    free: Arc<Mutex<VecDeque<Slot>>>,
+/// Hands out the address that has been free longest, so that a new pod seldom gets an old one's
+/// packets.
+pub struct PodNetworkPool {
+    free: Arc<Mutex<VecDeque<PodNetwork>>>,
     capacity: usize,
 }
 
-/// Frees its slot when dropped.
-pub struct HeldSlot {
-    pub slot: Slot,
-    free: Arc<Mutex<VecDeque<Slot>>>,
+/// Returns its address and ports to the pool when it is dropped.
+pub struct PodNetworkGuard {
+    pub network: PodNetwork,
+    free: Arc<Mutex<VecDeque<PodNetwork>>>,
 }
 
-impl Slots {
+impl PodNetworkPool {
     pub fn new(subnet: Ipv4Addr, ports: RangeInclusive<u16>) -> Self {
         let pairs = ports.clone().step_by(2).zip(ports.skip(1).step_by(2));
         let free: VecDeque<_> = (2..=254)
             .zip(pairs)
-            .map(|(last, (sdk_grpc_port, sdk_http_port))| Slot {
+            .map(|(last, (sdk_grpc_port, sdk_http_port))| PodNetwork {
                 address: host(subnet, last),
                 sdk_grpc_port,
                 sdk_http_port,
@@ -65,16 +69,16 @@ impl Slots {
         self.capacity
     }
 
-    pub fn take(&self) -> Option<HeldSlot> {
-        let slot = self.free.lock().pop_front()?;
+    pub fn take(&self) -> Option<PodNetworkGuard> {
+        let network = self.free.lock().pop_front()?;
         let free = self.free.clone();
-        Some(HeldSlot { slot, free })
+        Some(PodNetworkGuard { network, free })
     }
 }
 
-impl Drop for HeldSlot {
+impl Drop for PodNetworkGuard {
     fn drop(&mut self) {
-        self.free.lock().push_back(self.slot);
+        self.free.lock().push_back(self.network);
     }
 }
 
@@ -95,19 +99,19 @@ mod tests {
     }
 
     #[test]
-    fn slots_run_out_and_come_back() {
+    fn addresses_run_out_and_come_back() {
         let subnet = Ipv4Addr::new(127, 9, 3, 0);
-        assert_eq!(Slots::new(subnet, 1..=65535).capacity(), 253);
-        let slots = Slots::new(subnet, 100..=104);
-        let (first, second) = (slots.take().unwrap(), slots.take().unwrap());
-        let expected = Slot {
+        assert_eq!(PodNetworkPool::new(subnet, 1..=65535).capacity(), 253);
+        let network_pool = PodNetworkPool::new(subnet, 100..=104);
+        let (first, second) = (network_pool.take().unwrap(), network_pool.take().unwrap());
+        let expected = PodNetwork {
             address: Ipv4Addr::new(127, 9, 3, 3),
             sdk_grpc_port: 102,
             sdk_http_port: 103,
         };
-        assert_eq!(second.slot, expected);
-        assert!(slots.take().is_none());
+        assert_eq!(second.network, expected);
+        assert!(network_pool.take().is_none());
         drop((second, first));
-        assert_eq!(slots.take().unwrap().slot, expected);
+        assert_eq!(network_pool.take().unwrap().network, expected);
     }
 }

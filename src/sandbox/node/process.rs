@@ -4,27 +4,25 @@
 //! close, and then kills the group. The kernel closes that pipe however the node dies. A
 //! parent-death signal would miss whatever the process has forked, and exists only on Linux.
 
-use std::{
-    io,
-    os::unix::process::ExitStatusExt,
-    process::{ExitStatus, Stdio},
-};
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::process::{Child, Command};
 
-/// The trap keeps the guard at its post when a game signals its own group.
+/// The trap keeps the guard alive when a game signals its own process group.
 const GUARD: &str = "trap '' HUP INT TERM; read -r line; kill -s KILL 0";
 pub const KILLED: i32 = 137;
 
-pub struct Process {
+pub struct ContainerProcess {
     child: Child,
     guard: Guard,
 }
 
 struct Guard(Child);
 
-impl Process {
+impl ContainerProcess {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
         let guard = Command::new("/bin/sh")
             .args(["-c", GUARD])
@@ -45,7 +43,7 @@ impl Process {
         self.child.id()
     }
 
-    /// Only the first process is told, as in a container.
+    /// As in a container, only the first process gets SIGTERM.
     pub fn terminate(&self) {
         if let Some(pid) = pid(&self.child) {
             // It may have exited already.
@@ -53,7 +51,8 @@ impl Process {
         }
     }
 
-    /// The exit code as a container runtime gives it. Safe to cancel, and to call again.
+    /// Returns the exit code as a container runtime would. It is safe to cancel this, and to call
+    /// it again.
     pub async fn exited(&mut self) -> i32 {
         self.child.wait().await.map_or(KILLED, exit_code)
     }
@@ -61,7 +60,7 @@ impl Process {
     /// Kills whatever is left, and gives the first process's exit code.
     pub async fn finish(mut self) -> i32 {
         self.guard.kill_group();
-        // In case it has left the group.
+        // The process is also killed directly, in case it has left the group.
         let _ = self.child.start_kill();
         let _ = self.guard.0.wait().await;
         self.exited().await
@@ -69,7 +68,8 @@ impl Process {
 }
 
 impl Guard {
-    /// The group's id cannot have been reused while its leader has not been waited for.
+    /// This cannot hit another group, because the id is not reused until we have waited for its
+    /// leader.
     fn kill_group(&self) {
         if let Some(group) = pid(&self.0) {
             let _ = kill_process_group(group, Signal::KILL);
@@ -100,10 +100,10 @@ mod tests {
 
     use super::*;
 
-    fn shell(script: &str) -> Process {
+    fn shell(script: &str) -> ContainerProcess {
         let mut command = Command::new("sh");
         command.args(["-c", script]).stdout(Stdio::piped());
-        Process::spawn(command).unwrap()
+        ContainerProcess::spawn(command).unwrap()
     }
 
     #[tokio::test]

@@ -1,25 +1,30 @@
-//! The Node objects. They stay Ready: a sandbox runs no node-lifecycle controller.
+//! Registers the Node objects. They stay Ready, since a sandbox runs no node lifecycle controller.
 
-use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use anyhow::Context;
 use backon::{ConstantBuilder, Retryable};
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Api, Patch, PatchParams, PostParams};
+use roadstead_platform::cluster::with_deadline;
 use serde_json::json;
 
-use super::{API_TIMEOUT, Node};
+use super::context::NodeContext;
+use super::durations::API_TIMEOUT;
 
 const SIMULATED_POD_SLOTS: usize = 250;
 const CONCURRENT_REGISTRATIONS: usize = 16;
 
-pub struct Names {
+pub struct NodeNames {
     pub process: String,
     pub simulated: BTreeSet<String>,
 }
 
-impl Names {
+impl NodeNames {
     pub fn new(cluster: &str, simulated: u16) -> Self {
         Self {
             process: format!("{cluster}-node"),
@@ -31,21 +36,33 @@ impl Names {
 }
 
 /// The process node comes last, so that whoever sees it can count on the others.
-pub async fn register(node: &Node, names: &Names) -> anyhow::Result<()> {
+pub async fn register(node: &NodeContext, names: &NodeNames) -> anyhow::Result<()> {
     stream::iter(&names.simulated)
         .map(Ok)
         .try_for_each_concurrent(CONCURRENT_REGISTRATIONS, |name| {
             register_one(node, name, "simulated", SIMULATED_POD_SLOTS)
         })
         .await?;
-    register_one(node, &names.process, "process", node.slots.capacity()).await
+    register_one(
+        node,
+        &names.process,
+        "process",
+        node.network_pool.capacity(),
+    )
+    .await
 }
 
-async fn register_one(node: &Node, name: &str, kind: &str, pods: usize) -> anyhow::Result<()> {
+async fn register_one(
+    node: &NodeContext,
+    name: &str,
+    kind: &str,
+    pods: usize,
+) -> anyhow::Result<()> {
     let api = Api::<v1::Node>::all(node.client.clone());
     let object = describe(name, kind, node.address, pods)?;
     let write = async || match api.create(&PostParams::default(), &object).await {
-        // Only the status: a cordon or a label that somebody has set outlives a restart.
+        // Only the status is written, so that a cordon or a label that somebody has set outlives a
+        // restart.
         Err(kube::Error::Api(status)) if status.is_already_exists() => {
             let patch = Patch::Merge(json!({"status": object.status}));
             api.patch_status(name, &PatchParams::default(), &patch)
@@ -53,18 +70,18 @@ async fn register_one(node: &Node, name: &str, kind: &str, pods: usize) -> anyho
         }
         outcome => outcome,
     };
-    let patience = ConstantBuilder::new()
+    let retry_policy = ConstantBuilder::new()
         .with_delay(Duration::from_millis(250))
         .with_max_times(240);
-    (|| async { anyhow::Ok(tokio::time::timeout(API_TIMEOUT, write()).await??) })
-        .retry(patience)
+    (|| with_deadline(API_TIMEOUT, write()))
+        .retry(retry_policy)
         .await
         .with_context(|| format!("cannot register the node {name}"))?;
     Ok(())
 }
 
 fn describe(name: &str, kind: &str, address: Ipv4Addr, pods: usize) -> anyhow::Result<v1::Node> {
-    // Nothing is enforced, so there is enough for pod slots to be the limit.
+    // No resource is enforced, so the node offers enough that only the number of pods is a limit.
     let resources = json!({
         "cpu": "1024", "memory": "4Ti", "ephemeral-storage": "16Ti", "pods": pods.to_string(),
     });

@@ -1,17 +1,17 @@
-//! The node's writes about pods: a few at a time, each repeated until it lands or its pod is gone.
+//! Writes pods' status and confirms their deletion. A few writes run at a time, and each is retried
+//! until it succeeds or its pod is gone.
 
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use kube::{
-    ResourceExt,
-    api::{Api, DeleteParams, Patch, PatchParams, Preconditions},
-};
+use kube::ResourceExt;
+use kube::api::{Api, DeleteParams, Patch, PatchParams, Preconditions};
+use roadstead_platform::cluster::with_deadline;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::API_TIMEOUT;
+use super::durations::API_TIMEOUT;
 
 const CONCURRENT_WRITES: usize = 16;
 
@@ -43,10 +43,10 @@ impl Reporter {
         Self { client, writes }
     }
 
-    /// Every try asks `status` afresh, so nothing stale is written after an outage.
+    /// Every try calls `status` again, so that nothing stale is written after an outage.
     pub async fn write_status(&self, pod: &PodId, status: impl Fn() -> PodStatus) {
-        self.persist(pod, |api| {
-            // Strategic, to keep the conditions that others own.
+        self.write_with_retries(pod, |api| {
+            // A strategic merge keeps the conditions that others own.
             let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "status": status()}));
             async move {
                 let options = PatchParams::default();
@@ -58,7 +58,7 @@ impl Reporter {
         .await;
     }
 
-    /// Confirms a deletion: nothing of the pod runs any more.
+    /// Confirms a deletion, once nothing of the pod runs any more.
     pub async fn remove(&self, pod: &PodId) {
         let options = &DeleteParams::default()
             .grace_period(0)
@@ -66,32 +66,29 @@ impl Reporter {
                 uid: Some(pod.uid.clone()),
                 resource_version: None,
             });
-        self.persist(pod, |api| async move {
+        self.write_with_retries(pod, |api| async move {
             api.delete(&pod.name, options).await.map(drop)
         })
         .await;
     }
 
-    async fn persist<F>(&self, pod: &PodId, write: impl Fn(Api<Pod>) -> F)
+    async fn write_with_retries<F>(&self, pod: &PodId, write: impl Fn(Api<Pod>) -> F)
     where
         F: Future<Output = kube::Result<()>>,
     {
-        // Held between tries, so that an outage has a few writes knocking and not thousands.
-        let _turn = self.writes.acquire().await;
-        let attempt = || async {
+        // The permit is kept between tries, so that only a few writes are retried during an outage,
+        // and not thousands.
+        let _permit = self.writes.acquire().await;
+        let try_once = || async {
             let api = Api::namespaced(self.client.clone(), &pod.namespace);
-            match tokio::time::timeout(API_TIMEOUT, write(api)).await? {
-                // Gone, or replaced by a pod of the same name.
-                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
-                Err(kube::Error::Api(status)) if matches!(status.code, 400 | 422) => {
-                    tracing::warn!(
-                        pod = pod.name,
-                        error = status.message,
-                        "a write was refused"
-                    );
+            match with_deadline(API_TIMEOUT, write(api)).await {
+                // The pod is gone, or another of the same name has replaced it.
+                Err(error) if matches!(error.code, Some(404 | 409)) => Ok(()),
+                Err(error) if matches!(error.code, Some(400 | 422)) => {
+                    tracing::warn!(pod = pod.name, error = error.message, "a write was refused");
                     Ok(())
                 }
-                outcome => anyhow::Ok(outcome?),
+                outcome => outcome,
             }
         };
         let backoff = ExponentialBuilder::new()
@@ -100,7 +97,7 @@ impl Reporter {
             .with_jitter()
             .without_max_times();
         // The tries end with a success, or when the pod's task is dropped.
-        let _ = attempt
+        let _ = try_once
             .retry(backoff)
             .notify(|error, _| tracing::warn!(pod = pod.name, %error, "will repeat a write"))
             .await;

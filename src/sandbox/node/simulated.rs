@@ -5,26 +5,29 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{Node, dispatch::Orders, report::PodId, status::Progress};
+use super::context::NodeContext;
+use super::report::PodId;
+use super::signals::PodSignals;
+use super::status::PodState;
 
-pub async fn run(node: Arc<Node>, pod: Box<Pod>, orders: Orders) {
+pub async fn run(node: Arc<NodeContext>, pod: Box<Pod>, signals: PodSignals) {
     let id = PodId::of(&pod);
     let life = async {
-        // Boxed, so that the thousands of tasks that only wait stay small.
+        // The writes are boxed, so that the thousands of tasks that only wait stay small.
         tokio::select! {
             biased;
-            () = orders.stop.ordered() => {}
-            () = Box::pin(turn_ready(&node, &id, pod)) => orders.stop.ordered().await,
+            () = signals.stop.requested() => {}
+            () = Box::pin(turn_ready(&node, &id, pod)) => signals.stop.requested().await,
         }
         Box::pin(node.simulated_reports.remove(&id)).await;
     };
-    orders.gone.run_until_cancelled(life).await;
+    signals.gone.run_until_cancelled(life).await;
 }
 
-async fn turn_ready(node: &Node, id: &PodId, pod: Box<Pod>) {
+async fn turn_ready(node: &NodeContext, id: &PodId, pod: Box<Pod>) {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_ref());
     if phase.is_none_or(|phase| phase == "Pending") {
-        let status = || Progress::simulated(&pod, node.address, Timestamp::now()).status();
+        let status = || PodState::simulated(&pod, node.address, Timestamp::now()).status();
         node.simulated_reports.write_status(id, status).await;
     }
 }

@@ -1,13 +1,13 @@
-//! Counters and lists, for both adapters.
+//! The calls for counters and lists, which the gRPC and REST adapters share.
 
-use crate::proto::agones_sdk::beta::{Counter, CounterUpdateRequest, List};
-use crate::session::{self, Action, CounterChange, ListChange, Refusal};
-use crate::sidecar::game::Game;
-use crate::sidecar::ledger::CallError;
+use roadstead_model::sdk::{self, Action, CounterChange, ListChange, Refusal};
+use roadstead_proto::agones_sdk::beta::{Counter, CounterUpdateRequest, List};
+
+use crate::game::{CallError, Game};
 
 pub async fn counter(game: &Game, name: String) -> Result<Counter, CallError> {
     let server = game.server().await?;
-    let counter = session::counter(&server, &name)?;
+    let counter = sdk::counter(&server, &name)?;
     Ok(Counter {
         count: counter.count,
         capacity: counter.capacity,
@@ -17,7 +17,7 @@ pub async fn counter(game: &Game, name: String) -> Result<Counter, CallError> {
 
 pub async fn list(game: &Game, name: String) -> Result<List, CallError> {
     let server = game.server().await?;
-    let list = session::list(&server, &name)?;
+    let list = sdk::list(&server, &name)?;
     Ok(List {
         capacity: list.capacity,
         values: list.values.clone(),

@@ -3,20 +3,19 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream::BoxStream};
-use tonic::{Request, Response, Status, Streaming, service::Routes};
-
-use super::beta;
-use crate::proto::agones_sdk::beta::{
+use roadstead_proto::agones_sdk::beta::{
     AddListValueRequest, Counter, GetCounterRequest, GetListRequest, List, RemoveListValueRequest,
     UpdateCounterRequest, UpdateListRequest,
     sdk_server::{Sdk as Beta, SdkServer as BetaServer},
 };
-use crate::proto::agones_sdk::{
+use roadstead_proto::agones_sdk::{
     Duration, Empty, GameServer, KeyValue,
     sdk_server::{Sdk, SdkServer},
 };
-use crate::sidecar::game::Game;
-use crate::sidecar::ledger::CallError;
+use tonic::{Request, Response, Status, Streaming, service::Routes};
+
+use super::{beta, stable};
+use crate::game::{CallError, Game};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -49,11 +48,11 @@ impl Sdk for Service {
     }
 
     async fn set_label(&self, request: Request<KeyValue>) -> Reply<Empty> {
-        reply(super::set_label(&self.0, request.into_inner()).await)
+        reply(stable::set_label(&self.0, request.into_inner()).await)
     }
 
     async fn set_annotation(&self, request: Request<KeyValue>) -> Reply<Empty> {
-        reply(super::annotate(&self.0, request.into_inner()).await)
+        reply(stable::annotate(&self.0, request.into_inner()).await)
     }
 
     async fn shutdown(&self, _: Request<Empty>) -> Reply<Empty> {
@@ -70,13 +69,13 @@ impl Sdk for Service {
     }
 
     async fn get_game_server(&self, _: Request<Empty>) -> Reply<GameServer> {
-        reply(super::get(&self.0).await)
+        reply(stable::get(&self.0).await)
     }
 
     type WatchGameServerStream = BoxStream<'static, Result<GameServer, Status>>;
 
     async fn watch_game_server(&self, _: Request<Empty>) -> Reply<Self::WatchGameServerStream> {
-        Ok(Response::new(super::watch(&self.0).map(Ok).boxed()))
+        Ok(Response::new(stable::watch(&self.0).map(Ok).boxed()))
     }
 }
 

@@ -12,20 +12,20 @@ use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use futures::{Stream, StreamExt};
 use http::{StatusCode, header};
+use roadstead_proto::agones_sdk::beta::{AddListValueRequest, Counter, CounterUpdateRequest, List};
+use roadstead_proto::agones_sdk::{Duration, Empty, GameServer};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use tonic::{Code, Status};
 
-use super::beta;
-use crate::proto::agones_sdk::beta::{AddListValueRequest, Counter, CounterUpdateRequest, List};
-use crate::proto::agones_sdk::{Duration, Empty, GameServer};
-use crate::sidecar::game::Game;
-use crate::sidecar::ledger::CallError;
+use super::{beta, stable};
+use crate::game::{CallError, Game};
 
-/// The bound on one JSON message. Kubernetes allows this much for all of an object's annotations.
+/// One JSON message may be this large, as much as Kubernetes allows for all of an object's
+/// annotations.
 const MAX_MESSAGE_BYTES: usize = 256 * 1024;
 
-type Reply<T> = Result<Json<T>, Failure>;
+type Reply<T> = Result<Json<T>, RestError>;
 
 pub fn routes(game: Arc<Game>) -> Router {
     Router::new()
@@ -76,11 +76,11 @@ async fn reserve(State(game): State<Arc<Game>>, body: Bytes) -> Reply<Empty> {
 }
 
 async fn set_label(State(game): State<Arc<Game>>, body: Bytes) -> Reply<Empty> {
-    Ok(Json(super::set_label(&game, message(&body)?).await?))
+    Ok(Json(stable::set_label(&game, message(&body)?).await?))
 }
 
 async fn annotate(State(game): State<Arc<Game>>, body: Bytes) -> Reply<Empty> {
-    Ok(Json(super::annotate(&game, message(&body)?).await?))
+    Ok(Json(stable::annotate(&game, message(&body)?).await?))
 }
 
 async fn counter(
@@ -125,7 +125,7 @@ async fn update_list(
     Ok(Json(beta::update_list(&game, list, &mask).await?))
 }
 
-/// `NAME:addValue` and `NAME:removeValue`, whose bodies have one shape.
+/// Serves `NAME:addValue` and `NAME:removeValue`, whose bodies have the same shape.
 async fn change_value(
     State(game): State<Arc<Game>>,
     Path(call): Path<String>,
@@ -167,16 +167,16 @@ async fn health(State(game): State<Arc<Game>>, body: Body) -> Reply<Empty> {
     Ok(Json(Empty {}))
 }
 
-/// The Unity SDK sends a body with a GET. Left unread, it would cost the connection.
+/// The Unity SDK sends a body with a GET, and leaving it unread would close the connection.
 async fn game_server(State(game): State<Arc<Game>>, _: Bytes) -> Reply<GameServer> {
-    Ok(Json(super::get(&game).await?))
+    Ok(Json(stable::get(&game).await?))
 }
 
 async fn watch(
     State(game): State<Arc<Game>>,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Response {
-    let events = super::watch(&game).map(|server| json!({"result": server}).to_string());
+    let events = stable::watch(&game).map(|server| json!({"result": server}).to_string());
     if let Ok(upgrade) = upgrade {
         let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES);
         return upgrade.on_upgrade(|socket| send_frames(socket, events));
@@ -204,8 +204,9 @@ async fn send_frames(mut socket: WebSocket, events: impl Stream<Item = String>) 
     let _ = socket.send(Message::Close(None)).await;
 }
 
-/// Engines differ in the content type that they send, and some send no body, so neither is required.
-fn message<T: DeserializeOwned + Default>(body: &[u8]) -> Result<T, Failure> {
+/// Engines differ in the content type that they send, and some send no body, so neither is
+/// required.
+fn message<T: DeserializeOwned + Default>(body: &[u8]) -> Result<T, RestError> {
     let first = serde_json::Deserializer::from_slice(body)
         .into_iter::<Option<T>>()
         .next();
@@ -213,23 +214,23 @@ fn message<T: DeserializeOwned + Default>(body: &[u8]) -> Result<T, Failure> {
     Ok(message.flatten().unwrap_or_default())
 }
 
-fn bad_body(why: impl std::fmt::Display) -> Failure {
-    Failure(Status::invalid_argument(format!("body: {why}")))
+fn bad_body(why: impl std::fmt::Display) -> RestError {
+    RestError(Status::invalid_argument(format!("body: {why}")))
 }
 
-fn no_such_call() -> Failure {
-    Failure(Status::not_found("this sidecar has no such call"))
+fn no_such_call() -> RestError {
+    RestError(Status::not_found("this sidecar has no such call"))
 }
 
-struct Failure(Status);
+struct RestError(Status);
 
-impl From<CallError> for Failure {
+impl From<CallError> for RestError {
     fn from(error: CallError) -> Self {
         Self(error.into())
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for RestError {
     fn into_response(self) -> Response {
         let Self(status) = self;
         let http_status = match status.code() {

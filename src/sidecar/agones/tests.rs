@@ -8,12 +8,14 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::*;
-use crate::sidecar::local::Source;
+use super::rest;
+use super::stable::watch;
+use crate::game::Game;
+use crate::local::LocalServerSource;
 
 fn local_game() -> Arc<Game> {
     let game = Arc::new(Game::new(CancellationToken::new(), None));
-    Source::open(None, &game).unwrap();
+    LocalServerSource::open(None, &game).unwrap();
     game
 }
 

@@ -1,9 +1,8 @@
 //! Our GameServer, as an Agones SDK expects to see it.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
-use crate::proto::agones_sdk::{self as sdk, game_server as part};
-use crate::resources::game_server::{GameServer, State};
+use roadstead_model::resources::game_server::{GameServer, State};
+use roadstead_proto::agones_sdk::{self as sdk, game_server as part};
 
 pub fn of(server: &GameServer) -> sdk::GameServer {
     let meta = server.metadata.clone();

@@ -2,12 +2,12 @@
 
 use futures::FutureExt;
 use proptest::prelude::*;
+use roadstead_model::resources::counters;
+use roadstead_model::sdk::{CounterChange, LEVEL, ListChange, apply_call};
+use roadstead_proto::sidecar as wire;
 use tokio::time::Instant;
 
 use super::*;
-use crate::proto::sidecar as wire;
-use crate::resources::counters;
-use crate::session::{CounterChange, LEVEL, ListChange, apply_call};
 
 struct Agent(GameServer);
 
@@ -60,23 +60,23 @@ impl Agent {
     }
 
     fn greet(&self, game: &Game) {
-        let progress = Progress {
+        let progress = CallProgress {
             level: LEVEL,
-            ..Progress::default()
+            ..CallProgress::default()
         };
         self.report(game, progress);
     }
 
-    fn report(&self, game: &Game, mut progress: Progress) {
+    fn report(&self, game: &Game, mut progress: CallProgress) {
         progress.holds_seats = self.0.holds().next().is_some();
         game.report(self.0.as_game_sees_it(), true, &progress);
     }
 
     /// Stores what is waiting, and gives the acknowledgement.
-    fn store(&mut self, game: &Game) -> Progress {
-        let mut progress = Progress {
+    fn store(&mut self, game: &Game) -> CallProgress {
+        let mut progress = CallProgress {
             level: LEVEL,
-            ..Progress::default()
+            ..CallProgress::default()
         };
         while let Some(call) = game.call_after(progress.handled).now_or_never() {
             let sequence = call.sequence;
@@ -191,7 +191,7 @@ proptest! {
         let (mut granted, mut told) = (0, std::collections::BTreeSet::new());
         for (number, step) in steps.into_iter().enumerate() {
             match step {
-                0 | 1 if !game.ledger.borrow().is_contested(&add(1)) => {
+                0 | 1 if !game.sync_state.borrow().is_contested(&add(1)) => {
                     granted += i64::from(game.submit(add(1)).is_ok());
                 }
                 2 | 3 => agent.sell_to(number, step == 3),
@@ -308,7 +308,7 @@ async fn allocate_succeeds_only_once_stored_and_its_wait_is_a_sign_of_life() {
     let (game, mut agent) = (game(), Agent::with_seats(0, 1));
     agent.greet(&game);
     let midway = async {
-        sleep(LONGEST_WAIT / 2).await;
+        sleep(MAX_WAIT / 2).await;
         game.take_ping()
     };
     let waited = tokio::join!(game.allocate(), midway);
@@ -349,14 +349,14 @@ async fn an_older_agent_gets_only_the_calls_that_it_knows() {
     let (key, value) = ("mode".into(), "duel".into());
     game.change(Action::Label { key, value }).await.unwrap();
     game.ready();
-    game.report(server.clone(), true, &Progress::default());
-    assert_eq!(game.change(add(1)).await, Err(CallError::OldAgent));
+    game.report(server.clone(), true, &CallProgress::default());
+    assert_eq!(game.change(add(1)).await, Err(CallError::AgentTooOld));
 
     let call = game.call_after(0).await;
     assert!(matches!(call.action, Action::Ready { .. }));
-    let progress = Progress {
+    let progress = CallProgress {
         handled: call.sequence,
-        ..Progress::default()
+        ..CallProgress::default()
     };
     game.report(server, true, &progress);
     assert_eq!(game.pending_calls.get(), 0);

@@ -7,24 +7,24 @@ use std::{fs, io};
 
 use futures::{StreamExt, future};
 use kube::ResourceExt;
+use roadstead_model::resources::game_server::GameServer;
+use roadstead_model::sdk::{GSDK_CONFIG_FILE, GSDK_LOG_FOLDER};
 use serde_json::{Value, json};
 
-use crate::resources::game_server::GameServer;
-use crate::session::{GSDK_CONFIG_FILE, GSDK_LOG_FOLDER};
-use crate::sidecar::game::Game;
+use crate::game::Game;
 
 const SHARED_CONTENT_FOLDER: &str = "GameSharedContent";
 const CERTIFICATE_FOLDER: &str = "GameCertificates";
 
 pub type BuildMetadata = BTreeMap<String, String>;
 
-pub struct Config {
+pub struct GsdkConfig {
     pub folder: PathBuf,
     pub build_metadata: BuildMetadata,
     pub heartbeats: SocketAddr,
 }
 
-impl Config {
+impl GsdkConfig {
     pub fn file(&self) -> PathBuf {
         self.folder.join(PathBuf::from_iter(GSDK_CONFIG_FILE))
     }

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
+use roadstead_model::resources::game_server::{GameServer, State};
+use roadstead_model::sdk::{MAX_VALUE_BYTES, MAX_VALUES};
 use serde_json::{Value, json};
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
-use crate::resources::game_server::{GameServer, State};
-use crate::session::{MAX_VALUE_BYTES, MAX_VALUES};
-
-/// The least that every SDK accepts. The Java one fails without it.
+/// This is the shortest interval that every SDK accepts. The Java SDK fails if none is given.
 const INTERVAL_MS: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +24,7 @@ pub enum GameState {
 pub struct Heartbeat {
     pub state: GameState,
     pub healthy: Option<bool>,
-    /// Sorted, so that a game's reordering causes no write.
+    /// The players are sorted, so that a game's reordering causes no write.
     pub players: Vec<String>,
 }
 
@@ -81,7 +80,7 @@ pub fn answer(game: GameState, server: Option<&GameServer>) -> Value {
     reply
 }
 
-/// The request that began the match gives the session.
+/// The session comes from the request that began the match.
 fn session_config(server: &GameServer) -> Value {
     let claim = server.live_claims().first();
     let origin = claim.map_or_else(|| server.name_any(), |claim| claim.request_id.clone());
@@ -99,7 +98,8 @@ fn session_config(server: &GameServer) -> Value {
     })
 }
 
-/// Two SDKs fail on an id that is no UUID. A matchmaker can work this one out for itself.
+/// Two SDKs fail on an id that is not a UUID, so any other request id is turned into one, in a way
+/// that a matchmaker can repeat.
 pub fn session_id(namespace: &str, request_id: &str) -> String {
     if request_id.parse::<Hyphenated>().is_ok() {
         return request_id.to_owned();

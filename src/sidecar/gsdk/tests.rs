@@ -1,12 +1,14 @@
+//! Checks the heartbeats of each GSDK's dialect, and the configuration file.
+
 use axum::body::{Body, to_bytes};
 use futures::FutureExt;
+use roadstead_model::resources::game_server::GameServer;
+use roadstead_model::sdk::LEVEL;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::*;
-use crate::resources::game_server::GameServer;
-use crate::session::LEVEL;
-use crate::sidecar::outbox::Progress;
+use crate::game::CallProgress;
 
 /// Each SDK's method, path ending and body, with STATE for its state and one player or none.
 const DIALECTS: [(&str, &str, &str); 6] = [
@@ -138,9 +140,9 @@ async fn every_dialect_plays_a_match() {
 #[tokio::test]
 async fn heartbeats_that_say_nothing_new_cause_no_call() {
     let (game, routes) = host();
-    let progress = Progress {
+    let progress = CallProgress {
         level: LEVEL,
-        ..Progress::default()
+        ..CallProgress::default()
     };
     game.report(server("Starting"), true, &progress);
     let mut last = 0;
@@ -211,7 +213,7 @@ fn the_session_id_is_the_request_id_or_derived_from_it() {
 #[tokio::test]
 async fn the_configuration_waits_for_an_address() {
     let folder = tempfile::tempdir().unwrap();
-    let config = config::Config {
+    let config = config::GsdkConfig {
         folder: folder.path().into(),
         build_metadata: [("mode".into(), "duel".into())].into(),
         heartbeats: "127.0.0.1:9358".parse().unwrap(),

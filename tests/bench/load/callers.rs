@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use futures::future::try_join_all;
+use roadstead_proto::v1;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep_until, timeout};
 use tonic_types::StatusExt;
 
 use crate::calls::{self, Answer};
 use crate::connections::{Connections, Target};
-use crate::proto::v1;
 use crate::{Outcome, PATIENCE};
 
 /// Calls leave together this often. A write for each would cost more than the hubs spend on it.

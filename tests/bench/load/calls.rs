@@ -4,9 +4,8 @@ use anyhow::Context;
 use bytes::Bytes;
 use http::Method;
 use prost::Message;
+use roadstead_proto::{agones_allocation as agones, v1};
 use serde::{Deserialize, Serialize};
-
-use crate::proto::{agones_allocation as agones, v1};
 
 /// Whether the message is compressed, and its length.
 const GRPC_PREFIX: usize = 5;

@@ -1,29 +1,22 @@
 //! The part of `hack/bench` that must be cheap: sending load, and answering it from memory.
 //!
-//! It reads a job as one line of JSON, and answers with one. It has one thread, so that it never
+//! It reads a job as one line of JSON, and answers in JSON. It has one thread, so that it never
 //! takes more than a core from what it measures.
 
 mod callers;
 mod calls;
 mod connections;
+mod estimator;
 mod members;
-#[allow(
-    dead_code,
-    unused_imports,
-    reason = "few of the protocols are used here"
-)]
-#[path = "../../../src/proto.rs"]
-mod proto;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use calls::{Answer, Call, Work};
+use connections::{Connections, Target};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-
-use calls::{Answer, Call, Work};
-use connections::{Connections, Target};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -37,6 +30,7 @@ enum Job {
     Load(Box<Load>),
     Callers(Box<callers::Callers>),
     Members(members::Members),
+    Estimator(estimator::Options),
 }
 
 #[derive(Deserialize)]
@@ -72,6 +66,7 @@ async fn main() -> anyhow::Result<()> {
         Job::Load(load) => println!("{}", serde_json::to_string(&send(*load).await?)?),
         Job::Callers(callers) => println!("{}", serde_json::to_string(&callers.send().await?)?),
         Job::Members(members) => members.serve().await?,
+        Job::Estimator(options) => estimator::run(options).await?,
     }
     Ok(())
 }

@@ -14,6 +14,8 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, Issuer, KeyPair};
+use roadstead_proto::estimator::{Claim, Fleet, Pool, Update, WatchRequest};
+use roadstead_proto::{member, v1};
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::PrivateKeyDer;
@@ -27,9 +29,6 @@ use tonic::server::Grpc;
 use tonic::{Request, Response, Status, Streaming};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
-
-use crate::proto::estimator::{Claim, Fleet, Pool, Update, WatchRequest};
-use crate::proto::{member, v1};
 
 /// The estimator's own pace.
 const HEARTBEAT: Duration = Duration::from_secs(1);

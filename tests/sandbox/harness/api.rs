@@ -4,15 +4,11 @@ use std::fs;
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder};
+pub use roadstead_proto::v1;
 use serde_json::Value;
 use tonic::transport::{self, Channel, ClientTlsConfig};
 
 use super::Manifest;
-
-/// The generated gRPC messages and client.
-pub mod v1 {
-    tonic::include_proto!("roadstead.v1");
-}
 
 #[derive(Clone)]
 pub struct Api {

@@ -46,7 +46,7 @@ async fn shut_down_with(token: &str, pod: &Value) -> (String, tokio::process::Ch
         .args(["--token-file=token", "--journal=journal"])
         .current_dir(folder.path())
         .env("ROADSTEAD_AGENT_CA", text(&ca["value"]))
-        .env("RUST_LOG", "roadstead::sidecar::link=info")
+        .env("RUST_LOG", "roadstead_sidecar::link=info")
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();

@@ -1,9 +1,8 @@
 use futures::FutureExt;
+use roadstead_model::fixtures::{request, server};
+use roadstead_model::resources::game_server::State;
 
 use super::*;
-use crate::agent::fixtures::{request, server};
-use crate::agent::store::Refusal;
-use crate::resources::game_server::State;
 
 fn key() -> ServerKey {
     ServerKey::new("default", "a")

@@ -39,7 +39,7 @@ impl Bench {
                 match server {
                     Grants => Ok(Some(())),
                     Refuses => Ok(None),
-                    Fails => Err("connection refused"),
+                    Fails => Err(kube::Error::Service("connection refused".into())),
                     Hangs => pending().await,
                 }
             }
@@ -91,7 +91,7 @@ async fn an_idle_caller_gets_no_last_call_on_a_withdrawn_grant() {
 
 #[tokio::test(start_paused = true)]
 async fn a_known_caller_outlasts_an_outage_and_waits_once() {
-    for (outage, first_wait) in [(Fails, ROUND_TRIP), (Hangs, PATIENCE)] {
+    for (outage, first_wait) in [(Fails, ROUND_TRIP), (Hangs, MAX_WAIT)] {
         let bench = Bench::new();
         bench.call(1, Grants).await.0.unwrap();
         sleep(WAIT_AFTER).await;
@@ -120,7 +120,7 @@ async fn a_refusal_soon_gives_way_to_a_new_grant() {
     let bench = Bench::new();
     assert_eq!(bench.call(1, Refuses).await.0, Ok(false));
     assert_eq!(bench.call(1, Grants).await.0, Ok(false));
-    sleep(REFUSAL_STANDS).await;
+    sleep(REFUSAL_LIFETIME).await;
     assert_eq!(bench.call(1, Grants).await.0, Ok(true));
 }
 

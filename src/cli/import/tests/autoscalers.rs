@@ -9,7 +9,7 @@ fn autoscaler(policy: &str) -> Value {
     })
 }
 
-fn scaled(policy: &str) -> Outcome {
+fn scaled(policy: &str) -> Conversion {
     let seats = "spec: {template: {spec: {counters: {rooms: {capacity: 4}}, lists: {players: {capacity: 10}}}}}";
     import(vec![autoscaler(policy), patched(fleet(), seats)])
 }
@@ -111,12 +111,12 @@ fn policies_become_rules() {
         ),
     ];
     for (policy, expected, named) in cases {
-        let mut outcome = scaled(policy);
-        assert_eq!(outcome.errors, [""; 0], "{policy}");
-        let spec = &mut outcome.resources[0]["spec"];
+        let mut conversion = scaled(policy);
+        assert_eq!(conversion.errors, [""; 0], "{policy}");
+        let spec = &mut conversion.resources[0]["spec"];
         spec.as_object_mut().unwrap().remove("template");
         assert_eq!(*spec, yaml(expected), "{policy}");
-        assert_eq!(fields(&outcome.warnings), *named, "{policy}");
+        assert_eq!(fields(&conversion.warnings), *named, "{policy}");
     }
 }
 
@@ -149,9 +149,9 @@ fn a_bad_autoscaler_holds_its_fleet_back() {
         ),
     ];
     for (policy, field) in cases {
-        let outcome = scaled(policy);
-        assert_eq!(fields(&outcome.errors), [format!("spec.policy.{field}")]);
-        assert!(outcome.resources.is_empty());
+        let conversion = scaled(policy);
+        assert_eq!(fields(&conversion.errors), [format!("spec.policy.{field}")]);
+        assert!(conversion.resources.is_empty());
     }
 }
 
@@ -161,7 +161,7 @@ fn an_autoscaler_stays_in_its_namespace() {
         autoscaler(&format!("{{{FIVE}}}")),
         "metadata: {namespace: other}",
     );
-    let outcome = import(vec![fleet(), elsewhere]);
-    assert_eq!(outcome.resources[0]["spec"]["buffer"], 3);
-    assert!(outcome.warnings[0].starts_with("FleetAutoscaler other/size: left out"));
+    let conversion = import(vec![fleet(), elsewhere]);
+    assert_eq!(conversion.resources[0]["spec"]["buffer"], 3);
+    assert!(conversion.warnings[0].starts_with("FleetAutoscaler other/size: left out"));
 }

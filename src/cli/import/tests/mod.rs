@@ -5,7 +5,7 @@ mod settings;
 
 use serde_json::{Value, json};
 
-use super::convert::{Destination, Outcome, convert};
+use super::convert::{Conversion, Destination, convert};
 use super::files::parse;
 use super::source::Source;
 
@@ -27,7 +27,7 @@ fn sources(objects: Vec<Value>) -> Vec<Source> {
         .collect()
 }
 
-fn import(objects: Vec<Value>) -> Outcome {
+fn import(objects: Vec<Value>) -> Conversion {
     convert(sources(objects), None, None)
 }
 
@@ -47,7 +47,7 @@ fn patched(mut object: Value, patch: &str) -> Value {
     object
 }
 
-/// The field that each message names.
+/// Returns the field that each message names.
 fn fields(messages: &[String]) -> Vec<&str> {
     messages
         .iter()
@@ -69,41 +69,41 @@ fn fleet() -> Value {
 
 #[test]
 fn every_kind_is_converted() {
-    let outcome = import(objects(STUDIO));
-    assert_eq!(outcome.errors, [""; 0]);
-    assert_eq!(outcome.resources, objects(IMPORTED));
+    let conversion = import(objects(STUDIO));
+    assert_eq!(conversion.errors, [""; 0]);
+    assert_eq!(conversion.resources, objects(IMPORTED));
     let expected = [
         "spec.allocationOverflow",
         "spec.template.spec.sdkServer.logLevel",
         "spec.connectionInfo.secretName",
     ];
-    assert_eq!(fields(&outcome.warnings), expected);
+    assert_eq!(fields(&conversion.warnings), expected);
 }
 
 #[test]
 fn a_field_added_anywhere_is_kept_or_named() {
-    fn places(value: &Value, here: String, found: &mut Vec<String>) {
+    fn pointers(value: &Value, here: String, found: &mut Vec<String>) {
         for (key, child) in value.as_object().into_iter().flatten() {
-            places(child, format!("{here}/{}", key.replace('/', "~1")), found);
+            pointers(child, format!("{here}/{}", key.replace('/', "~1")), found);
         }
         for (index, child) in value.as_array().into_iter().flatten().enumerate() {
-            places(child, format!("{here}/{index}"), found);
+            pointers(child, format!("{here}/{index}"), found);
         }
-        // That one is named as a whole.
+        // The warning names `allocationOverflow` as a whole, and not the fields in it.
         if value.is_object() && !here.contains("allocationOverflow") {
             found.push(here);
         }
     }
     let (studio, mut found) = (json!(objects(STUDIO)), Vec::new());
-    places(&studio, String::new(), &mut found);
+    pointers(&studio, String::new(), &mut found);
     assert!(found.len() > 50);
-    for place in found {
+    for pointer in found {
         let mut changed = studio.clone();
-        changed.pointer_mut(&place).unwrap()["novelty"] = json!("x");
-        let outcome = import(serde_json::from_value(changed).unwrap());
+        changed.pointer_mut(&pointer).unwrap()["novelty"] = json!("x");
+        let conversion = import(serde_json::from_value(changed).unwrap());
         assert!(
-            format!("{outcome:?}").contains("novelty"),
-            "lost at {place}"
+            format!("{conversion:?}").contains("novelty"),
+            "lost at {pointer}"
         );
     }
 }
@@ -111,29 +111,29 @@ fn a_field_added_anywhere_is_kept_or_named() {
 #[test]
 fn the_namespace_is_given_to_those_without_and_must_match_the_rest() {
     let elsewhere = patched(server(), "metadata: {namespace: other}");
-    let outcome = convert(sources(vec![fleet(), elsewhere]), Some("games"), None);
-    assert_eq!(outcome.resources.len(), 1);
-    assert_eq!(outcome.resources[0]["metadata"]["namespace"], "games");
-    assert_eq!(fields(&outcome.errors), ["metadata.namespace"]);
+    let conversion = convert(sources(vec![fleet(), elsewhere]), Some("games"), None);
+    assert_eq!(conversion.resources.len(), 1);
+    assert_eq!(conversion.resources[0]["metadata"]["namespace"], "games");
+    assert_eq!(fields(&conversion.errors), ["metadata.namespace"]);
 }
 
 #[test]
 fn a_destination_gets_only_its_own_kinds() {
     for (destination, range) in [(Destination::Member, 0..3), (Destination::Hub, 3..5)] {
-        let outcome = convert(sources(objects(STUDIO)), None, Some(destination));
-        assert_eq!(outcome.resources, objects(IMPORTED)[range]);
+        let conversion = convert(sources(objects(STUDIO)), None, Some(destination));
+        assert_eq!(conversion.resources, objects(IMPORTED)[range]);
     }
 }
 
 #[test]
 fn a_name_is_printed_once() {
-    let outcome = import(vec![
+    let conversion = import(vec![
         fleet(),
         fleet(),
         patched(fleet(), "spec: {replicas: 9}"),
     ]);
-    assert_eq!(outcome.resources.len(), 1);
-    assert_eq!(fields(&outcome.errors), ["metadata.name"]);
+    assert_eq!(conversion.resources.len(), 1);
+    assert_eq!(fields(&conversion.errors), ["metadata.name"]);
 }
 
 #[test]
@@ -144,11 +144,11 @@ fn other_objects_are_named_without_their_content() {
         server(),
         "metadata: {ownerReferences: [{kind: GameServerSet}]}",
     );
-    let outcome = import(vec![secret, owned]);
-    assert!(outcome.resources.is_empty() && outcome.errors.is_empty());
+    let conversion = import(vec![secret, owned]);
+    assert!(conversion.resources.is_empty() && conversion.errors.is_empty());
     let expected = [
         "Secret key: left out: this kind of v1 is not imported",
         "left out: servers and server sets that a fleet or a build made (1)",
     ];
-    assert_eq!(outcome.warnings, expected);
+    assert_eq!(conversion.warnings, expected);
 }

@@ -1,7 +1,7 @@
 use super::*;
 
-/// A fleet and a standalone server with these annotations, which get the prefix `octops`.
-fn annotated(annotations: &str) -> [Outcome; 2] {
+/// Imports a fleet and a standalone server with these annotations, which get the prefix `octops`.
+fn annotated(annotations: &str) -> [Conversion; 2] {
     let given = yaml(&format!("{{{annotations}}}"));
     let pairs = given.as_object().unwrap().iter();
     let all: serde_json::Map<_, _> = pairs
@@ -114,17 +114,17 @@ fn each_annotation_is_carried_over_or_named() {
             DOMAIN => "{mode: Domain, hosts: [a.test]}",
             _ => "{mode: Path, hosts: [a.test, b.test]}",
         };
-        let places = ["/spec/template/spec/ingress", "/spec/ingress"];
-        for (outcome, place) in annotated(&format!("{mode}, {more}")).iter().zip(places) {
-            assert_eq!(outcome.errors, [""; 0], "{more}");
-            let resource = &outcome.resources[0];
+        let pointers = ["/spec/template/spec/ingress", "/spec/ingress"];
+        for (conversion, pointer) in annotated(&format!("{mode}, {more}")).iter().zip(pointers) {
+            assert_eq!(conversion.errors, [""; 0], "{more}");
+            let resource = &conversion.resources[0];
             assert_eq!(
-                resource.pointer(place),
+                resource.pointer(pointer),
                 Some(&patched(yaml(base), expected)),
                 "{more}"
             );
             assert!(!resource.to_string().contains("octops"), "{resource}");
-            let warned = fields(&outcome.warnings);
+            let warned = fields(&conversion.warnings);
             assert_eq!(warned.len(), usize::from(named.is_some()), "{warned:?}");
             assert!(
                 warned
@@ -152,12 +152,12 @@ fn what_octops_refuses_is_an_error() {
         ),
         (&format!("{DOMAIN}, .service-: x"), "octops.service-"),
     ] {
-        for outcome in annotated(annotations) {
-            assert!(outcome.resources.is_empty(), "{annotations}");
+        for conversion in annotated(annotations) {
+            assert!(conversion.resources.is_empty(), "{annotations}");
             assert!(
-                fields(&outcome.errors)[0].contains(named),
+                fields(&conversion.errors)[0].contains(named),
                 "{:?}",
-                outcome.errors
+                conversion.errors
             );
         }
     }

@@ -1,6 +1,7 @@
+use roadstead_platform::globals::Output;
+
 use super::*;
-use crate::cli::import::{files, render};
-use crate::globals::Output;
+use crate::import::{files, render};
 
 #[test]
 fn a_file_means_the_same_however_it_was_saved() {

@@ -6,7 +6,8 @@ fn build() -> Value {
 
 #[test]
 fn settings_are_converted_or_named() {
-    // A source, a change to it, a place in the result, what stands there, and the fields named.
+    // Each case has a source, a patch to it, a pointer into the result, the value expected there,
+    // and the fields that the warnings name.
     type Case = (
         fn() -> Value,
         &'static str,
@@ -97,12 +98,14 @@ fn settings_are_converted_or_named() {
             &["spec.buildMetadata[1]"],
         ),
     ];
-    for (source, patch, place, expected, named) in cases {
-        let outcome = import(vec![patched(source(), patch)]);
-        assert_eq!(outcome.errors, [""; 0], "{patch}");
-        let found = outcome.resources[0].pointer(place).unwrap_or(&Value::Null);
+    for (source, patch, pointer, expected, named) in cases {
+        let conversion = import(vec![patched(source(), patch)]);
+        assert_eq!(conversion.errors, [""; 0], "{patch}");
+        let found = conversion.resources[0]
+            .pointer(pointer)
+            .unwrap_or(&Value::Null);
         assert_eq!(*found, yaml(expected), "{patch}");
-        assert_eq!(fields(&outcome.warnings), *named, "{patch}");
+        assert_eq!(fields(&conversion.warnings), *named, "{patch}");
     }
 }
 
@@ -143,9 +146,9 @@ fn a_bad_object_is_refused_by_its_field_and_the_rest_go_on() {
     ];
     for (source, patch, field) in cases {
         let good = patched(server(), "metadata: {name: good}");
-        let outcome = import(vec![patched(source, patch), good]);
-        assert_eq!(fields(&outcome.errors), [field], "{patch}");
-        assert_eq!(outcome.resources.len(), 1, "{patch}");
+        let conversion = import(vec![patched(source, patch), good]);
+        assert_eq!(fields(&conversion.errors), [field], "{patch}");
+        assert_eq!(conversion.resources.len(), 1, "{patch}");
     }
 }
 
@@ -167,13 +170,13 @@ fn a_cluster_is_listed_once_where_agones_would_try_it() {
         ("d", "eu", 1, 0),
         ("e", "eu", 4, 7),
     ];
-    let outcome = import(given.map(policy).into());
+    let conversion = import(given.map(policy).into());
     let expected =
         "[{cluster: eu, priority: 2, weight: 75}, {cluster: cluster-b, priority: 3, weight: 10}]";
-    assert_eq!(outcome.resources.len(), 1);
-    assert_eq!(outcome.resources[0]["spec"]["targets"], yaml(expected));
+    assert_eq!(conversion.resources.len(), 1);
+    assert_eq!(conversion.resources[0]["spec"]["targets"], yaml(expected));
     assert_eq!(
-        fields(&outcome.warnings),
+        fields(&conversion.warnings),
         ["spec.connectionInfo.clusterName"; 4]
     );
 }
@@ -183,11 +186,11 @@ fn labels_that_a_selector_would_find_twice_are_named() {
     let mut policies = objects(STUDIO).split_off(4);
     let third = "{metadata: {name: farther, labels: {tier: spot}}, spec: {connectionInfo: {clusterName: ap}}}";
     policies.push(patched(policies[1].clone(), third));
-    let outcome = import(policies);
-    let sizes = outcome
+    let conversion = import(policies);
+    let sizes = conversion
         .resources
         .iter()
         .map(|it| it["spec"]["targets"].as_array().unwrap().len());
     assert_eq!(sizes.collect::<Vec<_>>(), [3, 2, 1]);
-    assert!(fields(&outcome.warnings).contains(&"metadata.labels"));
+    assert!(fields(&conversion.warnings).contains(&"metadata.labels"));
 }

@@ -1,7 +1,9 @@
+//! Checks how quotas, limit ranges and classes change the count.
+
 use super::*;
 
-fn world() -> World {
-    World::new(&[node("a", "20")], &[])
+fn cluster() -> TestCluster {
+    TestCluster::new(&[node("a", "20")], &[])
 }
 
 #[test]
@@ -62,22 +64,26 @@ fn a_quota_bounds_the_pods_that_it_covers() {
         (class("In"), json!({}), Some(3)),
         (class("NotIn"), json!({}), None),
     ] {
-        let mut world = world();
+        let mut cluster = cluster();
         let usual = json!({"metadata": {"name": "usual"}, "globalDefault": true});
-        world.0.admission.priority_classes.observe(applied(&usual));
+        cluster
+            .0
+            .admission
+            .priority_classes
+            .apply(applied_entry(&usual));
         let elsewhere = json!({"metadata": {"namespace": "games-2", "name": "q"}, "spec": {"hard": {"pods": "0"}}});
         for object in [
             in_games("q", json!({"spec": quota, "status": {"used": used}})),
             elsewhere,
         ] {
-            world.0.admission.quotas.observe(applied(&object));
+            cluster.0.admission.quotas.apply(applied_entry(&object));
         }
-        let room = world.copies_of(pod.clone());
+        let room = cluster.copies_of(pod.clone());
         let expected = admits
             .filter(|it| *it <= 20)
             .map_or((20, "cpu"), |it| (it, "quota"));
         assert_eq!(
-            (verdict(&room), room.with_more_nodes),
+            (limiting_factor(&room), room.with_more_nodes),
             (expected, admits),
             "{quota}"
         );
@@ -127,25 +133,36 @@ fn a_limit_range_completes_or_refuses_a_pod() {
             refused,
         ),
     ] {
-        let (mut world, limit) = (world(), with(json!({"type": "Container"}), limit));
+        let (mut cluster, limit) = (cluster(), with(json!({"type": "Container"}), limit));
         let range = in_games("r", json!({"spec": {"limits": [limit]}}));
-        world.0.admission.limit_ranges.observe(applied(&range));
+        cluster
+            .0
+            .admission
+            .limit_ranges
+            .apply(applied_entry(&range));
         let room =
-            world.copies_of(json!({"containers": [{"name": "game", "resources": resources}]}));
-        assert_eq!(verdict(&room), expected, "{limit}");
+            cluster.copies_of(json!({"containers": [{"name": "game", "resources": resources}]}));
+        assert_eq!(limiting_factor(&room), expected, "{limit}");
     }
 }
 
 #[test]
 fn a_class_must_exist_and_adds_its_overhead() {
-    let mut world = world();
+    let mut cluster = cluster();
     let class = json!({"metadata": {"name": "vm"}, "overhead": {"podFixed": {"cpu": "250m"}}});
-    world.0.admission.runtime_classes.observe(applied(&class));
+    cluster
+        .0
+        .admission
+        .runtime_classes
+        .apply(applied_entry(&class));
     for (change, expected) in [
         (json!({"runtimeClassName": "vm"}), (16, "cpu")),
         (json!({"runtimeClassName": "none"}), (0, "runtimeClass")),
         (json!({"priorityClassName": "none"}), (0, "priorityClass")),
     ] {
-        assert_eq!(verdict(&world.copies_of(with(spec("1"), change))), expected);
+        assert_eq!(
+            limiting_factor(&cluster.copies_of(with(spec("1"), change))),
+            expected
+        );
     }
 }

@@ -1,6 +1,9 @@
+//! Checks the count for a fleet's servers, with their ports and placeholders.
+
+use roadstead_model::resources::capacity_reservation::PLACEHOLDER_LABEL;
+use roadstead_model::resources::game_server::{FLEET_LABEL, SERVER_LABEL};
+
 use super::*;
-use crate::resources::capacity_reservation::PLACEHOLDER_LABEL;
-use crate::resources::game_server::{FLEET_LABEL, SERVER_LABEL};
 
 fn server(name: &str, node: &str, port: u16) -> Value {
     let labels = json!({FLEET_LABEL: "arena", SERVER_LABEL: name});
@@ -29,24 +32,27 @@ fn ports(changes: &[Value]) -> Value {
 
 #[test]
 fn a_server_is_its_game_and_the_agents_sidecar() {
-    let mut world = World::new(&[node("a", "9")], &[]);
-    assert_eq!(world.servers(json!({})).fits, 9);
-    assert_eq!(world.servers(json!({"sdk": "None"})).fits, 10);
+    let mut cluster = TestCluster::new(&[node("a", "9")], &[]);
+    assert_eq!(cluster.servers(json!({})).fits, 9);
+    assert_eq!(cluster.servers(json!({"sdk": "None"})).fits, 10);
 
-    assert_eq!(world.ask(None), Err(Unanswered::NoSuchFleet));
+    assert_eq!(cluster.estimate(None), Err(RoomError::NoSuchFleet));
     let template = json!({"spec": {"template": {"spec": spec("900m")}}});
     let fleet = json!({"spec": {"buffer": 1, "maxReplicas": 5, "template": template}, "status": {"replicas": 2}});
-    world.0.fleets.observe(applied(&in_games("arena", fleet)));
-    let room = world.ask(None).unwrap();
+    cluster
+        .0
+        .fleets
+        .apply(applied_entry(&in_games("arena", fleet)));
+    let room = cluster.estimate(None).unwrap();
     assert_eq!((room.fits, room.below_max_replicas), (9, Some(3)));
 
-    world.0.config_maps.observe(Change::Listed(Vec::new()));
-    assert!(matches!(world.ask(None), Err(Unanswered::Unknown(_))));
+    cluster.0.config_maps.apply(Change::Listed(Vec::new()));
+    assert!(matches!(cluster.estimate(None), Err(RoomError::Unknown(_))));
 }
 
 #[test]
 fn the_agents_ranges_bound_the_servers() {
-    let mut world = World::new(
+    let mut cluster = TestCluster::new(
         &[node("a", "99"), node("b", "99")],
         &[server("s", "a", 7004)],
     );
@@ -78,19 +84,21 @@ fn the_agents_ranges_bound_the_servers() {
             "hostPorts",
         ),
     ] {
-        let room = world.servers(server.clone());
+        let room = cluster.servers(server.clone());
         assert_eq!(
-            (verdict(&room), &*room.unmodelled.concat()),
+            (limiting_factor(&room), &*room.unmodelled.concat()),
             ((fits, "hostPorts"), unmodelled),
             "{server}"
         );
     }
     assert_eq!(
-        world.servers(ports(&[json!({"portPolicy": "None"})])).fits,
+        cluster
+            .servers(ports(&[json!({"portPolicy": "None"})]))
+            .fits,
         197
     );
-    world.set_node_pool(json!(["pool", "of-no-node"]));
-    assert_eq!(world.servers(ports(&[json!({})])).fits, 9);
+    cluster.set_node_pool(json!(["pool", "of-no-node"]));
+    assert_eq!(cluster.servers(ports(&[json!({})])).fits, 9);
 }
 
 #[test]
@@ -109,16 +117,16 @@ fn waiting_servers_come_first_and_the_rest_are_stuck() {
         ("3", (0, 3, 2, "stuckServers")),
         ("6", (2, 4, 2, "stuckServers")),
     ] {
-        let room = World::new(&[node("a", cpu)], &pods).servers(json!({}));
-        let doubts = room.unmodelled.concat();
+        let room = TestCluster::new(&[node("a", cpu)], &pods).servers(json!({}));
+        let stale_reasons = room.unmodelled.concat();
         assert_eq!(
-            (room.fits, room.placed, room.stuck, &*doubts),
+            (room.fits, room.placed, room.stuck, &*stale_reasons),
             expected,
             "{cpu}"
         );
     }
     let larger = json!({"template": {"spec": spec("2")}});
-    let room = World::new(&[node("a", "6")], &pods[..2]).servers(larger);
+    let room = TestCluster::new(&[node("a", "6")], &pods[..2]).servers(larger);
     assert_eq!((room.fits, &*room.unmodelled.concat()), (1, "pendingPods"));
 }
 
@@ -128,9 +136,9 @@ fn another_fleets_stuck_server_keeps_its_number() {
         "metadata": {"labels": {FLEET_LABEL: "lobby"}},
         "spec": {"nodeSelector": {"no": "node"}},
     });
-    let world = World::new(&[node("a", "99")], &[with(server("s", "", 7000), nowhere)]);
-    let room = world.servers(ports(&[json!({})]));
-    assert_eq!(verdict(&room), (9, "hostPorts"));
+    let cluster = TestCluster::new(&[node("a", "99")], &[with(server("s", "", 7000), nowhere)]);
+    let room = cluster.servers(ports(&[json!({})]));
+    assert_eq!(limiting_factor(&room), (9, "hostPorts"));
 }
 
 #[test]
@@ -138,16 +146,16 @@ fn a_node_whose_servers_the_agent_withholds_takes_only_other_pods() {
     let drain = json!({"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]});
     let tolerant = with(spec("1"), json!({"tolerations": [{"operator": "Exists"}]}));
     for of_node in [json!({"unschedulable": true}), drain] {
-        let world = World::new(&[with(node("a", "2"), json!({"spec": of_node}))], &[]);
-        let room = world.servers(json!({"template": {"spec": tolerant}}));
-        assert_eq!(verdict(&room), (0, "cordoned"), "{of_node}");
-        assert_eq!(world.copies_of(tolerant.clone()).fits, 2, "{of_node}");
+        let cluster = TestCluster::new(&[with(node("a", "2"), json!({"spec": of_node}))], &[]);
+        let room = cluster.servers(json!({"template": {"spec": tolerant}}));
+        assert_eq!(limiting_factor(&room), (0, "cordoned"), "{of_node}");
+        assert_eq!(cluster.copies_of(tolerant.clone()).fits, 2, "{of_node}");
     }
 }
 
 #[test]
 fn pod_level_resources_must_cover_the_sidecar_too() {
-    let world = World::new(&[node("a", "4")], &[]);
+    let cluster = TestCluster::new(&[node("a", "4")], &[]);
     let limited =
         json!([{"name": "game", "resources": {"requests": {"cpu": 1}, "limits": {"cpu": 3}}}]);
     let refused = (0, "podResources");
@@ -164,8 +172,8 @@ fn pod_level_resources_must_cover_the_sidecar_too() {
             refused,
         ),
     ] {
-        let room = world.servers(json!({"template": {"spec": pod}}));
-        assert_eq!(verdict(&room), expected, "{pod}");
+        let room = cluster.servers(json!({"template": {"spec": pod}}));
+        assert_eq!(limiting_factor(&room), expected, "{pod}");
     }
 }
 
@@ -176,58 +184,60 @@ fn reserved_room_counts_once_and_only_for_its_fleet() {
         placeholder("h2", "arena"),
         placeholder("h3", "lobby"),
     ];
-    let mut world = World::new(&[node("a", "4")], &held);
-    let counts = |world: &World| {
-        let own = world.servers(json!({}));
+    let mut cluster = TestCluster::new(&[node("a", "4")], &held);
+    let counts = |cluster: &TestCluster| {
+        let own = cluster.servers(json!({}));
         (
             own.fits,
             own.reserved,
             own.placed,
-            world.copies_of(spec("1")).fits,
+            cluster.copies_of(spec("1")).fits,
         )
     };
-    assert_eq!(counts(&world), (3, 2, 0, 1));
+    assert_eq!(counts(&cluster), (3, 2, 0, 1));
 
     // A competitor takes the free CPU, and the other cannot have the reserved ones.
     for name in ["rival-1", "rival-2"] {
-        world.0.cache.observe_pods(applied(&pod(name, "", "1")));
+        cluster
+            .0
+            .node_cache
+            .observe_pods(applied(&pod(name, "", "1")));
     }
-    assert_eq!(counts(&world), (2, 2, 0, 0));
+    assert_eq!(counts(&cluster), (2, 2, 0, 0));
 
     let gate = json!({"spec": {"schedulingGates": [{"name": "roadstead.dev/hand-over"}]}});
-    world
+    cluster
         .0
-        .cache
+        .node_cache
         .observe_pods(applied(&with(server("s", "", 7000), gate)));
-    assert_eq!(counts(&world), (1, 1, 1, 0));
+    assert_eq!(counts(&cluster), (1, 1, 1, 0));
 }
 
 #[test]
 fn a_placeholders_quota_passes_to_its_fleet() {
-    let mut world = World::new(
+    let mut cluster = TestCluster::new(
         &[node("a", "9")],
         &[placeholder("h1", "arena"), placeholder("h2", "lobby")],
     );
     let quota = json!({"spec": {"hard": {"cpu": "2"}}, "status": {"used": {"cpu": "2"}}});
-    world
+    cluster
         .0
         .admission
         .quotas
-        .observe(applied(&in_games("q", quota)));
-    assert_eq!(verdict(&world.servers(json!({}))), (1, "quota"));
-    assert_eq!(verdict(&world.copies_of(spec("1"))), (0, "quota"));
+        .apply(applied_entry(&in_games("q", quota)));
+    assert_eq!(limiting_factor(&cluster.servers(json!({}))), (1, "quota"));
+    assert_eq!(limiting_factor(&cluster.copies_of(spec("1"))), (0, "quota"));
 }
 
 #[test]
 fn a_quota_also_counts_a_servers_other_objects() {
-    let mut world = World::new(&[node("a", "9")], &[]);
+    let mut cluster = TestCluster::new(&[node("a", "9")], &[]);
     let hard = json!({"count/gameservers.roadstead.dev": "5", "services": "2"});
-    world
-        .0
-        .admission
-        .quotas
-        .observe(applied(&in_games("q", json!({"spec": {"hard": hard}}))));
-    assert_eq!(verdict(&world.servers(json!({}))), (5, "quota"));
+    cluster.0.admission.quotas.apply(applied_entry(&in_games(
+        "q",
+        json!({"spec": {"hard": hard}}),
+    )));
+    assert_eq!(limiting_factor(&cluster.servers(json!({}))), (5, "quota"));
     let routed = json!({"ingress": {"mode": "Path", "hosts": ["play.example.com"]}});
-    assert_eq!(verdict(&world.servers(routed)), (2, "quota"));
+    assert_eq!(limiting_factor(&cluster.servers(routed)), (2, "quota"));
 }

@@ -1,3 +1,5 @@
+//! Checks which nodes a pod fits on, and how many times.
+
 use super::*;
 
 fn port(number: u16, protocol: &str, address: &str) -> Value {
@@ -20,9 +22,9 @@ fn anti_affinity(labels: Value) -> Value {
 #[test]
 fn a_total_hides_no_fragmentation() {
     let nodes: Vec<_> = (0..10).map(|it| node(&it.to_string(), "8")).collect();
-    let room = World::new(&nodes, &[]).copies_of(spec("12"));
+    let room = TestCluster::new(&nodes, &[]).copies_of(spec("12"));
     assert_eq!(
-        (verdict(&room), &*room.message),
+        (limiting_factor(&room), &*room.message),
         ((0, "cpu"), "cpu on 10 nodes")
     );
     assert_eq!((room.with_more_nodes, room.unmodelled.len()), (None, 0));
@@ -31,7 +33,7 @@ fn a_total_hides_no_fragmentation() {
 #[test]
 fn a_pod_needs_what_the_scheduler_reckons() {
     let gpus = json!({"status": {"allocatable": {"example.com/gpu": "3"}}});
-    let world = World::new(&[with(node("a", "12"), gpus)], &[]);
+    let cluster = TestCluster::new(&[with(node("a", "12"), gpus)], &[]);
     let sidecar = |cpu| with(container(cpu), json!({"restartPolicy": "Always"}));
     let only = |resources| json!({"containers": [{"name": "game", "resources": resources}]});
     for (change, expected) in [
@@ -69,7 +71,7 @@ fn a_pod_needs_what_the_scheduler_reckons() {
         (only(json!({"requests": {"memory": "9e99"}})), (0, "memory")),
     ] {
         assert_eq!(
-            verdict(&world.copies_of(with(spec("1"), change.clone()))),
+            limiting_factor(&cluster.copies_of(with(spec("1"), change.clone()))),
             expected,
             "{change}"
         );
@@ -129,10 +131,14 @@ fn a_node_is_ruled_out_by_name() {
             node("a", "2"),
             json!({"metadata": {"labels": {"cores": "8"}}}),
         );
-        let world = World::new(&[with(labelled, of_node.clone())], &[]);
-        let room = world.copies_of(with(spec("1"), of_pod.clone()));
+        let cluster = TestCluster::new(&[with(labelled, of_node.clone())], &[]);
+        let room = cluster.copies_of(with(spec("1"), of_pod.clone()));
         let count = if expected == fits { 2 } else { 0 };
-        assert_eq!(verdict(&room), (count, expected), "{of_node} {of_pod}");
+        assert_eq!(
+            limiting_factor(&room),
+            (count, expected),
+            "{of_node} {of_pod}"
+        );
     }
 }
 
@@ -145,12 +151,12 @@ fn what_other_pods_take() {
     let refused =
         json!({"status": {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}});
     let claim = json!({"spec": {"volumes": [{"name": "v", "persistentVolumeClaim": {}}]}});
-    let leaving = json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}});
+    let terminating = json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}});
     for (on, change, fits, unmodelled) in [
         ("a", json!({}), 7, ""),
         ("gone", json!({}), 10, ""),
         ("a", json!({"spec": spec("99")}), 0, ""),
-        ("a", leaving.clone(), 7, ""),
+        ("a", terminating.clone(), 7, ""),
         ("a", json!({"status": {"phase": "Succeeded"}}), 10, ""),
         (
             "a",
@@ -179,7 +185,7 @@ fn what_other_pods_take() {
         ("", json!({}), 7, "pendingPods"),
         ("", refused.clone(), 7, "pendingPods"),
         ("", with(refused, claim), 10, ""),
-        ("", leaving, 10, ""),
+        ("", terminating, 10, ""),
         ("", json!({"spec": spec("11")}), 10, ""),
         (
             "",
@@ -195,11 +201,11 @@ fn what_other_pods_take() {
         ),
         ("", json!({"status": {"nominatedNodeName": "a"}}), 7, ""),
     ] {
-        let world = World::new(
+        let cluster = TestCluster::new(
             &[node("a", "10")],
             &[with(pod("p", on, "3"), change.clone())],
         );
-        let room = world.copies_of(spec("1"));
+        let room = cluster.copies_of(spec("1"));
         assert_eq!(
             (room.fits, &*room.unmodelled.concat()),
             (fits, unmodelled),
@@ -214,7 +220,7 @@ fn a_fixed_host_port_allows_one_on_each_node_where_it_is_free() {
         pod("p", "a", "0"),
         json!({"spec": port(53, "UDP", "10.0.0.1")}),
     );
-    let world = World::new(&[node("a", "1"), node("b", "1")], &[holder]);
+    let cluster = TestCluster::new(&[node("a", "1"), node("b", "1")], &[holder]);
     let on_host = json!({"hostNetwork": true, "containers": [{"ports": [{"containerPort": 53, "protocol": "UDP"}]}]});
     for (spec, fits) in [
         (port(53, "UDP", ""), 1),
@@ -225,7 +231,7 @@ fn a_fixed_host_port_allows_one_on_each_node_where_it_is_free() {
         (on_host, 1),
     ] {
         assert_eq!(
-            verdict(&world.copies_of(spec.clone())),
+            limiting_factor(&cluster.copies_of(spec.clone())),
             (fits, "hostPorts"),
             "{spec}"
         );
@@ -243,13 +249,13 @@ fn a_long_queue_for_one_port_is_seated_within_the_tries() {
         pod["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "1"}});
         pod
     };
-    let world = World::new(&nodes, &Vec::from_iter((0..1200).map(waiting)));
-    assert_eq!(world.copies_of(spec("1")).fits, 1000);
+    let cluster = TestCluster::new(&nodes, &Vec::from_iter((0..1200).map(waiting)));
+    assert_eq!(cluster.copies_of(spec("1")).fits, 1000);
 }
 
 #[test]
 fn what_is_not_modelled_is_named() {
-    let world = World::new(&[node("a", "2")], &[]);
+    let cluster = TestCluster::new(&[node("a", "2")], &[]);
     let spread = |when| json!({"topologySpreadConstraints": [{"whenUnsatisfiable": when}]});
     let together = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}});
     for (change, name) in [
@@ -266,7 +272,7 @@ fn what_is_not_modelled_is_named() {
         (json!({"schedulerName": "other"}), "schedulerName"),
         (json!({"schedulingGates": [{}]}), "schedulingGates"),
     ] {
-        let room = world.copies_of(with(spec("1"), change));
+        let room = cluster.copies_of(with(spec("1"), change));
         assert_eq!((room.fits, &*room.unmodelled.concat()), (2, name));
     }
 }

@@ -1,0 +1,97 @@
+//! Chooses the server for a request. All of it runs under the store's lock.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use roadstead_model::allocation::{self, Key, Reason, Request};
+use roadstead_model::claims::{self, Edit, FencedAttempt};
+
+use super::steps::{Choice, LeaderAllocator};
+use crate::keys::{FleetKey, ServerKey};
+use crate::store::Table;
+
+/// A new leader may follow an outage, after which sidecars take up to this long to come back.
+pub(super) const SIDECAR_RECONNECT_GRACE: Duration = Duration::from_secs(5);
+
+impl LeaderAllocator {
+    /// A retry, a refusal and a seat that joins a write already on its way need no permit.
+    pub(super) fn needs_permit(&self, table: &Table, request: &Request, key: &Key) -> bool {
+        self.servers_of(table, key).is_empty()
+            && (self.free_server(table, request, Timestamp::now()))
+                .is_ok_and(|server| table.settled(&server).is_some())
+    }
+
+    /// Gives the server that the request id already has, or else a free one. The edit that comes
+    /// with it records the attempt there.
+    pub(super) fn choose(
+        &self,
+        table: &Table,
+        request: &Arc<Request>,
+        key: &Key,
+        fenced: FencedAttempt,
+    ) -> Choice {
+        let request = request.clone();
+        if let Some(server) = self.servers_of(table, key).into_iter().next() {
+            let fingerprint = request.fingerprint();
+            let edit = move |it: &mut _| {
+                claims::disclose(it, &request.request_id, Some(&fingerprint), &fenced)
+            };
+            return Ok((server, Arc::new(edit)));
+        }
+        let server = self.free_server(table, &request, fenced.time)?;
+        if request.hold_for.is_some() {
+            self.state.hold_made.notify_one();
+        }
+        let edit: Edit = Arc::new(move |it| claims::take(it, &request, &fenced));
+        let edit = self
+            .state
+            .pending_claims
+            .track(edit, &server, [key.clone()]);
+        Ok((server, edit))
+    }
+
+    /// Finds the best server that is alive and can seat the request.
+    fn free_server(
+        &self,
+        table: &Table,
+        request: &Request,
+
+        now: Timestamp,
+    ) -> Result<ServerKey, allocation::Error> {
+        let full = |why| allocation::Error::new(Reason::NoCapacity, why);
+        if request.behind_others {
+            return Err(full("other requests wait in front of this one"));
+        }
+        let fleet_scheduling = |name: &str| {
+            let fleet = self.fleets.get(&FleetKey::new(&request.namespace, name))?;
+            Some(fleet.server_spec().scheduling())
+        };
+        let (passed_silent, passed_denied) = (Cell::new(false), Cell::new(false));
+        let choose = |takes_denied: bool| {
+            table.choose(request, fleet_scheduling, |key, server| {
+                if !self.liveness.is_alive(key, server) {
+                    passed_silent.set(true);
+                    return false;
+                }
+                if !takes_denied && self.state.denied.contains_key(key) {
+                    passed_denied.set(true);
+                    return false;
+                }
+                claims::can_take(server, request, now)
+            })
+        };
+        let chosen = choose(false).or_else(|| passed_denied.get().then(|| choose(true))?);
+        let is_unsure =
+            self.state.elected_at.elapsed() < SIDECAR_RECONNECT_GRACE && !request.wait_for_capacity;
+        chosen.ok_or_else(|| match (passed_silent.get(), is_unsure) {
+            (false, _) => full("no server that matches is free, or has room"),
+            (true, false) => full("no server that matches is free and known to be alive"),
+            (true, true) => {
+                let message = "the agent's new leader has yet to hear from the servers that match";
+                allocation::Error::new(Reason::Unreachable, message)
+            }
+        })
+    }
+}

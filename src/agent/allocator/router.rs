@@ -1,0 +1,145 @@
+//! Takes calls at any replica, and brings them to the leader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use roadstead_api::member::{Client, Error, Member};
+use roadstead_model::allocation::{self, Allocation, Attempt, Key, Operation, Reason};
+use tokio::sync::{RwLock, watch};
+use tokio::time::{Instant, timeout_at};
+
+use super::leader::LeaderAllocator;
+
+/// How long a call waits for a leader. A planned handover takes far less.
+const LEADER_WAIT: Duration = Duration::from_secs(2);
+/// How long a handover waits for calls that are under way.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Default)]
+pub enum LeaderLocation {
+    Here(Arc<LeaderAllocator>),
+    Remote(Client),
+    #[default]
+    Unknown,
+}
+
+pub struct LeaderRouter {
+    pub leader: watch::Sender<LeaderLocation>,
+    pub serving: watch::Sender<bool>,
+    /// Each call that this replica decides holds a read lock, so that `drain` can wait for them
+    /// all.
+    deciding: RwLock<()>,
+}
+
+impl Default for LeaderRouter {
+    fn default() -> Self {
+        Self {
+            leader: watch::Sender::default(),
+            serving: watch::Sender::new(false),
+            deciding: RwLock::new(()),
+        }
+    }
+}
+
+impl LeaderRouter {
+    /// Holds new calls for the next leader, and lets those under way get their answers.
+    pub async fn drain(&self) {
+        self.leader.send_if_modified(|location| {
+            let leading = matches!(location, LeaderLocation::Here(_));
+            if leading {
+                *location = LeaderLocation::Unknown;
+            }
+            leading
+        });
+        if tokio::time::timeout(DRAIN_TIMEOUT, self.deciding.write())
+            .await
+            .is_err()
+        {
+            tracing::warn!("handing over with calls still under way");
+        }
+    }
+
+    /// Every call may be repeated, so one that a change of leader cuts short goes to the successor.
+    async fn dispatch<T, H, L>(
+        &self,
+        here: impl Fn(Arc<LeaderAllocator>) -> H,
+        there: impl Fn(Client) -> L,
+    ) -> Result<T, Error>
+    where
+        H: Future<Output = Result<T, Error>>,
+        L: Future<Output = Result<T, Error>>,
+    {
+        let mut locations = self.leader.subscribe();
+        let mut give_up = None;
+        let mut doubt = None;
+        loop {
+            let deciding = self.deciding.read().await;
+            let location = locations.borrow_and_update().clone();
+            let outcome = match location {
+                LeaderLocation::Here(allocator) => {
+                    let outcome = here(allocator).await;
+                    drop(deciding);
+                    Some(outcome)
+                }
+                LeaderLocation::Remote(client) => {
+                    drop(deciding);
+                    // A leader that is paused or cut off never answers, so stop when the location
+                    // changes.
+                    let mut moved = locations.clone();
+                    Some(tokio::select! {
+                        biased;
+                        outcome = there(client) => outcome,
+                        _ = moved.changed() => Err(Error::Unknown("the agent's leader changed".into())),
+                    })
+                }
+                LeaderLocation::Unknown => {
+                    drop(deciding);
+                    None
+                }
+            };
+            match outcome {
+                Some(Err(unknown @ Error::Unknown(_))) => doubt = Some(unknown),
+                // A refusal promises that nothing was written, which is not certain after a try
+                // whose outcome is unknown.
+                Some(Err(refusal)) => return Err(doubt.unwrap_or(refusal)),
+                Some(Ok(answer)) => return Ok(answer),
+                None => {}
+            }
+            let give_up = *give_up.get_or_insert_with(|| Instant::now() + LEADER_WAIT);
+            if timeout_at(give_up, locations.changed()).await.is_err() {
+                let leaderless =
+                    allocation::Error::new(Reason::Unreachable, "the agent has no leader");
+                return Err(doubt.unwrap_or(leaderless.into()));
+            }
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Member for LeaderRouter {
+    async fn perform(&self, operation: Operation, attempt: Attempt) -> Result<Allocation, Error> {
+        let (operation, attempt) = (&operation, &attempt);
+        self.dispatch(
+            |allocator| async move { allocator.perform(operation, attempt).await },
+            |leader| async move { leader.perform(operation.clone(), attempt.clone()).await },
+        )
+        .await
+    }
+
+    async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
+        let (key, id) = (&key, &attempt_id);
+        self.dispatch(
+            |allocator| async move { allocator.revoke(key, id.clone()).await },
+            |leader| async move { leader.revoke(key.clone(), id.clone()).await },
+        )
+        .await
+    }
+
+    fn serving(&self) -> watch::Receiver<bool> {
+        self.serving.subscribe()
+    }
+
+    fn follows(&self) -> bool {
+        !matches!(*self.leader.borrow(), LeaderLocation::Here(_))
+    }
+}

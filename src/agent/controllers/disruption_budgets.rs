@@ -1,0 +1,136 @@
+//! Keeps a disruption budget that refuses evictions in each namespace that has servers.
+
+use std::time::Duration;
+
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::Api;
+use kube::api::{ObjectMeta, PostParams};
+use kube::runtime::watcher::Config;
+use roadstead_model::resources::game_server::{AGONES_ROLE, SERVER_LABEL};
+use roadstead_platform::cluster::{
+    ObjectKey, REQUEST_TIMEOUT, RequestError, SharedCache, WorkQueue, delete_by_uid,
+    run_controller, with_deadline,
+};
+
+use crate::pod_spec::EVICTION_LABEL;
+use crate::store::Store;
+
+const NAME: &str = "roadstead-game-servers";
+/// How long a budget may outlive its namespace's last server.
+const SWEEP: Duration = Duration::from_secs(60);
+const WORKERS: usize = 4;
+
+pub struct BudgetController<'a> {
+    client: &'a kube::Client,
+    store: &'a Store,
+    /// Says for each budget whether it is still as we made it.
+    intact: SharedCache<bool>,
+    queue: WorkQueue<ObjectKey>,
+}
+
+impl<'a> BudgetController<'a> {
+    pub fn new(client: &'a kube::Client, store: &'a Store) -> Self {
+        Self {
+            client,
+            store,
+            intact: SharedCache::default(),
+            queue: WorkQueue::new(),
+        }
+    }
+
+    /// Restores budgets that are changed or deleted, and removes idle ones. Runs until dropped.
+    pub async fn run(&self) {
+        let follow = self.intact.follow(
+            Api::<PodDisruptionBudget>::all(self.client.clone()),
+            Config::default().fields(&format!("metadata.name={NAME}")),
+            |budget| budget.spec == Some(spec()),
+            |key, _| self.queue.add(key.clone()),
+        );
+        let mend = async {
+            self.intact.listed().await;
+            self.store.transact(|table| {
+                for server in table.keys() {
+                    self.queue.add(ObjectKey::new(&server.namespace, NAME));
+                }
+            });
+            run_controller(&self.queue, WORKERS, |key| self.reconcile(key)).await;
+        };
+        tokio::join!(follow, mend);
+    }
+
+    /// This must come before each pod, since protection that is added later can lose the race with
+    /// an eviction.
+    pub async fn ensure(&self, namespace: &str) -> Result<(), RequestError> {
+        let known = self.intact.get(&ObjectKey::new(namespace, NAME));
+        if known.is_some_and(|intact| *intact) {
+            return Ok(());
+        }
+        let api = Api::<PodDisruptionBudget>::namespaced(self.client.clone(), namespace);
+        match with_deadline(
+            REQUEST_TIMEOUT,
+            api.create(&PostParams::default(), &manifest()),
+        )
+        .await
+        {
+            Err(failure) if failure.code == Some(409) => {}
+            outcome => return outcome.map(drop),
+        }
+        let mut budget = with_deadline(REQUEST_TIMEOUT, api.get(NAME)).await?;
+        if budget.spec.replace(spec()) != Some(spec()) {
+            with_deadline(
+                REQUEST_TIMEOUT,
+                api.replace(NAME, &PostParams::default(), &budget),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn reconcile(&self, key: ObjectKey) -> anyhow::Result<()> {
+        let namespace = key.namespace.clone();
+        let is_needed = self
+            .store
+            .transact(|table| table.keys().any(|it| it.namespace == namespace));
+        if is_needed {
+            self.queue.add_after(key, SWEEP);
+            self.ensure(&namespace).await?;
+        } else if self.intact.get(&key).is_some() {
+            // Should a server come meanwhile, the deletion's own event restores the budget.
+            let api = Api::<PodDisruptionBudget>::namespaced(self.client.clone(), &namespace);
+            delete_by_uid(&api, NAME, None).await?;
+        }
+        Ok(())
+    }
+}
+
+fn manifest() -> PodDisruptionBudget {
+    let labels = [("app.kubernetes.io/managed-by", "roadstead"), AGONES_ROLE];
+    PodDisruptionBudget {
+        metadata: ObjectMeta {
+            name: Some(NAME.to_owned()),
+            labels: Some(labels.map(|(key, value)| (key.into(), value.into())).into()),
+            ..ObjectMeta::default()
+        },
+        spec: Some(spec()),
+        status: None,
+    }
+}
+
+fn spec() -> PodDisruptionBudgetSpec {
+    PodDisruptionBudgetSpec {
+        // `maxUnavailable: 0` needs owners that can be scaled. A minimum that is never met also
+        // protects a pod that is not ready, as a busy game's may not be.
+        min_available: Some(IntOrString::Int(i32::MAX)),
+        selector: Some(LabelSelector {
+            match_labels: Some([(EVICTION_LABEL.into(), "false".into())].into()),
+            match_expressions: Some(vec![LabelSelectorRequirement {
+                key: SERVER_LABEL.into(),
+                operator: "Exists".into(),
+                values: None,
+            }]),
+        }),
+        ..PodDisruptionBudgetSpec::default()
+    }
+}

@@ -1,0 +1,90 @@
+use roadstead_model::fixtures::server;
+use roadstead_model::resources::counters::{Counter, List};
+use roadstead_model::resources::game_server::State;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::keys::{FleetKey, ServerKey};
+use crate::store::Index;
+
+/// A fleet with a buffer of 2 and eight seats a server. Each allocated server has `seated` players.
+fn desired_by(autoscaling: Value, allocated: u32, seated: i64, signals: ScalingSignals) -> u32 {
+    let seats = json!({"seats": {"capacity": 8}});
+    let spec = json!({
+        "buffer": 2,
+        "maxReplicas": 500,
+        "autoscaling": autoscaling,
+        "template": {"spec": {"counters": seats, "lists": seats}},
+    });
+    let mut index = Index::default();
+    for number in 0..allocated {
+        let mut server = server(&number.to_string(), State::Allocated);
+        let (status, capacity) = (server.status_mut(), 8);
+        let values = (0..seated).map(|it| it.to_string()).collect();
+        status.counters.insert(
+            "seats".into(),
+            Counter {
+                count: seated,
+                capacity,
+            },
+        );
+        status
+            .lists
+            .insert("seats".into(), List { capacity, values });
+        index.replace(&ServerKey::of(&server), None, Some(&server));
+    }
+    let fleet_counts = index.fleet_counts(&FleetKey::new("default", "arena"));
+    let spec = serde_json::from_value(spec).unwrap();
+    desired(
+        &spec,
+        fleet_counts.unwrap_or(&FleetCounts::default()),
+        signals,
+    )
+}
+
+#[test]
+fn rules_about_servers_and_seats() {
+    let free = |size: Value| json!({"key": "seats", "bufferSize": size});
+    #[rustfmt::skip]
+    let cases = [
+        (json!(null), 40, 0, 2),
+        (json!({"percentOfAllocated": 25}), 4, 0, 2),
+        (json!({"percentOfAllocated": 25}), 41, 0, 11),
+        (json!({"percentOfAllocated": 1000}), 60, 0, 500),
+        (json!({"counter": free(json!(33))}), 0, 0, 5),
+        (json!({"counter": free(json!(33))}), 4, 5, 3),
+        (json!({"counter": free(json!(33))}), 20, 5, 2),
+        (json!({"list": free(json!(33))}), 4, 8, 5),
+        (json!({"list": free(json!("50%"))}), 10, 6, 5),
+        (json!({"list": free(json!(33)), "percentOfAllocated": 200}), 4, 8, 8),
+    ];
+    for (rules, allocated, seated, expected) in cases {
+        let desired = desired_by(rules.clone(), allocated, seated, ScalingSignals::default());
+        assert_eq!(desired, expected, "{rules} with {allocated} of {seated}");
+    }
+}
+
+#[test]
+fn rules_about_time_and_waiting_requests() {
+    let exact = json!({"demand": {"windowSeconds": 10, "headroomPercent": 0}});
+    for (rules, scheduled, taken, waiting, expected) in [
+        (json!({"demand": {}}), 0, 120, 0, 60),
+        (json!({"demand": {}}), 0, 1, 0, 2),
+        (exact.clone(), 0, 30, 0, 60),
+        (exact, 70, 30, 5, 75),
+        (json!(null), 0, 30, 7, 9),
+    ] {
+        let signals = ScalingSignals {
+            scheduled,
+            taken,
+            startup: Duration::from_secs(20),
+            waiting,
+            ..ScalingSignals::default()
+        };
+        assert_eq!(
+            desired_by(rules.clone(), 0, 0, signals),
+            expected,
+            "{rules}"
+        );
+    }
+}

@@ -1,0 +1,61 @@
+use roadstead_model::fixtures::server;
+
+use super::*;
+use crate::controllers::servers::observation::tests::{at, deleted, observation, placed, unplaced};
+
+fn standalone(state: State) -> GameServer {
+    let mut server = server("a", state);
+    server.spec.revision = None;
+    server
+}
+
+#[test]
+fn each_situation_has_its_step() {
+    use State::*;
+    let mut new = standalone(Starting);
+    new.status = None;
+    let running = || Some(observation(0, |_| {}));
+    let stopping = |now| Some(observation(now, deleted));
+    let creating = Some(observation(0, |pod| pod.game_running = false));
+    let bound = |now| {
+        Some(observation(now, |pod| {
+            (pod.ips, pod.ready, pod.game_running) = (Vec::new(), false, false);
+        }))
+    };
+    let routed = bound(0).map(|observation| PodObservation {
+        needs_route: true,
+        ..observation
+    });
+    let mut early = unplaced();
+    early.enter(Ready);
+    let cases = [
+        (new, None, Step::Initialize),
+        (unplaced(), None, Step::CreatePod),
+        (unplaced(), running(), Step::Record),
+        (unplaced(), creating.clone(), Step::Record),
+        (unplaced(), bound(0), Step::Wait(Some(at(3)))),
+        (unplaced(), bound(3), Step::Record),
+        // The scheduler's clock is ahead.
+        (unplaced(), bound(-60), Step::Record),
+        (unplaced(), routed, Step::Record),
+        (early, bound(0), Step::Record),
+        (placed(Starting), creating, Step::Wait(Some(at(900)))),
+        (placed(Starting), None, Step::ConfirmPodIsGone),
+        (placed(Allocated), running(), Step::Wait(None)),
+        (placed(Allocated), None, Step::ConfirmPodIsGone),
+        (placed(Shutdown), running(), Step::DeletePod),
+        (placed(Shutdown), stopping(0), Step::Wait(Some(at(60)))),
+        (placed(Shutdown), stopping(60), Step::DeleteServer),
+        (placed(Unhealthy), None, Step::DeleteServer),
+        (standalone(Shutdown), None, Step::DeleteServer),
+        (standalone(Unhealthy), None, Step::Wait(None)),
+        (standalone(Unhealthy), stopping(60), Step::Wait(None)),
+    ];
+    for (number, (server, observation, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(
+            next_step(&server, observation.as_ref()),
+            expected,
+            "case {number}"
+        );
+    }
+}

@@ -1,0 +1,44 @@
+//! What a replica has whether or not it leads.
+
+use std::sync::Arc;
+
+use roadstead_model::resources::agent_settings::AgentSettings;
+use roadstead_platform::cluster::lease::Election;
+use tokio::sync::watch;
+
+use crate::allocator::PendingClaims;
+use crate::controllers::servers::Rules;
+use crate::liveness::Liveness;
+use crate::metrics::Metrics;
+use crate::pod_spec::Sidecar;
+use crate::port_registry::PortRegistry;
+use crate::store::Store;
+use crate::trust::Membership;
+
+#[derive(Clone)]
+pub struct Replica {
+    pub client: kube::Client,
+    /// The namespace that the agent itself runs in.
+    pub namespace: String,
+    pub store: Store,
+    pub pending_claims: PendingClaims,
+
+    pub liveness: Liveness,
+    pub election: Election,
+    pub membership: watch::Receiver<Membership>,
+    pub sidecar: Arc<Sidecar>,
+    pub rules: Arc<Rules>,
+    pub ports: Arc<PortRegistry>,
+    pub metrics: Metrics,
+}
+
+impl Replica {
+    /// The flags that the estimator needs in order to count servers.
+    pub fn settings(&self) -> AgentSettings {
+        AgentSettings {
+            port_ranges: self.ports.ranges(),
+            node_pool: self.rules.nodes.node_pool.clone(),
+            sidecar_resources: self.sidecar.resources(),
+        }
+    }
+}

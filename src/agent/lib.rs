@@ -1,0 +1,226 @@
+//! The agent: it runs one member cluster's game servers, and gives them to requests.
+//!
+//! This file starts it. Each module uses only those in the rows below its own.
+//!
+//! ```text
+//! wiring      leadership
+//! the work    allocator, controllers, sidecars
+//! state       liveness, port_registry, demand, metrics, trust
+//!             store
+//!             watched
+//! plain data  pod_spec, cause, keys
+//! ```
+
+mod allocator;
+mod cause;
+mod controllers;
+mod demand;
+mod keys;
+mod leadership;
+mod liveness;
+mod metrics;
+mod pod_spec;
+mod port_registry;
+mod sidecars;
+mod store;
+mod trust;
+mod watched;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use roadstead_api as api;
+use roadstead_platform::cluster::lease::Election;
+use roadstead_platform::cluster::wait_to_start;
+use roadstead_platform::globals::Globals;
+use roadstead_platform::telemetry::{self, Ops};
+use roadstead_platform::transport;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::allocator::{LeaderRouter, PendingClaims};
+pub use self::controllers::reservations::placeholder;
+use self::controllers::servers::Rules;
+use self::leadership::Replica;
+use self::liveness::Liveness;
+use self::pod_spec::{Sidecar, SidecarArgs};
+use self::port_registry::{PortArgs, PortRegistry};
+use self::store::Store;
+use self::trust::Trust;
+
+const LEASE: &str = "roadstead-agent";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve callers, the hub and sidecars
+    #[arg(long, value_name = "IP:PORT", default_value = ":8443", value_parser = telemetry::parse_address)]
+    listen: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "IP:PORT", default_value = ":8080", value_parser = telemetry::parse_address)]
+    ops_listen: SocketAddr,
+    /// Where the other replicas reach this one [default: --listen]
+    #[arg(long, value_name = "IP:PORT", value_parser = telemetry::parse_address)]
+    advertise: Option<SocketAddr>,
+    #[command(flatten)]
+    ports: PortArgs,
+    #[command(flatten)]
+    rules: Rules,
+    #[command(flatten)]
+    sidecar: Box<SidecarArgs>,
+    #[command(flatten)]
+    kubernetes_api: api::aggregated::Args,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
+    let advertise = args.advertise.unwrap_or(args.listen);
+    anyhow::ensure!(
+        !advertise.ip().is_unspecified(),
+        "--advertise: give this replica's own address"
+    );
+    let ports = PortRegistry::new(args.ports)?;
+    args.sidecar.check()?;
+    let stop = telemetry::stop_signal();
+    let ops = Ops::new();
+    let starting = ops.block("start");
+    let serve_ops = ops.serve(args.ops_listen, stop.clone());
+    let serve = async {
+        let mut config = globals.kube_config().await?;
+        config.default_retry = false;
+        let client = kube::Client::try_from(config)?;
+        let namespace = globals.system_namespace();
+        let hosts = vec![args.sidecar.agent_host().to_owned()];
+        let load = wait_to_start("certificates", || {
+            Trust::load(client.clone(), namespace, hosts.clone())
+        });
+        let Some(trust) = stop.run_until_cancelled(load).await else {
+            return Ok(());
+        };
+        let resign = CancellationToken::new();
+        let trust = Arc::new(trust);
+        trust.register(&ops);
+        let listener = (TcpListener::bind(args.listen).await)
+            .with_context(|| format!("cannot listen on {}", args.listen))?;
+        let (tls, bundles) = (trust.tls.clone(), trust.own_ca_versions());
+        let (aggregated, _registration) =
+            (args.kubernetes_api).start(client.clone(), tls, bundles, &ops);
+        let liveness = Liveness::default();
+        let replica = Replica {
+            store: Store::new(client.clone()),
+            pending_claims: PendingClaims::default(),
+
+            liveness,
+            namespace: namespace.to_owned(),
+            election: Election::start(
+                client.clone(),
+                namespace,
+                LEASE,
+                advertise.to_string(),
+                resign.clone(),
+            ),
+            membership: trust.membership.subscribe(),
+            sidecar: Arc::new(Sidecar::new(*args.sidecar, trust.own_ca_pem())),
+            ports: Arc::new(ports),
+            rules: Arc::new(args.rules),
+            metrics: metrics::Metrics::new(&ops),
+            client,
+        };
+        serve(
+            replica,
+            trust,
+            (listener, aggregated),
+            &ops,
+            starting,
+            stop.clone(),
+            resign,
+        )
+        .await
+    };
+    tokio::try_join!(serve_ops, serve).map(drop)
+}
+
+async fn serve(
+    replica: Replica,
+    trust: Arc<Trust>,
+    (listener, aggregated): (TcpListener, axum::Router),
+    ops: &Ops,
+    starting: telemetry::BlockReady,
+    stop: CancellationToken,
+    resign: CancellationToken,
+) -> anyhow::Result<()> {
+    let router = Arc::new(LeaderRouter::default());
+    let listed = CancellationToken::new();
+    let (watching, certificates) = (replica.clone(), trust.clone());
+    let watches = async move {
+        let Replica {
+            client,
+            store,
+            liveness,
+            ..
+        } = watching;
+        tokio::join!(
+            liveness.pods.follow(client.clone()),
+            liveness.nodes.follow(client),
+            controllers::silent_sidecars::forget_leases_of_deleted_servers(
+                &store,
+                &liveness.sidecars
+            ),
+        );
+    };
+    let leadership = leadership::run(
+        replica.clone(),
+        router.clone(),
+        trust.clone(),
+        listed.clone(),
+        stop.clone(),
+    );
+    let mut tasks = [
+        tokio::spawn(leadership),
+        tokio::spawn(leadership::report_serving(router.clone())),
+        tokio::spawn(watches),
+        tokio::spawn(async move { certificates.maintain().await }),
+    ]
+    .map(AbortOnDropHandle::new);
+
+    let close = CancellationToken::new();
+    let routes = api::router(
+        allocator::direct_api(router.clone(), &replica.store),
+        Arc::new(allocator::AgentCatalog::start(replica.client.clone())),
+        None,
+        api::Access::new(replica.client.clone()),
+    )
+    .merge(api::member::routes_until(router.clone(), close.clone()))
+    .merge(sidecars::routes(
+        replica.client.clone(),
+        replica.store.clone(),
+        replica.liveness.clone(),
+        close.clone(),
+    ))
+    .merge(liveness::exchange::routes(
+        replica.liveness.sidecars.clone(),
+    ));
+    let (routes, shed) = api::count_refusals(routes.merge(aggregated), ops);
+    let lifetime = async {
+        let ready = async {
+            tokio::join!(listed.cancelled(), replica.liveness.pods.listed());
+            drop(starting);
+            tracing::info!("serving");
+            futures::future::select_all(&mut tasks).await.0
+        };
+        if let Some(ended) = stop.run_until_cancelled(ready).await {
+            anyhow::bail!("a task of the agent ended: {ended:?}");
+        }
+        // Calls keep coming while the lease changes hands, and go to the successor.
+        router.drain().await;
+        resign.cancel();
+        replica.election.released().await;
+        close.cancel();
+        Ok(())
+    };
+    tokio::try_join!(
+        transport::serve_shedding(listener, trust.tls.clone(), routes, shed, close.clone()),
+        lifetime
+    )
+    .map(drop)
+}

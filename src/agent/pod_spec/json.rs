@@ -1,0 +1,15 @@
+//! Helps to edit a pod's spec as JSON.
+
+use serde_json::{Map, Value, json};
+
+pub type Object = Map<String, Value>;
+
+pub(super) fn list<'a>(object: &'a mut Object, field: &str) -> Result<&'a mut Vec<Value>, String> {
+    let value = object.entry(field).or_insert(Value::Null);
+    if value.is_null() {
+        *value = json!([]);
+    }
+    value
+        .as_array_mut()
+        .ok_or_else(|| format!("spec.template.spec: {field} must be a list"))
+}

@@ -1,0 +1,163 @@
+//! What every protocol does with a decoded call: validate it, set its deadline and check
+//! permission.
+
+mod capacity;
+mod overview;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use roadstead_model::allocation::{Allocation, Error, Key, Operation, Reason, validate_name};
+use roadstead_proto::v1;
+use tokio::time::{Instant, timeout_at};
+use uuid::Uuid;
+
+use crate::access::{Access, Verb};
+use crate::backend::{Allocator, Catalog, Overview};
+use crate::gate::Call;
+
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// An allocator's own error at the deadline says more than ours, so we wait a moment longer for it.
+const DEADLINE_GRACE: Duration = Duration::from_millis(250);
+
+pub struct Service {
+    pub allocator: Arc<dyn Allocator>,
+    pub catalog: Arc<dyn Catalog>,
+    overview: Option<Arc<dyn Overview>>,
+    access: Access,
+}
+
+impl Service {
+    pub fn new(
+        allocator: Arc<dyn Allocator>,
+        catalog: Arc<dyn Catalog>,
+        overview: Option<Arc<dyn Overview>>,
+        access: Access,
+    ) -> Self {
+        Self {
+            allocator,
+            catalog,
+            overview,
+            access,
+        }
+    }
+
+    pub async fn allocate(
+        &self,
+        call: &Call,
+        mut message: v1::AllocateRequest,
+    ) -> Result<v1::Allocation, Error> {
+        if message.request_id.is_empty() {
+            message.request_id = Uuid::new_v4().to_string();
+        }
+        let timeout = read_timeout(message.timeout)?;
+        let operation = Operation::Allocate(message.try_into()?);
+        self.perform(call, operation, timeout).await
+    }
+
+    pub async fn get(&self, call: &Call, key: Key) -> Result<v1::Allocation, Error> {
+        key.validate()?;
+        self.perform(call, Operation::Get(key), DEFAULT_TIMEOUT)
+            .await
+    }
+
+    pub async fn commit(
+        &self,
+        call: &Call,
+        message: v1::CommitRequest,
+    ) -> Result<v1::Allocation, Error> {
+        let key = Key {
+            namespace: message.namespace,
+            request_id: message.request_id,
+        };
+        key.validate()?;
+        validate_name("gameServer", &message.game_server)?;
+        // An agent that has joined no hub has no name.
+        if !message.cluster.is_empty() {
+            validate_name("cluster", &message.cluster)?;
+        }
+        let operation = Operation::Commit {
+            key,
+            cluster: message.cluster,
+            game_server: message.game_server,
+        };
+        self.perform(call, operation, DEFAULT_TIMEOUT).await
+    }
+
+    pub async fn release(&self, call: &Call, key: Key) -> Result<v1::Allocation, Error> {
+        key.validate()?;
+        self.perform(call, Operation::release(key), DEFAULT_TIMEOUT)
+            .await
+    }
+
+    async fn perform(
+        &self,
+        call: &Call,
+        operation: Operation,
+        timeout: Duration,
+    ) -> Result<v1::Allocation, Error> {
+        let verb = match operation {
+            // A commit finishes what an allocation began, so it needs the same permission.
+            Operation::Allocate(_) | Operation::Commit { .. } => Verb::Create,
+            Operation::Get(_) => Verb::Get,
+            Operation::Release { .. } => Verb::Delete,
+        };
+        let deadline = deadline(call, timeout);
+        self.authorize(call, verb, operation.namespace(), deadline)
+            .await?;
+        let answer = self.allocator.perform(operation, deadline);
+        until_deadline(answer, deadline).await.map(Into::into)
+    }
+
+    pub async fn authorize(
+        &self,
+        call: &Call,
+        verb: Verb,
+        namespace: &str,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        match timeout_at(deadline, self.access.authorize(&call.user, verb, namespace)).await {
+            Ok(Err(refusal)) => Err(refusal),
+            Ok(Ok(())) if Instant::now() < deadline => Ok(()),
+            _ => Err(Error::new(
+                Reason::Deadline,
+                "the deadline passed before any member was asked",
+            )),
+        }
+    }
+}
+
+pub async fn until_deadline(
+    work: impl Future<Output = Result<Allocation, Error>>,
+    deadline: Instant,
+) -> Result<Allocation, Error> {
+    let late = |_| Error::new(Reason::Deadline, "the deadline passed without an answer");
+    timeout_at(deadline + DEADLINE_GRACE, work)
+        .await
+        .map_err(late)?
+}
+
+pub fn deadline(call: &Call, timeout: Duration) -> Instant {
+    call.arrived
+        + call
+            .grpc_timeout
+            .map_or(timeout, |limit| limit.min(timeout))
+}
+
+fn read_timeout(timeout: Option<pbjson_types::Duration>) -> Result<Duration, Error> {
+    let Some(timeout) = timeout else {
+        return Ok(DEFAULT_TIMEOUT);
+    };
+    let usable = |timeout: &Duration| !timeout.is_zero() && *timeout <= MAX_TIMEOUT;
+    Duration::try_from(timeout)
+        .ok()
+        .filter(usable)
+        .ok_or_else(|| {
+            Error::invalid(
+                "timeout",
+                format!("must be above 0s and at most {MAX_TIMEOUT:?}"),
+            )
+        })
+}

@@ -1,0 +1,95 @@
+//! The read-only calls: the federation's status, and where a request would go.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use roadstead_model::allocation::{Error, Reason, Request, syntax};
+use roadstead_proto::v1;
+use uuid::Uuid;
+
+use super::{DEFAULT_TIMEOUT, Service, deadline, read_timeout};
+use crate::access::Verb;
+use crate::backend::{Overview, Scope};
+use crate::gate::Call;
+
+/// A caller without a grant for the whole cluster costs one review for each namespace.
+const MAX_REVIEWED_NAMESPACES: usize = 256;
+const CONCURRENT_REVIEWS: usize = 8;
+
+impl Service {
+    pub async fn explain(
+        &self,
+        call: &Call,
+        mut message: v1::AllocateRequest,
+    ) -> Result<v1::Explanation, Error> {
+        if message.request_id.is_empty() {
+            message.request_id = Uuid::new_v4().to_string();
+        }
+        let deadline = deadline(call, read_timeout(message.timeout)?);
+        let request = Request::try_from(message)?;
+        (self.authorize(call, Verb::Get, &request.namespace, deadline)).await?;
+        self.hub()?.explain(&request)
+    }
+
+    pub async fn status(
+        &self,
+        call: &Call,
+        namespace: &str,
+    ) -> Result<v1::FederationStatus, Error> {
+        let scope = self.scope(call, namespace).await?;
+        let hub = self.hub()?;
+        let mut status = hub.status(&scope);
+        hub.add_fits(&mut status.fleets).await;
+        Ok(status)
+    }
+
+    /// Returns the given namespace. If that is empty, returns all in which the caller may get
+    /// allocations.
+    pub async fn scope(&self, call: &Call, namespace: &str) -> Result<Scope, Error> {
+        let deadline = deadline(call, DEFAULT_TIMEOUT);
+        if !namespace.is_empty() {
+            syntax::namespace("namespace", namespace)?;
+            self.authorize(call, Verb::Get, namespace, deadline).await?;
+            return Ok(Scope::Only([namespace.to_owned()].into()));
+        }
+        // To RBAC, no namespace means all of them.
+        match self.authorize(call, Verb::Get, "", deadline).await {
+            Err(refusal) if refusal.reason == Reason::Forbidden => {}
+            answer => return answer.map(|()| Scope::All),
+        }
+        let known = (self.overview.as_ref()).map_or_else(BTreeSet::new, |it| it.namespaces());
+        if known.len() > MAX_REVIEWED_NAMESPACES {
+            let problem = "this hub has too many to check them all; name one";
+            return Err(Error::invalid("namespace", problem));
+        }
+        let review = |namespace: String| async move {
+            let answer = self.authorize(call, Verb::Get, &namespace, deadline).await;
+            answer.map(|()| namespace)
+        };
+        let reviews: Vec<_> = known.into_iter().map(review).collect();
+        let mut answers = stream::iter(reviews).buffer_unordered(CONCURRENT_REVIEWS);
+        let mut granted = BTreeSet::new();
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(namespace) => drop(granted.insert(namespace)),
+                Err(refusal) if refusal.reason == Reason::Forbidden => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+        if granted.is_empty() {
+            let message = format!(
+                "{:?} may not get allocations.roadstead.dev in any namespace that has a policy or \
+                 a fleet; bind the ClusterRole roadstead-allocator to it",
+                call.user.name
+            );
+            return Err(Error::new(Reason::Forbidden, message));
+        }
+        Ok(Scope::Only(granted))
+    }
+
+    pub fn hub(&self) -> Result<&Arc<dyn Overview>, Error> {
+        let message = "this is an agent, which has no policies or members; ask a hub";
+        (self.overview.as_ref()).ok_or_else(|| Error::new(Reason::NoPolicy, message))
+    }
+}

@@ -1,0 +1,20 @@
+//! Commands that an operator types.
+
+pub mod allocate;
+mod client;
+pub mod commit;
+pub mod completions;
+pub mod crds;
+pub mod credential;
+pub mod estimate;
+pub mod examples;
+pub mod exit;
+pub mod explain;
+mod flags;
+pub mod import;
+pub mod join;
+mod kubernetes;
+pub mod leave;
+pub mod release;
+pub mod status;
+mod terminal;

@@ -1,0 +1,99 @@
+//! Summarizes Agones's servers and fleets for the inventory.
+
+use kube::ResourceExt;
+use roadstead_model::resources::agones::{Fleet, REQUEST_LABEL, Server};
+use roadstead_model::resources::game_server::AGONES_FLEET_LABEL;
+use roadstead_proto::estimator as wire;
+
+use super::native::{has_free_seat, superseded};
+use crate::inventory::ServerSummary;
+
+pub fn summarize_server(server: &Server) -> ServerSummary {
+    let ready_labels = server.is_ready().then(|| {
+        let mut labels = server.labels().clone();
+        // This label is left from an earlier match, and would put each reused server in its own
+        // pool.
+        labels.remove(REQUEST_LABEL);
+        labels
+    });
+    let claim = server.live_claim().map(|claim| {
+        let claim_details = wire::Claim {
+            attempts: claim.attempts,
+            supersedes: claim.supersedes.iter().map(superseded).collect(),
+            ..wire::Claim::default()
+        };
+        (claim.request_id, claim_details)
+    });
+    let fleet = server.labels().get(AGONES_FLEET_LABEL);
+    ServerSummary {
+        fleet: fleet.cloned().unwrap_or_default(),
+        ready_labels,
+        has_free_seat: (server.is_allocated())
+            .then(|| has_free_seat(&server.counters(), &server.lists())),
+        claims: Vec::from_iter(claim),
+    }
+}
+
+/// An Agones fleet reports no room, since Agones starts no server for a request that waits.
+pub fn summarize_fleet(fleet: &Fleet) -> wire::Fleet {
+    let mut labels = fleet.server_labels();
+    labels.insert(AGONES_FLEET_LABEL.into(), fleet.name_any());
+    wire::Fleet {
+        labels,
+        ..wire::Fleet::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_claim_is_live_only_while_its_own_match_is() {
+        let claim = r#"{"requestId":"m","fingerprint":"f","expires":"2030-01-01T00:00:10Z","attempts":["a"]}"#;
+        let abandoned = claim.replace(r#"["a"]"#, "[]");
+        for (state, allocated_at, claim, deleted, expected) in [
+            ("Allocated", "00:00:01.5Z", claim, false, "joinable claimed"),
+            (
+                "Allocated",
+                "02:00:14+02:00",
+                claim,
+                false,
+                "joinable claimed",
+            ),
+            ("Allocated", "00:00:16Z", claim, false, "joinable"),
+            ("Allocated", "noon", claim, false, "joinable"),
+            ("Allocated", "00:00:01Z", &abandoned, false, "joinable"),
+            ("Allocated", "00:00:01Z", "{", false, "joinable"),
+            ("Allocated", "00:00:01Z", claim, true, ""),
+            ("Ready", "00:00:01Z", claim, false, "ready"),
+            ("Ready", "00:00:01Z", claim, true, ""),
+            ("Reserved", "00:00:01Z", claim, false, ""),
+        ] {
+            let server = json!({
+                "metadata": {
+                    "name": "arena-1",
+                    "deletionTimestamp": deleted.then_some("2030-01-01T00:01:00Z"),
+                    "labels": {"agones.dev/fleet": "arena", "roadstead.dev/request": "0f"},
+                    "annotations": {
+                        "agones.dev/last-allocated": format!("2030-01-01T{allocated_at}"),
+                        "roadstead.dev/claim": claim,
+                    },
+                },
+                "status": {"state": state, "ports": null, "addresses": null, "players": null,
+                           "lists": {"players": {"capacity": 2, "values": null}}},
+            });
+            let seen = summarize_server(&serde_json::from_value(server).unwrap());
+            let words = [
+                (seen.ready_labels.is_some_and(|it| it.len() == 1), "ready"),
+                (seen.has_free_seat == Some(true), "joinable"),
+                (seen.claims.iter().any(|(id, _)| id == "m"), "claimed"),
+            ];
+            let said: Vec<_> = words.iter().filter(|it| it.0).map(|it| it.1).collect();
+            assert_eq!(said.join(" "), expected, "{state} {allocated_at} {claim}");
+            assert_eq!(seen.fleet, "arena");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Summarizes Roadstead's own servers and fleets for the inventory.
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+use roadstead_model::resources::counters::{Counter, List};
+use roadstead_model::resources::fleet::Fleet;
+use roadstead_model::resources::game_server::{
+    AGONES_FLEET_LABEL, Claim, FLEET_LABEL, GameServer, SupersededAttempt,
+};
+use roadstead_proto::estimator as wire;
+
+use crate::inventory::ServerSummary;
+
+/// Any other reason on a fleet's Ready condition means that its servers fail to start.
+const HEALTHY_REASONS: [&str; 6] = [
+    "BufferFull",
+    "Filling",
+    "Updating",
+    "AtMaxReplicas",
+    "NoRoomToSurge",
+    "InvalidSchedule",
+];
+
+pub fn summarize_server(server: &GameServer) -> ServerSummary {
+    let status = server.status();
+    let claim = |claim: &Claim| (claim.request_id.clone(), claim_details(claim));
+    ServerSummary {
+        fleet: server.fleet().unwrap_or_default().to_owned(),
+        ready_labels: server.is_available().then(|| server.labels().clone()),
+        has_free_seat: (server.is_joinable())
+            .then(|| has_free_seat(&status.counters, &status.lists)),
+        claims: Vec::from_iter(server.live_claims().iter().map(claim)),
+    }
+}
+
+pub fn has_free_seat(counters: &BTreeMap<String, Counter>, lists: &BTreeMap<String, List>) -> bool {
+    counters.values().any(|it| it.available() > 0) || lists.values().any(|it| it.available() > 0)
+}
+
+/// The inventory fills in the namespace and the name.
+pub fn summarize_fleet(fleet: &Fleet) -> wire::Fleet {
+    let mut labels = fleet.spec.server_template().metadata.labels;
+    labels.extend([FLEET_LABEL, AGONES_FLEET_LABEL].map(|key| (key.into(), fleet.name_any())));
+    let mut conditions = fleet.status.iter().flat_map(|status| &status.conditions);
+    let is_failing =
+        conditions.any(|it| it.type_ == "Ready" && !HEALTHY_REASONS.contains(&&*it.reason));
+    let busy = fleet.status.as_ref().map_or(0, |status| status.busy());
+    let room = match is_failing || fleet.metadata.deletion_timestamp.is_some() {
+        true => 0,
+        false => fleet.spec.max_replicas.saturating_sub(busy),
+    };
+    wire::Fleet {
+        labels,
+        room,
+        ..wire::Fleet::default()
+    }
+}
+
+pub fn superseded(earlier: &SupersededAttempt) -> wire::Superseded {
+    wire::Superseded {
+        member: earlier.member.clone(),
+        attempt: earlier.attempt.clone(),
+        expires_unix_ms: earlier.expires.as_millisecond(),
+    }
+}
+
+/// The inventory fills in the namespace, the server and the request id.
+fn claim_details(claim: &Claim) -> wire::Claim {
+    wire::Claim {
+        attempts: claim
+            .attempts
+            .iter()
+            .map(|attempt| attempt.id.clone())
+            .collect(),
+        supersedes: claim.supersedes.iter().map(superseded).collect(),
+        held: claim.hold.is_some(),
+        ..wire::Claim::default()
+    }
+}

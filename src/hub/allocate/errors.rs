@@ -1,0 +1,233 @@
+//! Decides what to tell a caller when no member gave a server.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use roadstead_model::allocation::{Error, Reason};
+use roadstead_model::routing::Exclusion;
+
+/// A refill or a new leader takes seconds, so asking sooner gains nothing.
+pub const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// Why one member gave no server.
+#[derive(Clone, Debug, PartialEq)]
+pub enum AttemptFailure {
+    Full,
+    /// The member has no such fleet, or no such request id.
+    Absent,
+    /// The request itself is at fault, so no other member would answer differently.
+    CallersFault(Error),
+    /// The member could not answer before the deadline. Another round would only add to its load.
+    Busy,
+    /// This hub has so many calls open there that it did not ask. The member may have the id.
+    NotAsked,
+    /// The member has reached one of its own limits, or one that the hub sets for it.
+    Overloaded,
+    /// The member's link is up, but the attempt brought no usable answer.
+    Failed,
+    Down,
+    OutOfTime,
+}
+
+impl AttemptFailure {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Full => Reason::NoCapacity,
+            Self::Absent => Reason::NotFound,
+            Self::CallersFault(error) => error.reason,
+            Self::Busy | Self::NotAsked | Self::Overloaded => Reason::Overloaded,
+            Self::Failed | Self::Down => Reason::Unreachable,
+            Self::OutOfTime => Reason::Deadline,
+        }
+    }
+
+    /// Returns whether the member has said that the request id holds nothing there.
+    pub fn is_denial(&self) -> bool {
+        matches!(self, Self::Full | Self::Absent)
+    }
+
+    /// Returns whether the member left the question open, and there is still time to ask another.
+    pub fn is_inconclusive(&self) -> bool {
+        matches!(
+            self,
+            Self::Busy | Self::Overloaded | Self::Failed | Self::Down
+        )
+    }
+}
+
+/// Says whether a member had what the caller wants when it was last seen. This matters while the
+/// member is down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LastSeen {
+    WithIt,
+    WithoutIt,
+    Never,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum RoundError {
+    Final(Error),
+    /// Another round could end differently. The caller gets this error if there is no time for one.
+    Retryable(Error),
+}
+
+/// What the members said in one round.
+#[derive(Default)]
+pub struct RoundFailures<'a> {
+    by_member: BTreeMap<&'a str, (AttemptFailure, LastSeen)>,
+    pub excluded: Vec<(&'a str, Exclusion)>,
+}
+
+impl<'a> RoundFailures<'a> {
+    pub fn record(&mut self, member: &'a str, failure: AttemptFailure, last_seen: LastSeen) {
+        self.by_member.insert(member, (failure, last_seen));
+    }
+
+    pub fn has(&self, member: &str) -> bool {
+        self.by_member.contains_key(member)
+    }
+
+    pub fn is_full(&self, member: &str) -> bool {
+        matches!(self.by_member.get(member), Some((AttemptFailure::Full, _)))
+    }
+
+    pub fn any_full(&self) -> bool {
+        self.by_member
+            .values()
+            .any(|(failure, _)| *failure == AttemptFailure::Full)
+    }
+
+    pub fn any_busy(&self) -> bool {
+        self.by_member
+            .values()
+            .any(|(failure, _)| matches!(failure, AttemptFailure::Busy | AttemptFailure::NotAsked))
+    }
+
+    pub fn no_capacity(&self) -> Error {
+        self.error(Reason::NoCapacity, "every member that answered is full")
+    }
+
+    /// Sums up the round in one error. `wanted` names what an `Absent` member lacks.
+    pub fn round_error(&self, wanted: &str) -> RoundError {
+        let any = |wanted: AttemptFailure| {
+            self.by_member
+                .values()
+                .any(|(failure, _)| *failure == wanted)
+        };
+        let down = |seen: LastSeen| {
+            self.by_member
+                .values()
+                .any(|it| *it == (AttemptFailure::Down, seen))
+        };
+        for (failure, _) in self.by_member.values() {
+            if let AttemptFailure::CallersFault(error) = failure {
+                return RoundError::Final(error.clone().with_members(self.reasons()));
+            }
+        }
+        if any(AttemptFailure::OutOfTime) {
+            let message = "the deadline passed while a member was being asked";
+            return RoundError::Final(self.error(Reason::Deadline, message));
+        }
+        if self.any_busy() {
+            let message = "a member has more requests than it can serve before this one's deadline";
+            return RoundError::Final(self.error(Reason::Overloaded, message));
+        }
+        if any(AttemptFailure::Overloaded) {
+            let message = "a member has more calls than it can take";
+            return RoundError::Retryable(self.error(Reason::Overloaded, message));
+        }
+        if any(AttemptFailure::Full) {
+            let error = self.no_capacity();
+            // Nobody waits for a member that is down, but one that is up may yet have room.
+            return match any(AttemptFailure::Failed) {
+                true => RoundError::Retryable(error),
+                false => RoundError::Final(error),
+            };
+        }
+        if !any(AttemptFailure::Absent) && !self.by_member.is_empty() {
+            return RoundError::Retryable(self.error(Reason::Unreachable, "no member answered"));
+        }
+        let unsure = format!("a member that may have {wanted} did not answer");
+        if any(AttemptFailure::Failed) || down(LastSeen::WithIt) {
+            RoundError::Retryable(self.error(Reason::Unreachable, unsure))
+        } else if down(LastSeen::Never) {
+            RoundError::Final(self.error(Reason::Unreachable, unsure))
+        } else {
+            RoundError::Final(self.error(Reason::NotFound, format!("no member has {wanted}")))
+        }
+    }
+
+    pub fn error(&self, reason: Reason, message: impl Into<String>) -> Error {
+        let error = Error::new(reason, message).with_members(self.reasons());
+        match reason {
+            Reason::NoCapacity | Reason::Unreachable | Reason::Overloaded => {
+                error.with_retry_after(RETRY_AFTER)
+            }
+            _ => error,
+        }
+    }
+
+    fn reasons(&self) -> BTreeMap<String, String> {
+        let excluded = self
+            .excluded
+            .iter()
+            .map(|(name, why)| (*name, why.as_str()));
+        let asked =
+            (self.by_member.iter()).map(|(name, (failure, _))| (*name, failure.reason().as_str()));
+        let all = excluded.chain(asked);
+        all.map(|(name, why)| (name.into(), why.into())).collect()
+    }
+}
+
+/// Returns the error for a member that seems to hold the id, and gave neither its server nor a
+/// denial. Asking any other member could split a match over two servers.
+pub fn of_holder(member: &str, failure: AttemptFailure) -> RoundError {
+    let mut failures = RoundFailures::default();
+    let unreachable = failure.reason() == Reason::Unreachable;
+    failures.record(member, failure, LastSeen::WithIt);
+    if !unreachable {
+        return failures.round_error("this request id");
+    }
+    let message = format!("{member} holds this request id and did not answer");
+    RoundError::Retryable(failures.error(Reason::Unreachable, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::AttemptFailure::{Absent, Busy, Down, Failed, Full, OutOfTime, Overloaded};
+    use super::LastSeen::{Never, WithIt, WithoutIt};
+    use super::*;
+
+    #[test]
+    fn two_failures_make_one_error() {
+        let reused = AttemptFailure::CallersFault(Error::new(Reason::RequestIdReused, ""));
+        for (eu, eu_seen, us, expected) in [
+            (Full, WithIt, Full, "NO_CAPACITY"),
+            (Absent, WithIt, Full, "NO_CAPACITY"),
+            (Down, WithIt, Full, "NO_CAPACITY"),
+            (Failed, WithIt, Full, "NO_CAPACITY for now"),
+            (Overloaded, WithIt, Full, "OVERLOADED for now"),
+            (Busy, WithIt, Full, "OVERLOADED"),
+            (Absent, WithIt, Absent, "NOT_FOUND"),
+            (Down, WithoutIt, Absent, "NOT_FOUND"),
+            (Down, WithIt, Absent, "UNREACHABLE for now"),
+            (Down, Never, Absent, "UNREACHABLE"),
+            (Failed, WithoutIt, Absent, "UNREACHABLE for now"),
+            (Down, WithoutIt, Down, "UNREACHABLE for now"),
+            (Full, WithIt, OutOfTime, "DEADLINE"),
+            (Down, WithIt, reused, "REQUEST_ID_REUSED"),
+        ] {
+            let mut failures = RoundFailures::default();
+            failures.record("eu", eu.clone(), eu_seen);
+            failures.record("us", us.clone(), WithoutIt);
+            let (error, suffix) = match failures.round_error("it") {
+                RoundError::Final(error) => (error, ""),
+                RoundError::Retryable(error) => (error, " for now"),
+            };
+            let said = format!("{}{suffix}", error.reason);
+            assert_eq!(said, expected, "{eu:?} {eu_seen:?} {us:?}");
+            assert_eq!(error.members["eu"], eu.reason().as_str());
+            assert_eq!(error.members["us"], us.reason().as_str());
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! The hub routes each call to a member. Every replica serves; the leader also reconciles.
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `allocate` | The request path. Start here. |
+//! | `members` | The directory of members and policies, the connections, and the estimates. |
+//! | `request_ids` | Finds which member has a request id, and revokes abandoned attempts. |
+//! | `controllers` | The leader's work on MemberClusters, FederatedFleets, policies and the CA. |
+//! | `status` | The calls that only look, and the web page. |
+//!
+//! This file only wires them together.
+
+mod allocate;
+mod controllers;
+mod members;
+mod metrics;
+mod request_ids;
+mod status;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use kube::{Api, Client};
+use roadstead_api as api;
+use roadstead_platform::cluster::lease::{Election, Leadership};
+use roadstead_platform::globals::Globals;
+use roadstead_platform::telemetry::{self, Ops};
+use roadstead_platform::transport;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use self::allocate::{HubAllocator, HubCatalog};
+use self::controllers::trust::{self, Certificates, Gauges, KeyringManager};
+use self::controllers::{federated, policy_status, registration, uninstall};
+use self::members::directory::Directory;
+use self::members::discovery::{Discovery, warm_up};
+use self::metrics::Metrics;
+use self::request_ids::hints::Hints;
+use self::request_ids::journal::Journal;
+use self::request_ids::journal_reader::JournalReader;
+use self::request_ids::revocations::Revocations;
+use self::request_ids::sweep::Sweep;
+use self::status::overview::HubOverview;
+use self::status::page;
+
+const LEASE_NAME: &str = "roadstead-hub";
+/// How long a stopping replica waits for revocations, after the last call has been answered.
+const FLUSH: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve the allocation API
+    #[arg(long, value_name = "IP:PORT", default_value = ":8443", value_parser = telemetry::parse_address)]
+    listen: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "IP:PORT", default_value = ":8080", value_parser = telemetry::parse_address)]
+    ops_listen: SocketAddr,
+    #[command(flatten)]
+    registration: registration::Args,
+    #[command(flatten)]
+    trust: trust::Args,
+    #[command(flatten)]
+    kubernetes_api: api::aggregated::Args,
+    /// Do not serve: once the hub is gone, remove its estimators and its finalizers
+    #[arg(long)]
+    uninstall: bool,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
+    if args.uninstall {
+        return uninstall::run(&globals.client().await?, globals.system_namespace()).await;
+    }
+    let hub = Hub {
+        stop: telemetry::stop_signal(),
+        client: globals.client().await?,
+        namespace: globals.system_namespace().to_owned(),
+        ops: Ops::new(),
+        args,
+    };
+    let probes = hub.ops.serve(hub.args.ops_listen, hub.stop.clone());
+    // `hub.run` is polled first, and blocks readiness before the probes can be asked.
+    tokio::try_join!(biased; hub.run(), probes)?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+struct Hub {
+    args: Args,
+    client: Client,
+    namespace: String,
+    ops: Ops,
+    stop: CancellationToken,
+}
+
+impl Hub {
+    async fn run(&self) -> anyhow::Result<()> {
+        let without_ca = self.ops.block("certificates");
+        let without_members = self.ops.block("members and policies");
+        let metrics = Metrics::new(&self.ops);
+        let (args, hosts) = (&self.args.trust, &self.args.registration.tls_san);
+        let keyring = KeyringManager::new(&self.client, &self.namespace, args);
+        let gauges = Gauges::register(metrics.certificate_expiry.clone(), args, &self.ops);
+        let establish = Certificates::establish(&keyring, args, hosts, gauges);
+        let Some(certificates) = self.stop.run_until_cancelled(establish).await else {
+            return Ok(());
+        };
+        let (aggregated, _registration) = self.args.kubernetes_api.start(
+            self.client.clone(),
+            certificates.tls(),
+            certificates.bundles(),
+            &self.ops,
+        );
+        drop(without_ca);
+
+        let allow_unsafe = self.args.registration.allow_unsafe_kubeconfig;
+        let discovery = Discovery::new(certificates.dialer(), metrics.clone(), allow_unsafe);
+        let directory = discovery.directory();
+        let journal = Journal::new(metrics.revocations_unstored.clone());
+        let revocations = Revocations::new(journal.clone(), metrics.clone());
+        let reader = JournalReader::new(journal.clone(), revocations.clone(), metrics.clone());
+        let hints = Hints::new(revocations.clone());
+        let sweep = Sweep::new(hints.clone(), revocations.clone(), metrics.clone());
+        let allocator = HubAllocator::new(
+            directory.clone(),
+            hints.clone(),
+            revocations.clone(),
+            metrics,
+        );
+        let activity = page::Activity::new(allocator.decisions.clone(), self.args.listen);
+        let overview = Arc::new(HubOverview::new(directory.clone(), hints, activity.clone()));
+        let catalog = Arc::new(HubCatalog(directory.clone()));
+        let routes = api::router(
+            Arc::new(allocator),
+            catalog,
+            Some(overview.clone()),
+            api::Access::new(self.client.clone()),
+        );
+        let (routes, shed) =
+            api::count_refusals(routes.merge(aggregated).merge(page::files()), &self.ops);
+        let listed = CancellationToken::new();
+
+        let serve = async {
+            let warm = warm_up(&listed, &directory);
+            if self.stop.run_until_cancelled(warm).await.is_none() {
+                return Ok(());
+            }
+            let address = self.args.listen;
+            let listener = TcpListener::bind(address).await;
+            let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
+            drop(without_members);
+            tracing::info!(%address, "serving");
+            transport::serve_shedding(
+                listener,
+                certificates.tls(),
+                routes,
+                shed,
+                self.stop.clone(),
+            )
+            .await?;
+            revocations.flush(FLUSH).await;
+            anyhow::Ok(())
+        };
+        let lead = async {
+            // Until members and policies are both listed, every policy would seem to admit nobody.
+            if self
+                .stop
+                .run_until_cancelled(listed.cancelled())
+                .await
+                .is_some()
+            {
+                self.lead(&keyring, &certificates, &directory).await;
+            }
+            Ok(())
+        };
+        let keep_journal = async {
+            let pages = Api::namespaced(self.client.clone(), &self.namespace);
+            // Before the members are listed, every entry would seem to be for a removed one.
+            listed.cancelled().await;
+            tokio::join!(
+                journal.store_in(&pages),
+                reader.run(&pages, directory.clone())
+            );
+        };
+        // Links and the journal outlast the stop signal, since the calls that are draining need
+        // them.
+        tokio::select! {
+            done = futures::future::try_join(serve, lead) => done.map(drop),
+            _ = futures::future::join5(
+                discovery.run(self.client.clone(), &self.namespace, listed.clone()),
+                sweep.run(directory.clone()),
+                keep_journal,
+                activity.sample(&*overview),
+                certificates.keep_current(&keyring.secrets, args),
+            ) => Ok(()),
+        }
+    }
+
+    /// Does the leader's work whenever this replica leads. Returns once it has stopped and given
+    /// up the Lease.
+    async fn lead(
+        &self,
+        keyring: &KeyringManager,
+        certificates: &Certificates,
+        directory: &Directory,
+    ) {
+        let (client, namespace, stop) = (&self.client, &self.namespace, &self.stop);
+        let election = Election::start(
+            client.clone(),
+            namespace,
+            LEASE_NAME,
+            lease_holder(),
+            stop.clone(),
+        );
+        let mut leadership = election.subscribe();
+        let allow_unsafe = self.args.registration.allow_unsafe_kubeconfig;
+        let duties = async {
+            let leads = |state: &Leadership| matches!(state, Leadership::Leading { .. });
+            while leadership.wait_for(leads).await.is_ok() {
+                tokio::select! {
+                    _ = leadership.changed() => {}
+                    () = policy_status::run(client, directory) => {}
+                    () = keyring.lead(certificates.dialer(), directory) => {}
+                    () = federated::run(client, namespace, directory, allow_unsafe) => {}
+                }
+            }
+        };
+        let registration = registration::run(
+            (client.clone(), namespace.clone()),
+            certificates.dialer(),
+            keyring.adoption.clone(),
+            election.subscribe(),
+            self.args.registration.clone(),
+            self.ops.clone(),
+            stop.clone(),
+        );
+        tokio::join!(registration, stop.run_until_cancelled(duties));
+        election.released().await;
+    }
+}
+
+/// The random suffix keeps the name unique even among replicas on one host.
+fn lease_holder() -> String {
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "hub".into());
+    format!("{host}_{:08x}", rand::random::<u32>())
+}

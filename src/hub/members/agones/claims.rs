@@ -1,0 +1,93 @@
+//! Decides what each call does to the claim on an Agones server, without any I/O.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use kube::ResourceExt;
+use roadstead_model::allocation::{Attempt, Error, Request, Superseded};
+use roadstead_model::resources::agones::{Claim, Server};
+use roadstead_model::resources::game_server::SupersededAttempt;
+
+/// A claim lists at most this many attempts, and supersedes at most as many.
+const MAX_ATTEMPTS: usize = 8;
+const LABEL_BYTES: usize = 16;
+
+#[derive(Debug, PartialEq)]
+pub enum Edit {
+    Store(Claim),
+    /// No caller knows of this claim. The server may be in use by others.
+    Disown(Claim),
+    /// No caller knows of this server.
+    Abandon(Claim),
+    Delete,
+}
+
+pub fn label(request_id: &str) -> String {
+    let hash = digest(&SHA256, request_id.as_bytes());
+    let bytes = hash.as_ref().iter().take(LABEL_BYTES);
+    bytes.map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn new(request: &Request, attempt: &Attempt) -> Claim {
+    let blank = Claim {
+        request_id: request.request_id.clone(),
+        fingerprint: request.fingerprint(),
+        expires: attempt.expires,
+        attempts: Vec::new(),
+        kept: false,
+        shared: request.may_share(),
+        supersedes: Vec::new(),
+    };
+    with_attempt(blank, attempt)
+}
+
+/// Concurrent calls at two replicas can each take a server. From then on, both choose the same.
+pub fn holder<'a>(servers: &'a [Server], request_id: &str) -> Option<(&'a Server, Claim)> {
+    let claims = servers.iter().filter_map(|it| Some((it, it.live_claim()?)));
+    (claims.filter(|(_, claim)| claim.request_id == request_id))
+        .min_by_key(|(server, claim)| (claim.expires, server.name_any()))
+}
+
+pub fn with_attempt(mut claim: Claim, attempt: &Attempt) -> Claim {
+    match claim.attempts.len() < MAX_ATTEMPTS {
+        true => claim.attempts.push(attempt.id.clone()),
+        false => claim.kept = true,
+    }
+    let stored = |it: &Superseded| SupersededAttempt {
+        member: it.member.clone(),
+        attempt: it.attempt.clone(),
+        expires: it.expires,
+    };
+    for earlier in attempt.supersedes.iter().map(stored) {
+        if !claim.supersedes.contains(&earlier) {
+            claim.supersedes.push(earlier);
+        }
+    }
+    let surplus = claim.supersedes.len().saturating_sub(MAX_ATTEMPTS);
+    claim.supersedes.drain(..surplus);
+    claim
+}
+
+/// Returns `None` if the attempt holds nothing on this server.
+pub fn revoke(server: &Server, attempt: &str, reclaim: bool) -> Option<Edit> {
+    let mut claim = Claim::read(server.annotations()).filter(|_| server.is_allocated())?;
+    let index = claim.attempts.iter().position(|it| it == attempt)?;
+    claim.attempts.remove(index);
+    Some(if claim.kept || !claim.attempts.is_empty() {
+        Edit::Store(claim)
+    } else if claim.shared || !claim.is_latest_allocation(server.annotations()) {
+        Edit::Disown(claim)
+    } else if reclaim {
+        Edit::Delete
+    } else {
+        Edit::Abandon(claim)
+    })
+}
+
+pub fn release(claim: &Claim) -> Result<Edit, Error> {
+    match claim.shared {
+        true => Err(Error::invalid(
+            "requestId",
+            "may have joined a match in an Agones cluster, where only the game can free its seats",
+        )),
+        false => Ok(Edit::Delete),
+    }
+}

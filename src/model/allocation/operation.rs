@@ -1,0 +1,70 @@
+//! The four things that a caller can ask for.
+
+use jiff::Timestamp;
+
+use super::{Key, Request};
+
+/// One of these travels from the API through the hub to the agent. Each is safe to repeat.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly every operation is an allocation"
+)]
+pub enum Operation {
+    /// Takes a server, or finds the one that the request id already has.
+    Allocate(Request),
+    Get(Key),
+    /// Turns the hold on that server into an allocation. An agent is not told the `cluster`.
+    Commit {
+        key: Key,
+        cluster: String,
+        game_server: String,
+    },
+    /// Answers with what was released. A match that began after `sent` is spared, since the
+    /// release may have been held up on its way.
+    Release {
+        key: Key,
+        sent: Timestamp,
+    },
+}
+
+impl Operation {
+    pub fn release(key: Key) -> Self {
+        let sent = Timestamp::now();
+        Self::Release { key, sent }
+    }
+
+    pub fn key(&self) -> Key {
+        match self {
+            Self::Allocate(request) => request.key(),
+            Self::Get(key) | Self::Commit { key, .. } | Self::Release { key, .. } => key.clone(),
+        }
+    }
+
+    pub fn namespace(&self) -> &str {
+        match self {
+            Self::Allocate(request) => &request.namespace,
+            Self::Get(key) | Self::Commit { key, .. } | Self::Release { key, .. } => &key.namespace,
+        }
+    }
+
+    /// Its name in metrics and logs.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Allocate(_) => "allocate",
+            Self::Get(_) => "get",
+            Self::Commit { .. } => "commit",
+            Self::Release { .. } => "release",
+        }
+    }
+
+    /// Its gRPC method, which also names its span.
+    pub fn method(&self) -> &'static str {
+        match self {
+            Self::Allocate(_) => "Allocate",
+            Self::Get(_) => "GetAllocation",
+            Self::Commit { .. } => "Commit",
+            Self::Release { .. } => "Release",
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! The `roadstead.dev/v1` resources. `crds/` is generated from these types.
+
+pub mod agent_settings;
+pub mod agones;
+pub mod allocation_policy;
+pub mod capacity_reservation;
+mod condition;
+pub mod counters;
+pub mod crds;
+pub mod federated_fleet;
+pub mod fleet;
+pub mod game_server;
+pub mod member_cluster;
+pub mod quantity;
+pub mod schema;
+pub mod server_spec;
+
+pub use condition::set_condition;

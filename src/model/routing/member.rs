@@ -1,0 +1,89 @@
+//! What routing knows of a member.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+
+use crate::allocation::Key;
+use crate::resources::member_cluster::{MemberCluster, MemberClusterSpec};
+
+/// The part of a `MemberCluster` that a hub replica keeps.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MemberProfile {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub spec: MemberClusterSpec,
+    pub leaving: bool,
+    /// The same cluster has already joined under another name. This member's estimate is then the
+    /// other's, and says nothing of where a request id is.
+    pub duplicate: bool,
+    /// Where its agent listens. Empty until registration has found that.
+    pub endpoints: Vec<String>,
+    /// These are the conditions that the leader last wrote. Routing does not read them.
+    pub conditions: Vec<Condition>,
+}
+
+impl From<MemberCluster> for MemberProfile {
+    fn from(member: MemberCluster) -> Self {
+        let status = member.status.clone().unwrap_or_default();
+        Self {
+            name: member.name_any(),
+            leaving: member.metadata.deletion_timestamp.is_some(),
+            duplicate: member.is_duplicate(),
+            labels: member.metadata.labels.unwrap_or_default(),
+            spec: member.spec,
+            endpoints: status.endpoints,
+            conditions: status.conditions,
+        }
+    }
+}
+
+impl MemberProfile {
+    /// The member's name for one of the hub's allocations, if it serves that namespace.
+    /// Every call asks this of every member, so it copies only what is renamed.
+    pub fn member_key<'k>(&self, key: &'k Key) -> Option<Cow<'k, Key>> {
+        let namespace = self.spec.member_namespace(&key.namespace)?;
+        if namespace == key.namespace {
+            return Some(Cow::Borrowed(key));
+        }
+        Some(Cow::Owned(Key {
+            namespace: namespace.to_owned(),
+            request_id: key.request_id.clone(),
+        }))
+    }
+
+    /// The reverse of [`Self::member_key`].
+    pub fn hub_key(&self, key: &Key) -> Option<Key> {
+        Some(Key {
+            namespace: self.hub_namespace(&key.namespace)?.to_owned(),
+            request_id: key.request_id.clone(),
+        })
+    }
+
+    /// The hub's name for one of the member's namespaces, if it has one.
+    pub fn hub_namespace<'a>(&'a self, namespace: &'a str) -> Option<&'a str> {
+        match &self.spec.namespaces {
+            Some(map) => Some(map.iter().find(|(_, ours)| *ours == namespace)?.0),
+            None => Some(namespace),
+        }
+    }
+}
+
+/// Whether a member's estimate shows a server for one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Availability {
+    Ready,
+    Unknown,
+    Empty,
+    NoSuchFleet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Up,
+    /// It answers pings, but lately finished no call.
+    Stalled,
+    Down,
+}

@@ -1,0 +1,6 @@
+//! What every role needs around its own work: a cluster, connections and telemetry.
+
+pub mod cluster;
+pub mod globals;
+pub mod telemetry;
+pub mod transport;

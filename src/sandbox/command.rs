@@ -1,0 +1,182 @@
+//! `roadstead sandbox` and its subcommands.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use roadstead_platform::globals::Globals;
+use roadstead_platform::telemetry;
+use tokio_util::sync::CancellationToken;
+
+use crate::bootstrap::objects::DEMO_FLEET;
+use crate::directory::Directory;
+use crate::federation::link::LinkFault;
+use crate::handle::Sandbox;
+use crate::layout::HUB;
+use crate::options::Options;
+use crate::shell::shell_word;
+use crate::supervisor;
+use crate::supervisor::control::{self, ControlCommand};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Start a hub and its members, and wait until an allocation would succeed
+    Up(UpArgs),
+    /// Stop everything that the sandbox started
+    Down(DirectoryArgs),
+    /// Silently drop the traffic between the hub cluster and a member
+    Cut {
+        /// The member to cut off
+        member: String,
+        /// Drop only the agent's replies
+        #[arg(long)]
+        replies: bool,
+        #[command(flatten)]
+        directory: DirectoryArgs,
+    },
+    /// Delay all that a member sends to the hub cluster, as distance or congestion would
+    Delay {
+        /// The member to slow down
+        member: String,
+        /// What to add to each round trip, up to 60000
+        #[arg(value_parser = clap::value_parser!(u64).range(1..=60_000))]
+        milliseconds: u64,
+        #[command(flatten)]
+        directory: DirectoryArgs,
+    },
+    /// Undo a cut or a delay
+    Heal {
+        /// The member to reconnect
+        member: String,
+        #[command(flatten)]
+        directory: DirectoryArgs,
+    },
+    /// Stop one process, such as hub-0, eu-agent-1 or eu-apiserver
+    Stop {
+        /// The process's name, as in the sandbox's `pids` folder
+        name: String,
+        /// Send SIGKILL, as in a crash, instead of SIGTERM
+        #[arg(long)]
+        kill: bool,
+        #[command(flatten)]
+        directory: DirectoryArgs,
+    },
+    /// Start a stopped process, and wait until it is ready
+    Start {
+        /// The name that `stop` was given
+        name: String,
+        /// Return once the process runs, ready or not
+        #[arg(long)]
+        no_wait: bool,
+        #[command(flatten)]
+        directory: DirectoryArgs,
+    },
+    #[command(hide = true)]
+    Supervise,
+}
+
+#[derive(clap::Args)]
+struct UpArgs {
+    #[command(flatten)]
+    options: Options,
+    /// Leave the sandbox running in the background, until `sandbox down`
+    #[arg(long)]
+    detach: bool,
+    /// Stop when standard input closes, so that the sandbox ends with the program that runs it
+    #[arg(long, conflicts_with = "detach")]
+    stop_on_eof: bool,
+}
+
+#[derive(clap::Args)]
+struct DirectoryArgs {
+    /// The sandbox's directory
+    #[arg(long, value_name = "DIR")]
+    dir: PathBuf,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
+    let (directory, command) = match args.command {
+        Command::Up(args) => return up(args, globals).await,
+        Command::Supervise => return supervisor::run().await,
+        Command::Down(directory) => return control::down(&Directory::new(&directory.dir)?).await,
+        Command::Cut {
+            member,
+            replies,
+            directory,
+        } => {
+            let cut = if replies {
+                LinkFault::CutReplies
+            } else {
+                LinkFault::CutAll
+            };
+            (directory, ControlCommand::Cut { member, cut })
+        }
+        Command::Delay {
+            member,
+            milliseconds,
+            directory,
+        } => {
+            let cut = LinkFault::Delay(Duration::from_millis(milliseconds));
+            (directory, ControlCommand::Cut { member, cut })
+        }
+        Command::Heal { member, directory } => (directory, ControlCommand::Heal { member }),
+        Command::Stop {
+            name,
+            kill,
+            directory,
+        } => (directory, ControlCommand::Stop { name, kill }),
+        Command::Start {
+            name,
+            no_wait,
+            directory,
+        } => (
+            directory,
+            ControlCommand::Start {
+                name,
+                wait: !no_wait,
+            },
+        ),
+    };
+    control::send(&Directory::new(&directory.dir)?, command).await
+}
+
+async fn up(args: UpArgs, globals: &Globals) -> anyhow::Result<()> {
+    let stop = telemetry::stop_signal();
+    if args.stop_on_eof {
+        tokio::spawn(cancel_on_eof(stop.clone()));
+    }
+    let mut sandbox = Sandbox::start(args.options, |step| eprintln!("{step}"), &stop).await?;
+    match globals.output {
+        Some(output) => print!("{}", output.render(sandbox.manifest())?),
+        None => print!("{}", summary(&sandbox, args.detach)),
+    }
+    if args.detach {
+        return sandbox.keep().await;
+    }
+    stop.run_until_cancelled(sandbox.ended()).await;
+    sandbox.stop().await
+}
+
+async fn cancel_on_eof(stop: CancellationToken) {
+    let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
+    stop.cancel();
+}
+
+fn summary(sandbox: &Sandbox, detached: bool) -> String {
+    let kubeconfig = shell_word(&sandbox.kubeconfig(HUB));
+    let end = if detached {
+        format!("roadstead sandbox down --dir {}", shell_word(sandbox.dir()))
+    } else {
+        "Ctrl-C".to_owned()
+    };
+    format!(
+        "The sandbox is up.\n  \
+         Allocate:  roadstead allocate --kubeconfig {kubeconfig} --fleet {DEMO_FLEET}\n  \
+         Stop:      {end}\n"
+    )
+}
