@@ -39,7 +39,7 @@ pub async fn with_deadline<T>(
         Ok(answer) => Ok(answer?),
         Err(_) => Err(RequestError {
             code: None,
-            message: format!("the API server did not answer in {limit:?}"),
+            message: format!("no answer from the API server in {limit:?}"),
             timed_out: true,
         }),
     }
@@ -111,6 +111,6 @@ mod tests {
         let hanging = std::future::pending::<kube::Result<()>>();
         let error = with_deadline(REQUEST_TIMEOUT, hanging).await.unwrap_err();
         assert_eq!((error.code, error.timed_out), (None, true));
-        assert_eq!(error.message, "the API server did not answer in 15s");
+        assert_eq!(error.message, "no answer from the API server in 15s");
     }
 }
