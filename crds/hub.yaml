@@ -52,8 +52,9 @@ spec:
                 properties:
                   reclaim:
                     description: |-
-                      If true, a server whose address no caller got is deleted, and not only labelled. Leave it
-                      off while anything but the hub sends players to servers that are already Allocated.
+                      Whether a server whose address no caller got is deleted, and not only labelled. The default
+                      is true. Turn it off while anything but the hub sends players to Allocated servers.
+                    nullable: true
                     type: boolean
                   secretName:
                     description: |-

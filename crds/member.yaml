@@ -1884,26 +1884,6 @@ spec:
                       description: When the request took the server.
                       format: date-time
                       type: string
-                    supersedes:
-                      description: Earlier attempts of this request that the hub gave up on.
-                      items:
-                        properties:
-                          attempt:
-                            description: The attempt's id.
-                            type: string
-                          expires:
-                            description: When that member stops accepting it.
-                            format: date-time
-                            type: string
-                          member:
-                            description: The member that it was sent to.
-                            type: string
-                        required:
-                        - attempt
-                        - expires
-                        - member
-                        type: object
-                      type: array
                   required:
                   - fingerprint
                   - requestId

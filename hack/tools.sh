@@ -55,3 +55,15 @@ need_promtool() {
   fi
   export PATH=$PATH:$prefix/usr/bin
 }
+
+# need_roadstead: exports ROADSTEAD, and makes a debug build unless that names a binary already.
+# Asking for examples gives the dependencies the features that the tests do, so both share a build.
+need_roadstead() {
+  local root
+  root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+  if [[ -z ${ROADSTEAD:-} ]]; then
+    cargo build --locked --manifest-path "$root/Cargo.toml" --bins --examples
+    ROADSTEAD=$(realpath "${CARGO_TARGET_DIR:-$root/target}/${CARGO_BUILD_TARGET:-}/debug/roadstead")
+  fi
+  export ROADSTEAD
+}

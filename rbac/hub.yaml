@@ -64,11 +64,17 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [get, list, watch, create, update, patch, delete]
-  # The journal of revocations. Its pages have generated names, and RBAC cannot limit by label.
+  # RBAC cannot limit a create by name. The rest is for the journal that an older hub left, whose
+  # pages have generated names.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, list, watch, delete]
-  # The authority's public half, for callers. The rule above lets the hub create it.
+  # The identity of the store.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [roadstead-store]
+    verbs: [get, update]
+  # The authority's public half, for callers.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [roadstead-ca]

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -14,6 +15,7 @@ use roadstead_platform::globals::Globals;
 use roadstead_platform::telemetry;
 use roadstead_sandbox::{self as sandbox, demo};
 use roadstead_sidecar as sidecar;
+use roadstead_store as store;
 
 /// With glibc's allocator the hub spends a fifth of its time allocating, and never gives back the
 /// memory of a burst.
@@ -62,6 +64,8 @@ enum Command {
     Completions(cli::completions::Args),
     /// Run the hub, which routes allocations to members
     Hub(hub::Args),
+    /// Run one member of the hub's store, which is etcd
+    Store(store::Args),
     /// Run the estimator of one member
     Estimator(estimator::Args),
     /// Run a member's agent: its controllers and its allocator
@@ -73,6 +77,8 @@ enum Command {
     #[command(hide = true)]
     Placeholder,
     #[command(hide = true)]
+    CopyProgram { target: PathBuf },
+    #[command(hide = true)]
     SandboxNode(sandbox::node::Args),
 }
 
@@ -80,7 +86,7 @@ impl Command {
     /// A node runs hundreds of sidecars, so they use one thread instead of one for each core.
     fn runtime(&self) -> tokio::runtime::Builder {
         match self {
-            Self::Sidecar(_) | Self::DemoGame(_) | Self::Placeholder => {
+            Self::Sidecar(_) | Self::Store(_) | Self::DemoGame(_) | Self::Placeholder => {
                 tokio::runtime::Builder::new_current_thread()
             }
             _ => tokio::runtime::Builder::new_multi_thread(),
@@ -109,6 +115,8 @@ impl Command {
             Self::Crds(args) => cli::crds::run(args, globals).await,
             Self::Completions(args) => cli::completions::run(args, command()),
             Self::Hub(args) => hub::run(args, globals).await,
+            Self::Store(args) => store::run(args).await,
+            Self::CopyProgram { target } => store::copy_program(&target),
             Self::Estimator(args) => estimator::run(args, globals).await,
             Self::Agent(args) => agent::run(args, globals).await,
             Self::Sidecar(args) => sidecar::run(args).await,

@@ -101,6 +101,41 @@ kubernetesApi:
 # Lets members' kubeconfigs skip TLS verification, and run programs and read files in our pods.
 allowUnsafeKubeconfig: false
 
+# The etcd in which the hub keeps request ids.
+store:
+  # 1 suits a trial. To change it, first delete the StatefulSet roadstead-store.
+  members: 3
+  # It is pulled with `image.pullPolicy` and `imagePullSecrets`.
+  image: gcr.io/etcd-development/etcd:v3.6.14
+  # The size at which etcd refuses writes. For your own etcd, give its quota.
+  quotaMiB: 2048
+  volume:
+    # False keeps a member's data only as long as its pod.
+    enabled: true
+    # Empty means the cluster's default. Every call with a request id waits for a write to this disk.
+    storageClass: ""
+    # Twice the quota, since defragmenting makes a copy, and 1Gi for the log.
+    size: 5Gi
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  # Empty spreads the members over nodes and zones where it can.
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  labels: {}
+  annotations: {}
+  # More flags for etcd.
+  extraArgs: []
+  external:
+    # Every member of your own etcd, as HOST:PORT. The chart then runs none.
+    endpoints: []
+    # A Secret with that etcd's ca.crt, and a client's tls.crt and tls.key.
+    secret: ""
+    # Nothing else may write under this prefix.
+    prefix: /roadstead
+
 # The pod that the hub runs for each member. It takes the hub's image and pull secrets.
 estimator:
   resources:

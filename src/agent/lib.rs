@@ -22,6 +22,8 @@ mod metrics;
 mod pod_spec;
 mod port_registry;
 mod sidecars;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 mod store;
 mod trust;
 mod watched;
@@ -168,10 +170,11 @@ async fn serve(
             ),
         );
     };
+    let dialer = trust.clone();
     let leadership = leadership::run(
         replica.clone(),
         router.clone(),
-        trust.clone(),
+        move |address| dialer.connect_to_replica(address),
         listed.clone(),
         stop.clone(),
     );

@@ -38,6 +38,8 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         &["roadstead sandbox stop eu-agent-0 --kill --dir lab"],
     ),
     ("start", &["roadstead sandbox start eu-agent-0 --dir lab"]),
+    ("pause", &["roadstead sandbox pause store-0 --dir lab"]),
+    ("resume", &["roadstead sandbox resume store-0 --dir lab"]),
     (
         "join",
         &[
@@ -119,7 +121,13 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ),
     (
         "hub",
-        &["roadstead hub --estimator-image roadstead:dev --tls-san hub.example.com"],
+        &[
+            "roadstead hub --store etcd-0:2379 --estimator-image roadstead:dev --tls-san hub.example.com",
+        ],
+    ),
+    (
+        "store",
+        &["roadstead store --name a --peers a=127.0.0.1:2380 --data-dir data --tls-dir tls"],
     ),
     (
         "estimator",

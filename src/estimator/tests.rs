@@ -11,7 +11,7 @@ use prost::Message;
 use roadstead_model::resources::fleet::Fleet;
 use roadstead_model::resources::game_server::{FLEET_LABEL, GameServer, State};
 use roadstead_platform::cluster::Change;
-use roadstead_proto::estimator::{Superseded, Update};
+use roadstead_proto::estimator::Update;
 use serde_json::json;
 use tonic::{Code, Status};
 
@@ -35,7 +35,7 @@ struct HubView {
     pools: BTreeMap<(String, String, Labels), u32>,
     occupancies: BTreeMap<(String, String), (u32, u32)>,
     fleets: BTreeSet<(String, String)>,
-    claims: BTreeMap<[String; 3], (Vec<String>, Vec<Superseded>)>,
+    claims: BTreeSet<[String; 3]>,
     fresh: bool,
 }
 
@@ -100,8 +100,8 @@ impl Reader {
         for claim in update.claims {
             let key = [claim.namespace, claim.request_id, claim.game_server];
             match claim.removed {
-                true => assert!(view.claims.remove(&key).is_some()),
-                false => drop(view.claims.insert(key, (claim.attempts, claim.supersedes))),
+                true => assert!(view.claims.remove(&key)),
+                false => assert!(view.claims.insert(key)),
             }
         }
     }
@@ -175,13 +175,7 @@ fn truth(servers: &Seen<GameServer>, fleets: &Seen<Fleet>) -> HubView {
             }
             for claim in &status.claims {
                 let key = [namespace.clone(), claim.request_id.clone(), name.clone()];
-                let supersedes = claim.supersedes.iter().map(|earlier| Superseded {
-                    member: "us".into(),
-                    attempt: earlier.attempt.clone(),
-                    expires_unix_ms: 1500,
-                });
-                let attempts = vec![claim.attempts[0].id.clone()];
-                view.claims.insert(key, (attempts, supersedes.collect()));
+                view.claims.insert(key);
             }
         }
     }
@@ -200,11 +194,8 @@ fn ready_server(number: usize) -> GameServer {
 }
 
 fn any_server() -> impl Strategy<Value = GameServer> {
-    let claim = ("r[12]", "a[12]", "o[12]").prop_map(|(request, attempt, earlier)| {
-        json!({
-            "requestId": request, "fingerprint": "f", "attempts": [{"id": attempt, "epoch": 1}],
-            "supersedes": [{"member": "us", "attempt": earlier, "expires": "1970-01-01T00:00:01.5Z"}],
-        })
+    let claim = ("r[12]", "a[12]").prop_map(|(request, attempt)| {
+        json!({"requestId": request, "fingerprint": "f", "attempts": [{"id": attempt, "epoch": 1}]})
     });
     let status = (
         "Starting|Ready|Ready|Allocated|Allocated|Shutdown",
@@ -349,9 +340,7 @@ async fn heartbeats_flow_while_nothing_changes() {
 fn one_more_seat_is_one_more_claim_however_many_there_are() {
     let lobby = |seats: usize| {
         let claim = |id: usize| json!({"requestId": id.to_string(), "fingerprint": "f"});
-        let mut claims: Vec<_> = (0..seats).map(claim).collect();
-        claims[seats - 1]["hold"] = json!({"expires": "2030-01-01T00:00:00Z"});
-        claims[299]["hold"] = json!({"expires": "2030-01-01T00:00:00Z"});
+        let claims: Vec<_> = (0..seats).map(claim).collect();
         let counters = json!({"seats": {"count": seats, "capacity": 1000}});
         let status =
             json!({"state": "Allocated", "address": "a", "claims": claims, "counters": counters});
@@ -368,10 +357,7 @@ fn one_more_seat_is_one_more_claim_however_many_there_are() {
         panic!("not one message");
     };
     assert!(delta.encoded_len() < 50, "{delta:?}");
-    assert_eq!(
-        (&*delta.claims[0].request_id, delta.claims[0].held),
-        ("300", true)
-    );
+    assert_eq!(delta.claims[0].request_id, "300");
 }
 
 #[test]

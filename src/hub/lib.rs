@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `allocate` | The request path. Start here. |
 //! | `members` | The directory of members and policies, the connections, and the estimates. |
-//! | `request_ids` | Finds which member has a request id, and revokes abandoned attempts. |
+//! | `request_ids` | Binds each request id to one member, and revokes abandoned attempts. |
+//! | `store` | The client of etcd, where those bindings are kept. |
 //! | `controllers` | The leader's work on MemberClusters, FederatedFleets, policies and the CA. |
 //! | `status` | The calls that only look, and the web page. |
 //!
@@ -15,14 +16,17 @@ mod controllers;
 mod members;
 mod metrics;
 mod request_ids;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 mod status;
+mod store;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use kube::{Api, Client};
+use kube::Client;
 use roadstead_api as api;
 use roadstead_platform::cluster::lease::{Election, Leadership};
 use roadstead_platform::globals::Globals;
@@ -37,16 +41,12 @@ use self::controllers::{federated, policy_status, registration, uninstall};
 use self::members::directory::Directory;
 use self::members::discovery::{Discovery, warm_up};
 use self::metrics::Metrics;
-use self::request_ids::hints::Hints;
-use self::request_ids::journal::Journal;
-use self::request_ids::journal_reader::JournalReader;
-use self::request_ids::revocations::Revocations;
-use self::request_ids::sweep::Sweep;
+use self::request_ids::{Kubernetes, RequestIds};
 use self::status::overview::HubOverview;
 use self::status::page;
 
 const LEASE_NAME: &str = "roadstead-hub";
-/// How long a stopping replica waits for revocations, after the last call has been answered.
+/// How long a stopping replica waits for its attempts to be settled, after the last call has been answered.
 const FLUSH: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -59,6 +59,8 @@ pub struct Args {
     ops_listen: SocketAddr,
     #[command(flatten)]
     registration: registration::Args,
+    #[command(flatten)]
+    store: store::Args,
     #[command(flatten)]
     trust: trust::Args,
     #[command(flatten)]
@@ -100,7 +102,11 @@ impl Hub {
         let without_members = self.ops.block("members and policies");
         let metrics = Metrics::new(&self.ops);
         let (args, hosts) = (&self.args.trust, &self.args.registration.tls_san);
-        let keyring = KeyringManager::new(&self.client, &self.namespace, args);
+        let chart_store = match self.args.store.store_secret {
+            None => self.args.store.store.as_slice(),
+            Some(_) => &[],
+        };
+        let keyring = KeyringManager::new(&self.client, &self.namespace, args, chart_store);
         let gauges = Gauges::register(metrics.certificate_expiry.clone(), args, &self.ops);
         let establish = Certificates::establish(&keyring, args, hosts, gauges);
         let Some(certificates) = self.stop.run_until_cancelled(establish).await else {
@@ -117,19 +123,30 @@ impl Hub {
         let allow_unsafe = self.args.registration.allow_unsafe_kubeconfig;
         let discovery = Discovery::new(certificates.dialer(), metrics.clone(), allow_unsafe);
         let directory = discovery.directory();
-        let journal = Journal::new(metrics.revocations_unstored.clone());
-        let revocations = Revocations::new(journal.clone(), metrics.clone());
-        let reader = JournalReader::new(journal.clone(), revocations.clone(), metrics.clone());
-        let hints = Hints::new(revocations.clone());
-        let sweep = Sweep::new(hints.clone(), revocations.clone(), metrics.clone());
-        let allocator = HubAllocator::new(
+        let store_args = &self.args.store;
+        let (store, store_credentials) =
+            store::connect(store_args, &keyring.secrets, certificates.dialer());
+        let quota = store_args.store_quota;
+        metrics
+            .store
+            .quota
+            .set(quota.try_into().unwrap_or(i64::MAX));
+        let (request_ids, request_id_work) = RequestIds::start(
+            store,
+            &store_args.store_prefix,
+            Arc::new(Kubernetes::new(&self.client, &self.namespace, allow_unsafe)),
             directory.clone(),
-            hints.clone(),
-            revocations.clone(),
-            metrics,
+            metrics.clone(),
         );
+        let allocator = HubAllocator::new(directory.clone(), request_ids.clone(), metrics);
         let activity = page::Activity::new(allocator.decisions.clone(), self.args.listen);
-        let overview = Arc::new(HubOverview::new(directory.clone(), hints, activity.clone()));
+        let overview = HubOverview::new(
+            directory.clone(),
+            request_ids.clone(),
+            quota,
+            activity.clone(),
+        );
+        let overview = Arc::new(overview);
         let catalog = Arc::new(HubCatalog(directory.clone()));
         let routes = api::router(
             Arc::new(allocator),
@@ -142,7 +159,13 @@ impl Hub {
         let listed = CancellationToken::new();
 
         let serve = async {
-            let warm = warm_up(&listed, &directory);
+            let warm = async {
+                warm_up(&listed, &directory, || {
+                    request_ids.store_health().outage.is_none()
+                })
+                .await;
+                request_ids.wait_while_upgrading(&self.ops).await;
+            };
             if self.stop.run_until_cancelled(warm).await.is_none() {
                 return Ok(());
             }
@@ -159,7 +182,7 @@ impl Hub {
                 self.stop.clone(),
             )
             .await?;
-            revocations.flush(FLUSH).await;
+            request_ids.flush(FLUSH).await;
             anyhow::Ok(())
         };
         let lead = async {
@@ -174,23 +197,17 @@ impl Hub {
             }
             Ok(())
         };
-        let keep_journal = async {
-            let pages = Api::namespaced(self.client.clone(), &self.namespace);
-            // Before the members are listed, every entry would seem to be for a removed one.
+        let keep_request_ids = async {
             listed.cancelled().await;
-            tokio::join!(
-                journal.store_in(&pages),
-                reader.run(&pages, directory.clone())
-            );
+            request_id_work.await;
         };
-        // Links and the journal outlast the stop signal, since the calls that are draining need
-        // them.
+        // Links and the store outlast the stop signal, since the calls that are draining need them.
         tokio::select! {
             done = futures::future::try_join(serve, lead) => done.map(drop),
             _ = futures::future::join5(
                 discovery.run(self.client.clone(), &self.namespace, listed.clone()),
-                sweep.run(directory.clone()),
-                keep_journal,
+                store_credentials,
+                keep_request_ids,
                 activity.sample(&*overview),
                 certificates.keep_current(&keyring.secrets, args),
             ) => Ok(()),

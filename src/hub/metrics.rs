@@ -4,7 +4,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use roadstead_model::allocation::{Operation, Reason, Request};
+use roadstead_model::allocation::{Operation, Reason};
 use roadstead_platform::telemetry::Ops;
 use tokio::time::Instant;
 
@@ -29,15 +29,32 @@ pub struct Metrics {
     pub revocations_settled: Counter,
     pub revocations_dropped: Counter,
     pub revocations_unstored: Gauge,
-    pub journal_pages: Gauge,
-    pub duplicates: Counter,
+    pub store: StoreMetrics,
     pub certificate_expiry: Gauge,
 }
 
-/// Counts a call as in progress until it is dropped.
-pub struct InFlight<'a>(&'a Gauge);
+#[derive(Clone)]
+pub struct StoreMetrics {
+    pub up: Gauge,
+    pub members: Gauge,
+    pub members_up: Gauge,
+    pub size: Gauge,
+    pub quota: Gauge,
+    pub rebuilding_members: Gauge,
+    pub durations: Histogram,
+}
 
-impl Drop for InFlight<'_> {
+/// Counts something as in progress until it is dropped.
+pub struct InFlight(Gauge);
+
+impl InFlight {
+    pub fn begin(gauge: &Gauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for InFlight {
     fn drop(&mut self) {
         self.0.dec();
     }
@@ -49,7 +66,7 @@ pub struct RequestTimer<'a> {
     call: &'static str,
     failure: Option<Reason>,
     started: Instant,
-    _in_flight: InFlight<'a>,
+    _in_flight: InFlight,
 }
 
 impl RequestTimer<'_> {
@@ -82,6 +99,37 @@ impl Metrics {
             Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 15)));
         let help = "Time taken to answer a call";
         ops.register("hub_request_duration_seconds", help, durations.clone());
+        let store = StoreMetrics {
+            up: add(ops, "store_up", "Whether the store answers"),
+            members: add(ops, "store_members", "Members of the store"),
+            members_up: add(
+                ops,
+                "store_members_up",
+                "Members of the store that answer and have a leader",
+            ),
+            size: add(
+                ops,
+                "store_size_bytes",
+                "Size of the store's largest database",
+            ),
+            quota: add(
+                ops,
+                "store_quota_bytes",
+                "Size at which the store refuses writes",
+            ),
+            rebuilding_members: add(
+                ops,
+                "store_rebuilding_members",
+                "Members whose matches the store still lacks",
+            ),
+            durations: Histogram::new(exponential_buckets(0.00025, 2.0, 13)),
+        };
+        let help = "Time taken by a transaction of the store";
+        ops.register(
+            "hub_store_request_duration_seconds",
+            help,
+            store.durations.clone(),
+        );
         let metrics = Self {
             durations,
             requests: add(ops, "requests", "Calls that have ended"),
@@ -109,14 +157,9 @@ impl Metrics {
             revocations_unstored: add(
                 ops,
                 "revocations_unstored",
-                "Revocations that are not in the journal",
+                "Revocations that are not in the store",
             ),
-            journal_pages: add(ops, "journal_pages", "Pages of revocations in the journal"),
-            duplicates: add(
-                ops,
-                "duplicate_requests",
-                "Request ids seen holding two servers",
-            ),
+            store,
             certificate_expiry: add(
                 ops,
                 "certificate_expiry_timestamp_seconds",
@@ -124,7 +167,7 @@ impl Metrics {
             ),
         };
         // A series that begins at 1 has no rate, so a first failure would raise no alert.
-        for call in every_operation().map(|it| ("call", it.name())) {
+        for call in Operation::NAMES.map(|name| ("call", name)) {
             drop(metrics.durations.get_or_create(&[call]));
             for failure in outcomes() {
                 drop(metrics.requests.get_or_create(&[call, outcome(failure)]));
@@ -136,7 +179,6 @@ impl Metrics {
     /// A caller that hangs up has set a deadline of its own, as every gRPC client does. The call
     /// then counts as what the hub answers at a deadline, which depends on whether it `waits`.
     pub fn begin_request(&self, operation: &Operation, waits: bool) -> RequestTimer<'_> {
-        self.in_flight.inc();
         RequestTimer {
             metrics: self,
             call: operation.name(),
@@ -145,13 +187,12 @@ impl Metrics {
                 false => Reason::Deadline,
             }),
             started: Instant::now(),
-            _in_flight: InFlight(&self.in_flight),
+            _in_flight: InFlight::begin(&self.in_flight),
         }
     }
 
-    pub fn begin_waiting(&self) -> InFlight<'_> {
-        self.waiting.inc();
-        InFlight(&self.waiting)
+    pub fn begin_waiting(&self) -> InFlight {
+        InFlight::begin(&self.waiting)
     }
 
     #[cfg(test)]
@@ -192,22 +233,6 @@ impl Metrics {
             self.attempts.remove(&attempt(member, failure));
         }
     }
-}
-
-/// Returns a blank operation of each kind, for its name.
-fn every_operation() -> [Operation; 4] {
-    let key = || Request::default().key();
-    let commit = Operation::Commit {
-        key: key(),
-        cluster: String::new(),
-        game_server: String::new(),
-    };
-    [
-        Operation::Allocate(Request::default()),
-        Operation::Get(key()),
-        commit,
-        Operation::release(key()),
-    ]
 }
 
 fn named(member: &str) -> (&'static str, String) {

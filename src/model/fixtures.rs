@@ -76,7 +76,8 @@ pub fn attempt(id: &str) -> Attempt {
         id: id.into(),
         expires: jiff::Timestamp::MAX,
         deadline: None,
-        supersedes: Vec::new(),
+        repeats: None,
+        prefers: None,
     }
 }
 

@@ -2,5 +2,6 @@
 
 pub mod cluster;
 pub mod globals;
+pub mod process;
 pub mod telemetry;
 pub mod transport;

@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Other projects' APIs take the JSON dialect of Agones's REST gateway.
     let foreign: BTreeSet<String> = (files.file.iter())
         .map(|file| format!(".{}", file.package()))
-        .filter(|name| !name.starts_with(".roadstead.") && !name.starts_with(".google."))
+        .filter(|name| name.starts_with(".agones.") || name == ".allocation")
         .collect();
     json_builder(&descriptors)?
         .preserve_proto_field_names()

@@ -2,6 +2,7 @@
 
 pub use packages::agones::dev::sdk as agones_sdk;
 pub use packages::allocation as agones_allocation;
+pub use packages::etcdserverpb as etcd;
 pub use packages::roadstead::estimator::v1 as estimator;
 pub use packages::roadstead::member::v1 as member;
 pub use packages::roadstead::replica::v1 as replica;
@@ -29,6 +30,9 @@ mod packages {
     pub mod allocation {
         tonic::include_proto!("allocation");
         tonic::include_proto!("allocation.serde");
+    }
+    pub mod etcdserverpb {
+        tonic::include_proto!("etcdserverpb");
     }
     pub mod roadstead {
         pub mod v1 {

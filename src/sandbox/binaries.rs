@@ -7,12 +7,12 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use roadstead_platform::process::die_with_parent;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::directory::try_lock;
 use crate::logs::log_tail;
-use crate::orphans::die_with_parent;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.4.16";

@@ -29,34 +29,40 @@ enum Command {
     Up(UpArgs),
     /// Stop everything that the sandbox started
     Down(DirectoryArgs),
-    /// Silently drop the traffic between the hub cluster and a member
+    /// Silently drop the traffic between the hub cluster and a member or the store
     Cut {
-        /// The member to cut off
+        /// The member to cut off, or `store`
         member: String,
-        /// Drop only the agent's replies
+        /// Drop only the replies of the agent or the store
         #[arg(long)]
         replies: bool,
+        /// Affect only this hub replica, such as hub-0
+        #[arg(long, value_name = "REPLICA")]
+        from: Option<String>,
         #[command(flatten)]
         directory: DirectoryArgs,
     },
-    /// Delay all that a member sends to the hub cluster, as distance or congestion would
+    /// Delay all that a member or the store sends to the hub cluster, as distance or congestion would
     Delay {
-        /// The member to slow down
+        /// The member to slow down, or `store`
         member: String,
         /// What to add to each round trip, up to 60000
         #[arg(value_parser = clap::value_parser!(u64).range(1..=60_000))]
         milliseconds: u64,
+        /// Affect only this hub replica, such as hub-0
+        #[arg(long, value_name = "REPLICA")]
+        from: Option<String>,
         #[command(flatten)]
         directory: DirectoryArgs,
     },
     /// Undo a cut or a delay
     Heal {
-        /// The member to reconnect
+        /// The member to reconnect, or `store`
         member: String,
         #[command(flatten)]
         directory: DirectoryArgs,
     },
-    /// Stop one process, such as hub-0, eu-agent-1 or eu-apiserver
+    /// Stop one process, such as hub-0, store-0, eu-agent-1 or eu-apiserver
     Stop {
         /// The process's name, as in the sandbox's `pids` folder
         name: String,
@@ -73,6 +79,23 @@ enum Command {
         /// Return once the process runs, ready or not
         #[arg(long)]
         no_wait: bool,
+        /// Delete a store member's data first, as if its volume had been lost
+        #[arg(long)]
+        wipe: bool,
+        #[command(flatten)]
+        directory: DirectoryArgs,
+    },
+    /// Freeze one process with SIGSTOP, as a stalled machine would
+    Pause {
+        /// The process's name, as in the sandbox's `pids` folder
+        name: String,
+        #[command(flatten)]
+        directory: DirectoryArgs,
+    },
+    /// Let a paused process continue
+    Resume {
+        /// The name that `pause` was given
+        name: String,
         #[command(flatten)]
         directory: DirectoryArgs,
     },
@@ -107,6 +130,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         Command::Cut {
             member,
             replies,
+            from,
             directory,
         } => {
             let cut = if replies {
@@ -114,15 +138,16 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
             } else {
                 LinkFault::CutAll
             };
-            (directory, ControlCommand::Cut { member, cut })
+            (directory, ControlCommand::Cut { member, cut, from })
         }
         Command::Delay {
             member,
             milliseconds,
+            from,
             directory,
         } => {
             let cut = LinkFault::Delay(Duration::from_millis(milliseconds));
-            (directory, ControlCommand::Cut { member, cut })
+            (directory, ControlCommand::Cut { member, cut, from })
         }
         Command::Heal { member, directory } => (directory, ControlCommand::Heal { member }),
         Command::Stop {
@@ -133,14 +158,18 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         Command::Start {
             name,
             no_wait,
+            wipe,
             directory,
         } => (
             directory,
             ControlCommand::Start {
                 name,
                 wait: !no_wait,
+                wipe,
             },
         ),
+        Command::Pause { name, directory } => (directory, ControlCommand::Pause { name }),
+        Command::Resume { name, directory } => (directory, ControlCommand::Resume { name }),
     };
     control::send(&Directory::new(&directory.dir)?, command).await
 }

@@ -144,7 +144,7 @@ pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> anyhow::Result<(
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn ignore_missing(outcome: io::Result<()>) -> io::Result<()> {
+pub fn ignore_missing(outcome: io::Result<()>) -> io::Result<()> {
     match outcome {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         other => other,

@@ -122,6 +122,7 @@ impl Sandbox {
             ControlCommand::Cut {
                 member: member.to_owned(),
                 cut,
+                from: None,
             },
         )
         .await

@@ -10,7 +10,9 @@ use std::ops::{Range, RangeInclusive};
 use anyhow::Context;
 
 pub const HUB: &str = "hub";
+pub const STORE: &str = "store";
 pub const MAX_MEMBERS: usize = 8;
+pub const MAX_STORE_MEMBERS: u16 = 5;
 const REPLICAS: usize = 2;
 
 /// The blocks end below 32768, where the kernel starts to hand out ports to outgoing connections,
@@ -23,9 +25,17 @@ const LISTENER_PORTS: u16 = 140;
 const HUB_SDK_PORTS: u16 = 40;
 const FIRST_OCTET_A: u16 = 100;
 
+/// What a sandbox needs addresses for.
+pub struct Parts<'a> {
+    pub members: &'a [String],
+    pub store_members: u16,
+    pub store_links: bool,
+}
+
 pub struct Layout {
     pub hub: ClusterLayout,
     pub members: Vec<MemberLayout>,
+    pub store: Vec<StoreMemberLayout>,
 }
 
 pub struct ClusterLayout {
@@ -54,20 +64,30 @@ pub struct ReplicaLayout {
     pub ops: SocketAddr,
 }
 
+pub struct StoreMemberLayout {
+    pub name: String,
+    pub client: SocketAddr,
+    pub peer: SocketAddr,
+    pub ops: SocketAddr,
+    /// If this is set, the hubs connect here and not to `client`. It is optional, because the
+    /// extra hop would count against the store in a measurement.
+    pub link: Option<SocketAddr>,
+}
+
 impl Layout {
     /// The block stays taken for as long as the returned listener is open.
-    pub fn take_free_block(members: &[String]) -> anyhow::Result<(TcpListener, Self)> {
+    pub fn take_free_block(parts: &Parts) -> anyhow::Result<(TcpListener, Self)> {
         (0..BLOCKS)
             .find_map(|block| {
                 let listener = TcpListener::bind(loopback(first_port(block))).ok()?;
-                let layout = Self::plan(block, members, |address| TcpListener::bind(address).is_ok())?;
+                let layout = Self::plan(block, parts, |address| TcpListener::bind(address).is_ok())?;
                 Some((listener, layout))
             })
             .with_context(|| format!("found no free block of loopback ports; at most {BLOCKS} sandboxes can run at once"))
     }
 
-    fn plan(block: u16, members: &[String], is_free: impl Fn(SocketAddr) -> bool) -> Option<Self> {
-        let first = first_port(block);
+    fn plan(block: u16, parts: &Parts, is_free: impl Fn(SocketAddr) -> bool) -> Option<Self> {
+        let (first, members) = (first_port(block), parts.members);
         let mut free = (first + 1..first + LISTENER_PORTS)
             .map(loopback)
             .filter(|&address| is_free(address));
@@ -92,9 +112,20 @@ impl Layout {
                 agent_link: free.next()?,
             })
         });
+        let members = members.collect::<Option<_>>()?;
+        let store = (0..parts.store_members).map(|index| {
+            Some(StoreMemberLayout {
+                name: format!("{STORE}-{index}"),
+                client: free.next()?,
+                peer: free.next()?,
+                ops: free.next()?,
+                link: Some(free.next()?).filter(|_| parts.store_links),
+            })
+        });
         Some(Self {
             hub,
-            members: members.collect::<Option<_>>()?,
+            members,
+            store: store.collect::<Option<_>>()?,
         })
     }
 
@@ -160,13 +191,22 @@ mod tests {
         let is_free = |address: SocketAddr| !address.port().is_multiple_of(5);
         for count in 1..=MAX_MEMBERS {
             let members: Vec<_> = (0..count).map(|index| format!("m{index}")).collect();
+            let parts = Parts {
+                members: &members,
+                store_members: MAX_STORE_MEMBERS,
+                store_links: true,
+            };
             let mut ports: HashSet<_> = (0..BLOCKS).map(first_port).collect();
             let mut subnets = HashSet::new();
             for block in 0..BLOCKS {
-                let layout = Layout::plan(block, &members, is_free).unwrap();
+                let layout = Layout::plan(block, &parts, is_free).unwrap();
                 let mut listeners = Vec::new();
                 for member in &layout.members {
                     listeners.extend([member.api_server_link, member.agent_link]);
+                }
+                for member in &layout.store {
+                    listeners.extend([member.client, member.peer, member.ops]);
+                    listeners.extend(member.link);
                 }
                 for cluster in layout.clusters() {
                     listeners.extend([cluster.api_server, cluster.balancer]);

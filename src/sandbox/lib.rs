@@ -1,7 +1,7 @@
 //! Runs a whole federation on one machine, for the demo and for tests.
 //!
 //! ```text
-//! Sandbox (handle) ──stdin, stdout──► supervisor ──► control planes, nodes, hubs, agents
+//! Sandbox (handle) ──stdin, stdout──► supervisor ──► control planes, nodes, hubs, store, agents
 //! cut, heal, down  ──control port───►     └── links between them
 //! ```
 //!
@@ -27,4 +27,5 @@ mod probe;
 mod shell;
 mod supervisor;
 
+pub use binaries::Binaries;
 pub use command::{Args, run};

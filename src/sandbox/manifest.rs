@@ -22,6 +22,8 @@ pub struct Manifest {
     pub key: PathBuf,
     /// The URL of each hub's and agent's own API, by process name.
     pub replicas: BTreeMap<String, String>,
+    /// The client URL of each store member's etcd, by process name. It is never cut.
+    pub store: BTreeMap<String, String>,
     /// The URL that serves `/healthz`, `/readyz` and `/metrics`, by process name.
     pub ops: BTreeMap<String, String>,
     /// How the hub cluster reaches each member. These are what `cut` affects.
@@ -60,8 +62,13 @@ impl Manifest {
             replicas: replicas()
                 .map(|replica| (replica.name.clone(), https(replica.api)))
                 .collect(),
+            store: (layout.store.iter())
+                .map(|member| (member.name.clone(), https(member.client)))
+                .collect(),
             ops: replicas()
-                .map(|replica| (replica.name.clone(), format!("http://{}", replica.ops)))
+                .map(|replica| (&replica.name, replica.ops))
+                .chain(layout.store.iter().map(|member| (&member.name, member.ops)))
+                .map(|(name, ops)| (name.clone(), format!("http://{ops}")))
                 .collect(),
             links: members()
                 .map(|(name, member)| {

@@ -6,10 +6,10 @@ use anyhow::ensure;
 use roadstead_model::resources::member_cluster::{MAX_NAME_LENGTH, is_member_name};
 use serde::{Deserialize, Serialize};
 
-use crate::layout::{HUB, MAX_MEMBERS};
+use crate::layout::{HUB, MAX_MEMBERS, MAX_STORE_MEMBERS, STORE};
 
 const DEFAULT_MEMBERS: [&str; 2] = ["eu", "us"];
-const RESERVED_NAMES: [&str; 2] = [HUB, "local"];
+const RESERVED_NAMES: [&str; 3] = [HUB, STORE, "local"];
 
 #[derive(clap::Args, Clone, Serialize, Deserialize)]
 pub struct Options {
@@ -22,6 +22,12 @@ pub struct Options {
     /// Nodes in each member whose pods turn Ready without a process
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=1000))]
     pub simulated_nodes: u16,
+    /// Members of the store that keeps request ids
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_STORE_MEMBERS)))]
+    pub store_members: u16,
+    /// Put a proxy between the hubs and the store, so that `cut store` and `delay store` work
+    #[arg(long)]
+    pub store_links: bool,
     /// Start only the control planes, with Roadstead's CRDs and accounts; `start` adds the rest
     #[arg(long)]
     pub bare: bool,
@@ -33,6 +39,8 @@ impl Options {
             dir,
             members: DEFAULT_MEMBERS.map(String::from).into(),
             simulated_nodes: 0,
+            store_members: 1,
+            store_links: false,
             bare: false,
         }
     }
@@ -72,6 +80,7 @@ mod tests {
             ("eu,us-2", None),
             ("eu,eu", Some("twice")),
             ("hub", Some("reserved")),
+            ("eu,store", Some("reserved")),
             ("eu,", Some("lower-case")),
             ("../eu", Some("lower-case")),
             ("EU", Some("lower-case")),

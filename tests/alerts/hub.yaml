@@ -77,17 +77,17 @@ tests:
       - {expr: *firing, eval_time: 20m}
       - {expr: *firing, eval_time: 40m, exp_samples: [{labels: '{alertname="RoadsteadAllocationsSlow"}', value: 1}]}
 
-  - name: one leak or duplicate is enough, and a certificate that is not loaded yet has not expired
+  - name: one leak is enough, and a certificate that is not loaded yet has not expired
     interval: 1m
     input_series:
       - {series: roadstead_hub_requests_in_flight, values: 0x20}
       - {series: roadstead_hub_revocations_dropped_total, values: 0x10 1x9}
       - {series: 'roadstead_hub_abandoned_servers_total{member="old"}', values: 0x10 1x9}
-      - {series: roadstead_hub_duplicate_requests_total, values: 0x10 1x9}
       - {series: roadstead_hub_revocations_unstored, values: 0x7 3x12}
       - {series: 'roadstead_hub_certificate_expiry_timestamp_seconds{instance="a"}', values: 2592000x20}
       - {series: 'roadstead_hub_ca_expiry_timestamp_seconds{instance="a"}', values: 0x20}
       - {series: 'roadstead_hub_serving_certificate_expiry_timestamp_seconds{instance="a"}', values: 86400x20}
+      - {series: 'roadstead_store_certificate_expiry_timestamp_seconds{instance="s"}', values: 86400x20}
     promql_expr_test:
       - {expr: *firing, eval_time: 10m}
       - expr: *firing
@@ -95,6 +95,33 @@ tests:
         exp_samples:
           - {labels: '{alertname="RoadsteadServersMayHaveLeaked"}', value: 1}
           - {labels: '{alertname="RoadsteadAgonesServersAbandoned", member="old"}', value: 1}
-          - {labels: '{alertname="RoadsteadDuplicateMatches"}', value: 1}
           - {labels: '{alertname="RoadsteadRevocationsNotStored"}', value: 1}
           - {labels: '{alertname="RoadsteadCertificateExpiring", certificate="serving"}', value: 1}
+          - {labels: '{alertname="RoadsteadCertificateExpiring", certificate="store"}', value: 1}
+
+  - name: a store member that restarts is no alert, one that stays down is, and a store that is down is only one
+    interval: 1m
+    input_series:
+      - {series: roadstead_hub_requests_in_flight, values: 0x30}
+      - {series: roadstead_hub_store_members, values: 3x30}
+      - {series: roadstead_hub_store_members_up, values: 3 2 2 3x6 2x10 0x9}
+      - {series: roadstead_hub_store_up, values: 1x20 0x9}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[10m])', eval_time: 10m}
+      - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="RoadsteadStoreMemberDown"}', value: 1}]}
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="RoadsteadStoreDown"}', value: 1}]}
+
+  - name: a store that is defragmented in time and a quick rebuild are no alerts, unlike lasting ones
+    interval: 1m
+    input_series:
+      - {series: roadstead_hub_requests_in_flight, values: 0x30}
+      - {series: roadstead_hub_store_quota_bytes, values: 100x30}
+      - {series: roadstead_hub_store_size_bytes, values: 85x3 40x11 85x14}
+      - {series: roadstead_hub_store_rebuilding_members, values: 2 0x24 1x4}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[20m])', eval_time: 20m}
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="RoadsteadStoreFilling"}', value: 1}
+          - {labels: '{alertname="RoadsteadStoreRebuildWaiting"}', value: 1}

@@ -54,6 +54,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--runs", positive, "3", "runs of each measure"),
         ("--servers", positive, "2000", "servers to drain, and seats to take"),
         ("--seconds", positive, "10", "length of a steady load, which has 10 requests at least"),
+        ("--store-members", positive, "1", "members of the store, which share one disk"),
         ("--rates", positives, "1,5,100,500", "rates: requests a second"),
         ("--seats", positives, "64,1000", "seats: a server's capacity"),
         ("--members", positives, "2,100", "hub: members"),
@@ -83,7 +84,8 @@ async def measure(options: argparse.Namespace, folder: Path) -> list[str]:
             most = max([options.servers, *(options.sizes if "scale" in options.measures else [])])
             most = max(most, MOST_SERVERS * ("overload" in options.measures))
             nodes = most // PODS_PER_NODE + SPARE_NODES
-            await stack.enter_async_context(running(binary, directory, nodes))
+            flags = (f"--store-members={options.store_members}",)
+            await stack.enter_async_context(running(binary, directory, nodes, more_flags=flags))
         rig = Rig(binary, directory, options, results)
         for name in options.measures:
             began, outcome = time.monotonic(), "done"

@@ -29,12 +29,16 @@ async def hub(rig: Rig) -> None:
             for _ in rig.runs():
                 await rig.rest()
                 before = usage.cpu_seconds(rig.sandbox.pid(replica))
+                store = rig.store_pids()
+                store_before = sum(map(usage.cpu_seconds, store))
                 sent = (await rig.allocate(request, count, target=target)).flawless()
                 # The claims that follow on the estimators' streams are part of the cost.
                 await asyncio.sleep(0.6)
                 spent = usage.cpu_seconds(rig.sandbox.pid(replica)) - before
+                store_spent = sum(map(usage.cpu_seconds, store)) - store_before
                 figures = {
                     "a second, for each core that the hub used": count / spent,
+                    "a second, for each core that the store used": count / store_spent,
                     "a second, beside the load and the members": sent.per_second(),
                     "members that served": len({call.cluster for call in sent.calls}),
                 }
@@ -82,6 +86,8 @@ async def _register(rig: Rig, name: str, address: str) -> None:
     spec = {"kubeconfigSecretRef": {"name": "none"}, "endpoints": [f"{address}:{PORT}"]}
     member = resource("MemberCluster", name, spec)
     member["metadata"]["labels"] = {"site": NAME}
+    # A rebuild of the store could not list this member's servers.
+    member["metadata"]["annotations"] = {"roadstead.dev/skip-rebuild": "true"}
     await rig.hub_cluster.call("POST", MEMBERS, member)
     pod = {
         "metadata": {"name": name, "labels": {ESTIMATOR_LABEL: name}},

@@ -148,6 +148,7 @@ async def _measured(
         "a hub's peak, MiB": max(usage.memory(pid)["peak"] for pid in hubs),
         "the longest log, KiB": max(_logged(rig)[name] - logged[name] for name in logged) / 1024,
         "the hubs' CPU ms for each call": costs["hubs"] / calls,
+        "the store's CPU ms for each call": costs["store"] / calls,
     }
     return callers, figures | {f"gave up on: {error[:36]}": n for error, n in errors.items()}
 

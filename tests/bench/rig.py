@@ -89,6 +89,10 @@ class Rig:
 
         await until("the hubs to reach every member", look)
 
+    def store_pids(self) -> list[int]:
+        members = map(self.sandbox.pid, self._manifest["store"])
+        return [pid for member in members for pid in usage.process_group(member)]
+
     async def roles(self) -> dict[str, list[int]]:
         """The processes that an allocation passes through, by what they are."""
         leader, pid = await self.leader(), self.sandbox.pid
@@ -98,6 +102,7 @@ class Rig:
             raise Stuck(f"{MEMBER} has no estimator")
         return {
             "hubs": [pid(hub) for hub in HUBS],
+            "store": self.store_pids(),
             "leading agent": [pid(leader)],
             "other agent": [pid(agent) for agent in AGENTS if agent != leader],
             "estimator": [pid_of(pods[0]["status"]["containerStatuses"][0])],
@@ -122,14 +127,15 @@ class Rig:
         roles = await self.roles()
         return {
             f"{role}, {kind} MiB": max(usage.memory(pid)[kind] for pid in roles[role])
-            for role in ("leading agent", "other agent", "estimator", "hubs")
+            for role in ("leading agent", "other agent", "estimator", "hubs", "store")
             for kind in ("resident", "private", "peak")
         }
 
     async def rest(self) -> None:
         """Waits for the last step's aftermath, such as a garbage collection, for up to 5 s."""
         pause = 0.2
-        pids = [int(file.read_text()) for file in (self.directory / "pids").iterdir()]
+        pids = {int(file.read_text()) for file in (self.directory / "pids").iterdir()}
+        pids.update(self.store_pids())
         for _ in range(25):
             before = sum(map(usage.cpu_seconds, pids))
             await asyncio.sleep(pause)

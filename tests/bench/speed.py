@@ -50,6 +50,16 @@ async def _seconds_inside(rig: Rig) -> dict[str, float]:
     return totals
 
 
+async def _cost_of_store(fleet: Fleet, with_ids: Load, rate: int, idle: float) -> dict[str, float]:
+    """Repeats a load without request ids. Such calls never wait for the store."""
+    await asyncio.sleep(idle)
+    request = fleet.request | {"requestId": ""}
+    sent = (await fleet.rig.allocate(request, len(with_ids.calls), rate)).flawless()
+    await fleet.restore(sent)
+    added = with_ids.milliseconds(0.5) - sent.milliseconds(0.5)
+    return _latency("hub without ids", sent) | {"p50 that the store adds, ms": added}
+
+
 async def paced(fleet: Fleet, section: str, rate: int, count: int, idle: float = 0) -> None:
     rig = fleet.rig
 
@@ -70,6 +80,7 @@ async def paced(fleet: Fleet, section: str, rate: int, count: int, idle: float =
         await fleet.restore(hub)
         above = {"p50 above the floor, ms": hub.milliseconds(0.5) - floor.milliseconds(0.5)}
         figures = _latency("floor", floor) | _latency("hub", hub) | above | means | written
+        figures |= await _cost_of_store(fleet, hub, rate, idle)
         rig.results.add(section, {"requests": count} | figures)
 
 
@@ -79,7 +90,7 @@ async def at_rate(fleet: Fleet, rate: int) -> None:
 
 
 async def rates(rig: Rig) -> None:
-    """One request to an idle system, then steady rates."""
+    """One request to an idle system, then steady rates, with ids and without."""
     fleet = await arena(rig, rig.options.servers)
     await paced(fleet, f"One request after {IDLE_SECONDS} s of rest", 1, 1, idle=IDLE_SECONDS)
     for rate in rig.options.rates:

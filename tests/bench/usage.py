@@ -1,9 +1,11 @@
 """What processes and API servers have spent."""
 
+import os
 import re
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from chaos.sandbox import Cluster
@@ -16,6 +18,16 @@ REVIEWS = ("tokenreviews", "subjectaccessreviews")
 def cpu_seconds(pid: int) -> float:
     """By the clock that clock_getcpuclockid(3) names. /proc counts only in steps of 10 ms."""
     return time.clock_gettime(~pid << 3 | 2)
+
+
+def process_group(leader: int) -> list[int]:
+    """A sandbox's process and its helpers, such as a store member and its etcd."""
+    members = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(ProcessLookupError):
+            if os.getpgid(int(entry.name)) == leader:
+                members.append(int(entry.name))
+    return members
 
 
 def memory(pid: int) -> dict[str, float]:

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from . import sandbox
-from .checker import Limits, check
+from .checker import check
 from .checker.report import render
 from .clients import MIX
 from .history import History
@@ -33,40 +33,36 @@ def parse_arguments() -> argparse.Namespace:
     style = argparse.ArgumentDefaultsHelpFormatter
     run = commands.add_parser("run", help="make a history and check it", formatter_class=style)
     run.add_argument("--seed", type=int, default=1, help="decides the faults and the callers")
-    run.add_argument("--allocations", type=int, default=10_000, help="request ids to serve")
+    run.add_argument("--allocations", type=int, default=20_000, help="request ids to serve")
     run.add_argument("--faults", type=int, default=200, help="faults to inject")
-    run.add_argument("--rate", type=positive, default=40, help="most new request ids a second")
-    run.add_argument("--seconds", type=positive, default=720, help="when to give up on the targets")
+    run.add_argument("--outages", type=int, default=6, help="further faults that last a minute")
+    run.add_argument("--rate", type=positive, default=50, help="most new request ids a second")
+    run.add_argument("--seconds", type=positive, default=1200, help="when to give up on the targets")
     run.add_argument("--mix", type=mix, default=MIX, help="KIND=SHARE,...")
     again = commands.add_parser("check", help="check a saved history", formatter_class=style)
     again.add_argument("history", type=Path)
-    for command in (run, again):
-        for flag, default, meaning in (
-            ("--window", Limits.window, "undisturbed seconds in which news reaches every hub"),
-            ("--reclaim", Limits.reclaim, "undisturbed seconds that reclaiming may take"),
-        ):
-            command.add_argument(flag, type=positive, default=default, help=meaning)
     return parser.parse_args()
 
 
 async def make_history(path: Path, settings: Settings) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    async with sandbox.running(os.environ["ROADSTEAD"], path.parent / "sandbox") as running:
+    binary, directory = os.environ["ROADSTEAD"], path.parent / "sandbox"
+    store = (f"--store-members={len(sandbox.STORES)}", "--store-links")
+    async with sandbox.running(binary, directory, 4, sandbox.MEMBERS, store) as running:
         with path.open("w") as file:
             await Run(running, History(file), settings).run()
 
 
 def main() -> int:
     arguments = vars(parse_arguments())
-    limits = Limits(arguments.pop("window"), arguments.pop("reclaim"))
     if arguments.pop("command") == "run":
         path = Path(os.environ["CHAOS_DIR"]).resolve() / "history.jsonl"
-        asyncio.run(make_history(path, Settings(**arguments, limits=limits)))
+        asyncio.run(make_history(path, Settings(**arguments)))
         print(f"The history is {path}, and the logs are beside it.")
     else:
         path = arguments["history"]
     history = History.load(path)
-    verdict = check(history, limits)
+    verdict = check(history)
     print(render(history, verdict))
     if verdict.violations:
         return 1

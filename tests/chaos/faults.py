@@ -1,73 +1,32 @@
-"""Plans faults from a seed, and injects them. Each one puts right what it broke."""
+"""Injects faults. Each one puts right what it broke."""
 
 import asyncio
-import itertools
-import random
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
 from . import fleets
-from .history import Fault, History, from_timestamp, now
-from .sandbox import HUBS, MEMBERS, RESOURCES, Crash, Sandbox, until
+from .history import ELECTION, Fault, History, from_timestamp, now
+from .plan import KINDS, Step
+from .sandbox import MEMBERS, RESOURCES, STORES, Crash, Sandbox, until
+from .store import Store
 
-CLUSTERS = ("hub", *MEMBERS)
 MOST_AT_ONCE = 3
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/roadstead-system/leases/roadstead-agent"
 SYSTEM_PODS = "/api/v1/namespaces/roadstead-system/pods"
 
 
 @dataclass(frozen=True)
-class Kind:
-    weight: int
-    targets: tuple[str, ...]
-    # Two faults in one part of one target take turns. All others may overlap.
-    part: str
-    seconds: tuple[float, float] = (1, 3)
+class Times:
+    """The fields of `Fault` that only its injection can tell."""
+
+    effect: float = 0
+    repair: float = 0
 
 
-KINDS = {
-    "cut": Kind(2, MEMBERS, "link"),
-    "cut-replies": Kind(3, MEMBERS, "link"),
-    "delay": Kind(2, MEMBERS, "link", (2, 5)),
-    "kill-hub": Kind(1, HUBS, "process"),
-    "stop-hub": Kind(1, HUBS, "process", (0, 1)),
-    "pause-hub": Kind(2, HUBS, "process", (1, 5)),
-    "kill-leader": Kind(1, MEMBERS, "agents"),
-    "stop-leader": Kind(1, MEMBERS, "agents", (0, 1)),
-    # Most of these outlast the lease.
-    "pause-leader": Kind(1, MEMBERS, "agents", (4, 9)),
-    "kill-follower": Kind(1, MEMBERS, "agents", (0, 1)),
-    "kill-estimator": Kind(1, MEMBERS, "estimator"),
-    "pause-estimator": Kind(1, MEMBERS, "estimator", (2, 5)),
-    "kill-apiserver": Kind(1, CLUSTERS, "control-plane", (0, 1)),
-    "pause-apiserver": Kind(1, CLUSTERS, "control-plane"),
-    "pause-etcd": Kind(1, MEMBERS, "control-plane"),
-    "roll-fleets": Kind(1, MEMBERS, "fleets"),
-}
-
-
-@dataclass(frozen=True)
-class Step:
-    kind: str
-    target: str
-    seconds: float
-    # For a delay.
-    milliseconds: int
-    # Where in its share of the run it begins, from 0 to 1.
-    offset: float
-
-
-def plan(seed: int) -> Iterator[Step]:
-    """Each kind once, and then shuffled decks in which each has its weight."""
-    chance = random.Random(f"{seed}/faults")
-    weighted = [name for name, kind in KINDS.items() for _ in range(kind.weight)]
-    for deck in itertools.chain([list(KINDS)], itertools.repeat(weighted)):
-        for name in chance.sample(deck, len(deck)):
-            kind = KINDS[name]
-            target, seconds = chance.choice(kind.targets), chance.uniform(*kind.seconds)
-            yield Step(name, target, seconds, chance.randint(100, 1500), chance.random())
+# A fault in progress.
+Act = Awaitable[Times | None]
 
 
 def could_not_start(crash: Crash, faults: list[Fault]) -> bool:
@@ -87,31 +46,67 @@ class Injector:
         self._sandbox, self._history = sandbox, history
         self._turns: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._editions = dict.fromkeys(MEMBERS, 0)
+        self._room = asyncio.Semaphore(MOST_AT_ONCE)
+        self._store = Store(sandbox.store_socket)
         self.begun = 0
 
-    async def run(self, seed: int, count: int, reach: Callable[[float], Awaitable[bool]]) -> None:
+    async def run(self, steps: list[Step], reach: Callable[[float], Awaitable[bool]]) -> None:
         """Returns when the last fault is over. `reach` waits until that fraction of the run's
-        allocations is made, so a slow machine gets fewer faults a second and can recover."""
-        room = asyncio.Semaphore(MOST_AT_ONCE)
+        allocations is made, so a slow machine gets fewer faults a second and can recover. It
+        returns False once the time is up."""
+
+        async def take_turn(step: Step) -> None:
+            async with self._turns[step.target, KINDS[step.kind].part], self._room:
+                if await reach(step.due):
+                    self.begun += 1
+                    await self._inject(step)
+
         async with asyncio.TaskGroup() as tasks:
-            for number, step in zip(range(count), plan(seed)):
-                await room.acquire()
-                if not await reach((number + step.offset) / count):
-                    return
-                self.begun += 1
-                tasks.create_task(self._inject(step)).add_done_callback(lambda _: room.release())
+            for step in steps:
+                if await reach(step.due):
+                    tasks.create_task(take_turn(step))
 
     async def _inject(self, step: Step) -> None:
-        async with self._turns[step.target, KINDS[step.kind].part]:
-            act = await self._aim(step)
-            start = now()
-            try:
-                await act
-            finally:
-                self._history.add(Fault(step.kind, step.target, start, now()))
+        part = KINDS[step.kind].part
+        if part == "processes":
+            target, act, led = await self._aim_at_store(step)
+        else:
+            (target, act), led = await self._aim(step), None
+        delay = step.milliseconds / 1000 if step.kind == "delay" else 0
+        start, times = now(), Times()
+        try:
+            times = await act or times
+        finally:
+            fault = Fault(step.kind, target, start, now(), times.repair, times.effect, delay, led)
+            self._history.add(fault)
+        if part in ("agents", "control-plane") and target in MEMBERS:
+            over = now()
+            await self._agents(target, since=over)
+            if step.kind != "kill-follower":
+                self._history.add(Fault(ELECTION, target, over, now()))
 
-    async def _aim(self, step: Step) -> Awaitable[None]:
+    async def _aim_at_store(self, step: Step) -> tuple[str, Act, bool | None]:
+        """Also returns whether the victim leads, if that can be told."""
+        if step.kind.endswith("stores"):
+            return step.target, self._restart_stores(step, STORES), None
+        if step.kind.endswith("leader"):
+            process = await until("a leader in the store", self._store.leader)
+            leader: str | None = process
+        else:
+            process, leader = step.store, await self._store.leader()
+        led = process == leader if leader else None
+        if step.kind.startswith("pause"):
+            return process, self._pause_store(step, process), led
+        return process, self._restart_stores(step, (process,)), led
+
+    async def _aim(self, step: Step) -> tuple[str, Act]:
         """Finding the victim can take long, and is no part of the fault."""
+        target = step.target
+        if step.kind in ("cut-replica", "cut-store"):
+            return f"{step.hub}/{target}", self._spoil_link(step, "cut", target, "--from", step.hub)
+        return target, await self._aim_at_target(step)
+
+    async def _aim_at_target(self, step: Step) -> Act:
         target = step.target
         match step.kind.split("-"):
             case ["cut"]:
@@ -134,10 +129,13 @@ class Injector:
         pid = self._sandbox.pid(process)
         return self._pause(step, pid) if verb == "pause" else self._restart(step, process, pid)
 
-    async def _spoil_link(self, step: Step, *order: str) -> None:
+    async def _spoil_link(self, step: Step, *order: str) -> Times:
         await self._sandbox.order(*order)
+        effect = now()
         await asyncio.sleep(step.seconds)
+        repair = now()
         await self._sandbox.order("heal", step.target)
+        return Times(effect, repair)
 
     async def _pause(self, step: Step, pid: int) -> None:
         self._sandbox.signal(pid, SIGSTOP)
@@ -154,7 +152,29 @@ class Injector:
         else:
             await self._sandbox.order("stop", process)
         await asyncio.sleep(step.seconds)
-        await self._sandbox.order("start", process)
+        await self._sandbox.start(process)
+
+    async def _pause_store(self, step: Step, process: str) -> Times:
+        """The command freezes the member's etcd too."""
+        await self._sandbox.order("pause", process)
+        effect = now()
+        await asyncio.sleep(step.seconds)
+        await self._sandbox.order("resume", process)
+        return Times(effect)
+
+    async def _restart_stores(self, step: Step, processes: tuple[str, ...]) -> Times:
+        how = [] if step.kind.startswith("stop") else ["--kill"]
+        for process in processes if how else ():
+            self._sandbox.signal(self._sandbox.pid(process), SIGKILL)
+        await asyncio.gather(*(self._sandbox.order("stop", it, *how) for it in processes))
+        await asyncio.sleep(step.seconds)
+        repair, wipe = now(), ["--wipe"] if step.kind.startswith("wipe") else []
+        # None is ready before a majority runs.
+        for process in processes:
+            await self._sandbox.order("start", process, "--no-wait", *wipe)
+        for process in processes:
+            await self._sandbox.start(process)
+        return Times(repair=repair)
 
     async def _evict(self, member: str, pod: str, pid: int) -> None:
         """A new pod spares the run the node's growing pauses between restarts."""
@@ -168,15 +188,15 @@ class Injector:
             patch = {"spec": fleets.spec(fleet, self._editions[member])}
             await self._sandbox.clusters[member].call("PATCH", f"{RESOURCES}/fleets/{fleet}", patch)
 
-    async def _agents(self, member: str) -> list[str]:
-        """The leader, and then the follower."""
+    async def _agents(self, member: str, since: float = 0) -> list[str]:
+        """The leader, once it has renewed its Lease after `since`, and then the follower."""
 
         async def look() -> list[str] | None:
             lease = (await self._sandbox.clusters[member].call("GET", LEASE))["spec"]
             holder = f"https://{lease.get('holderIdentity')}"
             names = [f"{member}-agent-{index}" for index in (0, 1)]
             names.sort(key=lambda name: self._sandbox.urls[name] != holder)
-            is_live = now() - from_timestamp(lease["renewTime"]) < 2
+            is_live = from_timestamp(lease["renewTime"]) > max(since, now() - 2)
             return names if is_live and self._sandbox.urls[names[0]] == holder else None
 
         return await until(f"a leader in {member}", look)

@@ -6,9 +6,11 @@ from .sandbox import MEMBERS, NAMESPACE, RESOURCES, Cluster, Sandbox, until
 from .wire import Json
 
 WHOLE, SHARED = "arena", "rooms"
+# The servers of these two run the demo game beside a real sidecar.
+WHOLE_GAME, SHARED_GAME = "duel", "lobby"
 SEATS = 8
-# Small enough to run dry at times, so that requests spill to the other member.
-BUFFERS = {WHOLE: 16, SHARED: 4}
+# Small enough to run dry at times, so that requests spill to another member or wait.
+BUFFERS = {WHOLE: 12, SHARED: 3, WHOLE_GAME: 2, SHARED_GAME: 1}
 ANNOTATION = "chaos.example.com/request"
 
 
@@ -21,11 +23,16 @@ def spec(fleet: str, edition: int = 0) -> Json:
         "ports": [{"name": "game", "containerPort": 7654, "protocol": "UDP"}],
         "template": {"spec": pod},
     }
-    if fleet == SHARED:
+    has_game = fleet in (WHOLE_GAME, SHARED_GAME)
+    if has_game:
+        del server["sdk"]
+        game = container | {"command": ["roadstead", "demo-game"]}
+        pod |= {"nodeSelector": {"roadstead.dev/node": "process"}, "containers": [game]}
+    if fleet in (SHARED, SHARED_GAME):
         server["counters"] = {"seats": {"capacity": SEATS}}
         server["lists"] = {"players": {"capacity": SEATS}}
-    buffer = BUFFERS[fleet] // (1 + edition % 2)
-    return {"buffer": buffer, "maxReplicas": 400, "template": {"spec": server}}
+    buffer = max(BUFFERS[fleet] // (1 + edition % 2), 1)
+    return {"buffer": buffer, "maxReplicas": 20 if has_game else 400, "template": {"spec": server}}
 
 
 def _resource(kind: str, name: str, body: Json) -> Json:
@@ -36,7 +43,7 @@ def _resource(kind: str, name: str, body: Json) -> Json:
 async def install(sandbox: Sandbox) -> None:
     for cluster in sandbox.clusters.values():
         await cluster.call("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
-    # With equal shares, a fault in either member meets calls in flight.
+    # With equal shares, a fault in any member meets calls in flight.
     targets = [{"cluster": member} for member in MEMBERS]
     policy = _resource("AllocationPolicy", "default", {"targets": targets})
     await sandbox.clusters["hub"].call("POST", f"{RESOURCES}/allocationpolicies", policy)

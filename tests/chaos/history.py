@@ -7,13 +7,20 @@ from datetime import datetime
 from pathlib import Path
 from typing import TextIO
 
+HUBS = ("hub-0", "hub-1")
 OK = "OK"
-# The request went out, and the connection broke or the caller stopped waiting.
+# The request went out, and the connection ended without a reply.
 NO_REPLY = "NO_REPLY"
 NOT_SENT = "NOT_SENT"
 DELETED = "Deleted"
 # Not injected: for this long, the machine did not run even the recorder.
 STALL = "stall"
+# Not injected: a cluster's API server took this long over a read of nothing.
+SLOW = "slow-apiserver"
+# Not injected: a member of the store took this long to pass a health check.
+SLOW_STORE = "slow-store"
+# Not injected: after a fault was over, the member still had no leading agent.
+ELECTION = "election"
 
 _EPOCH = time.time() - time.monotonic()
 
@@ -28,18 +35,24 @@ def from_timestamp(text: str) -> float:
 
 @dataclass(frozen=True)
 class Request:
-    """What a request id asks for. No id is used twice."""
+    """What a request id asks for, each time that it is used."""
 
     id: str
     # Zero asks for a whole server.
     seats: int = 0
     hold: bool = False
+    fleet: str = ""
+    # The hub makes up the id. The history knows it by this one, which is in its annotation.
+    anonymous: bool = False
+    # It sets `waitForCapacity`.
+    waits: bool = False
 
 
 @dataclass(frozen=True)
 class Call:
     request: str
     verb: str
+    # Empty for the verb `exit`, which goes to the game.
     hub: str
     start: float
     end: float
@@ -50,6 +63,13 @@ class Call:
     member: str = ""
     server: str = ""
     expires: float = 0
+    timeout: float = 10
+    # The caller closed its half of the connection, and went on reading until the hub closed too.
+    hung_up: bool = False
+
+    def __str__(self) -> str:
+        when = f"at {self.start:.2f} for {self.end - self.start:.2f} s"
+        return f"{self.verb} {self.request} at {self.hub} got {self.outcome}, {when}"
 
 
 @dataclass(frozen=True)
@@ -74,16 +94,32 @@ class Version:
     capacity: int = 0
     # When the agent took the server or seats for each of the claims.
     taken: dict[str, float] = field(default_factory=dict)
+    fleet: str = ""
+    withheld: bool = False
+    # It was stored at most this many seconds before it was seen.
+    lag: float = 0
+
+    @property
+    def earliest(self) -> float:
+        return self.time - self.lag
 
 
 @dataclass(frozen=True)
 class Fault:
     kind: str
-    # A member, a hub replica, or `hub` for the hub cluster.
+    # A member, a process, `hub` for the hub cluster, `store`, or a link such as `hub-0/eu`.
     target: str
     start: float
     # When the link was healed, or the process ran and was ready again.
     end: float
+    # When the link was told to heal, or the processes that it ended to start again.
+    repair: float = 0
+    # When the command that spoiled a link or paused a store member had taken effect.
+    effect: float = 0
+    # The seconds for which a `delay` held back each reply.
+    delay: float = 0
+    # Whether a member of the store was its leader, if that could be told.
+    led: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,20 @@ they were at any recent revision, and so the versions in between are found by bi
 
 import asyncio
 import re
+from bisect import bisect_left
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from .fleets import ANNOTATION
-from .history import DELETED, Census, History, Version, from_timestamp, now
-from .sandbox import RESOURCES, Cluster
+from .history import DELETED, SLOW, Census, Fault, History, Version, from_timestamp, now
+from .sandbox import NAMESPACE, RESOURCES, Cluster
 from .wire import BROKEN, Json
 
 SERVERS = f"{RESOURCES}/gameservers"
+# An empty list, which costs little and still names etcd's current revision.
+NOTHING = f"/api/v1/namespaces/{NAMESPACE}/limitranges"
+# These two are seconds.
+PROBE_INTERVAL = 0.2
+SLOW_READ = 0.5
 # GameServers by name.
 Snapshot = dict[str, Json]
 # A revision, a server as it was stored then, and whether that was its deletion.
@@ -55,8 +61,11 @@ class Observer:
         self._member, self._cluster, self._history = member, cluster, history
         self._revision = 0
         self._servers: Snapshot = {}
+        # Each revision was the latest at some time after its probe began.
+        self._probes: list[tuple[int, float]] = []
 
     async def begin(self) -> None:
+        self._probes.append((0, now()))
         self._revision, servers = await self._list()
         for server in servers.values():
             self._record(revision_of(server), server, False)
@@ -71,6 +80,20 @@ class Observer:
             if failure.get("code") == 410:
                 await self._catch_up(failure["message"])
             await asyncio.sleep(0.25)
+
+    async def probe(self) -> None:
+        """Runs until cancelled. A version with a later revision was stored after the probe began,
+        which tells a late write from a late watch."""
+        while True:
+            start = now()
+            self._probes.append((revision_of(await self._cluster.call("GET", NOTHING)), start))
+            if now() - start > SLOW_READ:
+                self._history.add(Fault(SLOW, self._member, start, now()))
+            await asyncio.sleep(PROBE_INTERVAL)
+
+    def shows(self, server: str) -> bool:
+        """Whether the watch still shows a match on that server."""
+        return self._servers.get(server, {}).get("status", {}).get("state") == "Allocated"
 
     async def take_census(self) -> None:
         self._history.add(Census(self._member, revisions((await self._list())[1])))
@@ -116,19 +139,26 @@ class Observer:
         else:
             self._servers[metadata["name"]] = server
         seats, claims = status.get("counters", {}).get("seats", {}), status.get("claims", [])
+        annotation = metadata.get("annotations", {}).get(ANNOTATION, "")
+        # The ids that callers choose have no dash. The history knows the others by the annotation.
+        ids = [annotation if "-" in it["requestId"] else it["requestId"] for it in claims]
+        seen, (_, earliest) = now(), self._probes[bisect_left(self._probes, (revision, 0)) - 1]
         version = Version(
-            time=now(),
+            time=seen,
             member=self._member,
             server=metadata["name"],
             uid=metadata["uid"],
             revision=revision,
             state=DELETED if deleted else status.get("state", "Starting"),
             reason=status.get("reason", ""),
-            claims=[claim["requestId"] for claim in claims],
-            annotation=metadata.get("annotations", {}).get(ANNOTATION, ""),
+            claims=ids,
+            annotation=annotation,
             players=status.get("lists", {}).get("players", {}).get("values", []),
             seats=seats.get("count", 0),
             capacity=seats.get("capacity", 0),
-            taken={it["requestId"]: from_timestamp(it["since"]) for it in claims},
+            taken={id: from_timestamp(it["since"]) for id, it in zip(ids, claims)},
+            fleet=metadata.get("labels", {}).get("roadstead.dev/fleet", ""),
+            withheld=bool(status.get("withheld")) or "deletionTimestamp" in metadata,
+            lag=seen - earliest,
         )
         self._history.add(version)

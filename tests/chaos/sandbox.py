@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from .history import from_timestamp
+from .history import HUBS as HUBS
+from .history import from_timestamp, now
 from .wire import BROKEN, Endpoint, Json, trusting
 
-MEMBERS = ("eu", "us")
-HUBS = ("hub-0", "hub-1")
+DEFAULT_MEMBERS = ("eu", "us")
+MEMBERS = (*DEFAULT_MEMBERS, "ap")
+STORES = ("store-0", "store-1", "store-2")
 NAMESPACE = "chaos"
 RESOURCES = f"/apis/roadstead.dev/v1/namespaces/{NAMESPACE}"
 # Far longer than any fault lasts, in seconds.
@@ -79,7 +81,9 @@ class Cluster:
 
 
 class Sandbox:
-    def __init__(self, binary: str, directory: Path, members: tuple[str, ...] = MEMBERS) -> None:
+    def __init__(
+        self, binary: str, directory: Path, members: tuple[str, ...] = DEFAULT_MEMBERS
+    ) -> None:
         self._binary, self._directory = binary, directory
         manifest = json.loads((directory / "sandbox.json").read_text())
         tls = trusting(Path(manifest["ca"]).read_text())
@@ -97,6 +101,21 @@ class Sandbox:
         _, complaint = await process.communicate()
         if process.returncode:
             raise Stuck(f"sandbox {' '.join(words)}: {complaint.decode().strip()}")
+
+    async def start(self, process: str) -> None:
+        """Outlasts the command's own patience, since another fault may keep the process unready."""
+        deadline = now() + PATIENCE
+        while True:
+            try:
+                return await self.order("start", process)
+            except Stuck:
+                if now() > deadline:
+                    raise
+            await asyncio.sleep(1)
+
+    def store_socket(self, name: str) -> str:
+        """The way through the member's working directory is short enough for a socket's path."""
+        return f"/proc/{self.pid(name)}/cwd/client:0"
 
     def pid(self, process: str) -> int:
         try:
@@ -127,12 +146,16 @@ class Sandbox:
 
 @asynccontextmanager
 async def running(
-    binary: str, directory: Path, nodes: int = 4, members: tuple[str, ...] = MEMBERS
+    binary: str,
+    directory: Path,
+    nodes: int = 4,
+    members: tuple[str, ...] = DEFAULT_MEMBERS,
+    more_flags: tuple[str, ...] = (),
 ) -> AsyncIterator[Sandbox]:
     """The sandbox ends with this process, however that ends."""
     flags = [f"--dir={directory}", f"--members={','.join(members)}", f"--simulated-nodes={nodes}"]
     up = await asyncio.create_subprocess_exec(
-        binary, "sandbox", "up", "--stop-on-eof", *flags, stdin=PIPE, stdout=PIPE
+        binary, "sandbox", "up", "--stop-on-eof", *flags, *more_flags, stdin=PIPE, stdout=PIPE
     )
     assert up.stdin and up.stdout
     try:

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,13 +21,21 @@ class Connection:
         self._reader, self._writer, self._head = reader, writer, head
         self._headers: dict[str, str] = {}
         self._busy = False
+        self.has_hung_up = False
 
     def is_reusable(self) -> bool:
-        closed = self._reader.at_eof() or self._writer.is_closing()
+        closed = self.has_hung_up or self._reader.at_eof() or self._writer.is_closing()
         return not (self._busy or closed or self._headers.get("connection") == "close")
 
     def abort(self) -> None:
         self._writer.transport.abort()
+
+    def hang_up(self) -> None:
+        """Closes only the sending half, so that a reply which is already on its way is read."""
+        self.has_hung_up = True
+        if transport_socket := self._writer.get_extra_info("socket"):
+            with suppress(OSError):
+                transport_socket.shutdown(socket.SHUT_WR)
 
     async def ask(self, method: str, path: str, body: Json = None) -> int:
         """Returns the status. The body follows from `document` or `lines`."""

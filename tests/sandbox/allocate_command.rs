@@ -111,7 +111,11 @@ async fn a_members_kubeconfig_leads_to_its_agent() {
         .await
         .json();
     assert_eq!(
-        sandbox.hub(0).get(text(&reply["requestId"])).await.ok(),
+        sandbox
+            .agent("us")
+            .get(text(&reply["requestId"]))
+            .await
+            .ok(),
         reply
     );
 }

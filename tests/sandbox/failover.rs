@@ -156,12 +156,13 @@ async fn a_hub_that_is_told_to_stop_finishes_its_calls() {
     let sandbox = Sandbox::exclusive().await;
     arenas(&sandbox, 1, 1).await;
     let hub = sandbox.hub(0);
-    let answer = allocate(&hub, "running").await.ok();
+    let hold = json!({"fleet": "arena", "requestId": "running", "holdFor": "300s"});
+    let held = hub.allocate(hold).await.ok();
 
-    // The agents answer pings while their API server is frozen, so the retry stays in flight.
+    // The agents answer pings while their API server is frozen, so the commit stays in flight.
     sandbox.pause("eu-apiserver");
     let stop = async {
-        eventually("the retry to be in flight", async || {
+        eventually("the commit to be in flight", async || {
             let metrics = sandbox.metrics("hub-0").await;
             ensure!(metrics.sum("roadstead_hub_requests_in_flight", &[]) == 1.0);
             Ok(())
@@ -178,8 +179,9 @@ async fn a_hub_that_is_told_to_stop_finishes_its_calls() {
         };
         tokio::join!(sandbox.stop("hub-0"), resume);
     };
-    let (retried, ()) = tokio::join!(allocate(&hub, "running"), stop);
-    assert_eq!(retried.ok(), answer);
+    let (committed, ()) = tokio::join!(hub.commit(&held), stop);
+    let answer = committed.ok();
+    assert_eq!(answer["state"], "ALLOCATED");
 
     sandbox.start("hub-0").await;
     assert_eq!(sandbox.hub(0).get("running").await.ok(), answer);
@@ -210,37 +212,35 @@ async fn a_hub_serves_known_callers_without_its_api_server_and_estimators() {
     let grow = sandbox.cluster("eu").patch("Fleet", "arena", more);
     let (waited, _) = tokio::join!(hubs[0].allocate(waiting), grow);
     assert_eq!(waited.ok()["cluster"], "eu");
-    // The other replica has heard of this id from no stream, and its first choice has room.
+    // The other replica's first choice has room, so only the store can send it to `us`.
     assert_eq!(allocate(&hubs[1], "spilled").await.ok(), spilled);
     assert_eq!(allocate(&hubs[1], "before").await.ok(), first);
 }
 
 #[tokio::test]
-async fn a_hold_at_a_cut_member_is_replaced_and_only_one_is_committed() {
+async fn a_hold_at_a_cut_member_stays_the_only_one() {
     let sandbox = Sandbox::exclusive().await;
     arenas(&sandbox, 1, 1).await;
-    let hub = sandbox.hub(0);
+    let hubs = [sandbox.hub(0), sandbox.hub(1)];
     let hold = json!({"fleet": "arena", "requestId": "a", "holdFor": "300s"});
-    let commit = async |held: &Value| {
-        let names = json!({"cluster": held["cluster"], "gameServer": held["gameServer"]});
-        let call = hub.request(reqwest::Method::POST, "/allocations/a:commit");
-        Reply::of(call.json(&names)).await.unwrap()
-    };
-    let first = hub.allocate(hold.clone()).await.ok();
-    assert_eq!([&first["cluster"], &first["state"]], ["eu", "HELD"]);
+    let held = hubs[0].allocate(hold.clone()).await.ok();
+    assert_eq!([&held["cluster"], &held["state"]], ["eu", "HELD"]);
 
     sandbox.cut("eu").await;
-    let second = hub.allocate(hold).await.ok();
-    assert_eq!([&second["cluster"], &second["state"]], ["us", "HELD"]);
-    for _ in 0..2 {
-        assert_eq!(commit(&second).await.ok()["state"], "ALLOCATED");
+    let mut retry = hold.clone();
+    retry["timeout"] = json!("2s");
+    for reply in join_all(hubs.iter().map(|hub| hub.allocate(retry.clone()))).await {
+        reply.refused(503, "UNREACHABLE");
     }
+    assert_eq!(sandbox.servers("us", "arena", "Ready").await.len(), 1);
 
     sandbox.heal("eu").await;
     sandbox.settled().await;
-    commit(&first).await.refused(409, "REQUEST_ID_REUSED");
-    assert_eq!(sandbox.hub(1).get("a").await.ok()["cluster"], "us");
-    assert!(allocated(&sandbox, "eu").await.is_empty());
+    assert_eq!(hubs[1].allocate(hold).await.ok(), held);
+    for hub in &hubs {
+        assert_eq!(hub.commit(&held).await.ok()["state"], "ALLOCATED");
+    }
+    assert_eq!(allocated(&sandbox, "eu").await.len(), 1);
 }
 
 #[tokio::test]

@@ -130,7 +130,7 @@ async fn holds_outlive_their_leader() {
     let agent = sandbox.agent("eu");
     let mut seat = seats("kept", 3);
     seat["holdFor"] = json!("300s");
-    let kept = agent.allocate(seat).await.ok();
+    let kept = sandbox.hub(1).allocate(seat).await.ok();
     let dropped = agent.allocate(hold("dropped", "2s")).await.ok();
 
     tokio::join!(sandbox.stop("eu-agent-0"), sandbox.stop("eu-agent-1"));

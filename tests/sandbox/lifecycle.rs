@@ -115,7 +115,7 @@ async fn up_allocates_at_once_and_down_leaves_no_process() {
         serde_json::from_value(run(&mut scratch.sandbox(&up)).await.json()).unwrap();
     for (hub, url) in manifest.hubs.iter().enumerate() {
         let server = Api::new(url, "default", &manifest)
-            .allocate(json!({"fleet": "demo"}))
+            .allocate(json!({"fleet": "demo", "requestId": hub.to_string()}))
             .await
             .ok();
         assert_eq!(server["cluster"], "solo", "at hub {hub}");
@@ -132,14 +132,19 @@ async fn up_allocates_at_once_and_down_leaves_no_process() {
         (&up[..], "already running"),
         (&["cut", "mars"], "no member named \"mars\"; it has solo"),
         (&["stop", "hub-7"], "no process named \"hub-7\""),
+        (&["cut", "solo", "--from=hub-7"], "it has hub-0, hub-1"),
+        (&["cut", "store"], "--store-links"),
+        (&["start", "store-0", "--wipe"], "stop it first"),
+        (&["start", "hub-etcd", "--wipe"], "only a store member"),
     ] {
         let said = run(&mut scratch.sandbox(args)).await.failure();
         assert!(said.contains(complaint), "{said}");
     }
 
-    // Two control planes and nodes, four replicas, an estimator, and two games with sidecars.
+    // Two control planes and nodes, four replicas, a store member and its etcd, an estimator, and
+    // two games with sidecars.
     let family = family(scratch.supervisor());
-    assert!(family.len() >= 20, "{family:?}");
+    assert!(family.len() >= 22, "{family:?}");
     run(&mut scratch.sandbox(&["down"])).await.ok();
     assert_eq!(survivors(&family), [0; 0]);
     assert!(!scratch.dir().join("state").exists());
@@ -199,6 +204,22 @@ async fn a_crashed_process_is_restarted() {
     kill_process(crashed, Signal::KILL).unwrap();
     sandbox.fleet("us", "after", simulated_fleet(1, 1)).await;
     assert_ne!(sandbox.pid("us-scheduler").unwrap(), crashed);
+}
+
+#[tokio::test]
+async fn a_store_members_etcd_pauses_and_dies_with_it() {
+    let sandbox = Sandbox::exclusive().await;
+    let member = sandbox.pid("store-0").unwrap();
+    let family = family(member);
+    assert_eq!(family.len(), 2);
+    let dir = sandbox.dir().to_str().unwrap();
+    for (command, up) in [("pause", 0), ("resume", 1)] {
+        let words = ["sandbox", command, "store-0", "--dir", dir];
+        sandbox.cli(&words).await.ok();
+        sandbox.hubs_report("store_up", up).await;
+    }
+    sandbox.kill("store-0").await;
+    assert_eq!(survivors(&family), [0; 0]);
 }
 
 #[tokio::test]

@@ -34,4 +34,5 @@ mod reservations;
 mod sdk;
 mod seats;
 mod servers;
+mod store;
 mod trust;

@@ -1,4 +1,4 @@
-# Prometheus rules for the hub and its estimators. docs/monitoring.md explains each.
+# Prometheus rules for the hub, its store and its estimators. docs/monitoring.md explains each.
 groups:
   - name: roadstead-hub
     rules:
@@ -23,6 +23,36 @@ groups:
         annotations:
           summary: The hub replica {{ $labels.instance }} reaches no member.
           description: "Every allocation there fails. Check its network, and run: roadstead status"
+      - alert: RoadsteadStoreDown
+        expr: min by (cluster) (roadstead_hub_store_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A hub replica cannot use the store, so its calls with a request id fail.
+          description: "Matches play on. Run: roadstead status, and kubectl -n roadstead-system get pods,pvc -l app.kubernetes.io/component=store"
+      - alert: RoadsteadStoreMemberDown
+        expr: |-
+          max by (cluster) (roadstead_hub_store_members - roadstead_hub_store_members_up) > 0
+            unless min by (cluster) (roadstead_hub_store_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A member of the store is down, and the loss of another may stop the store.
+          description: If its node or its data is lost, delete its PersistentVolumeClaim and its pod. It rejoins by itself.
+      - alert: RoadsteadStoreFilling
+        expr: max by (cluster) (roadstead_hub_store_size_bytes / (roadstead_hub_store_quota_bytes > 0)) > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The store has used {{ $value | humanizePercentage }} of its quota.
+          description: Once it is full, calls with a new request id fail. Raise store.quotaMiB, or check that your own etcd compacts and defragments.
+      - alert: RoadsteadStoreRebuildWaiting
+        expr: max by (cluster) (roadstead_hub_store_rebuilding_members) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The store is being rebuilt, and waits for a member cluster.
+          description: "New request ids fail in that member's namespaces. Run: roadstead status. Bring the member back, or annotate its MemberCluster with roadstead.dev/skip-rebuild=true."
       - alert: RoadsteadMemberDown
         expr: min by (cluster, member) (roadstead_hub_member_up) == 0
         for: 2m
@@ -87,19 +117,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A hub replica's death would now leak servers.
-          description: If roadstead_hub_journal_pages is at 512, bring back or remove the member that the pages name. Otherwise the hub's log says why it cannot write them.
+          description: It has revocations that it can neither store nor deliver. Do not restart it until the store or the member is back.
       - alert: RoadsteadAgonesServersAbandoned
         expr: sum by (cluster, member) (increase(roadstead_hub_abandoned_servers_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Agones in {{ $labels.member }} gave out a server that no caller got.
           description: "The hub's log names it, and says whether it was deleted or only labelled. A labelled one stays Allocated until its game shuts down."
-      - alert: RoadsteadDuplicateMatches
-        expr: max by (cluster) (increase(roadstead_hub_duplicate_requests_total[15m])) > 0
-        labels: {severity: warning}
-        annotations:
-          summary: A request id holds servers in two members.
-          description: The hub's log names it. A matchmaker that uses holdFor and commits cannot get two.
       # They are renewed with 30 days left. A replica reports 0 until it has loaded one.
       - alert: RoadsteadCertificateExpiring
         expr: |-
@@ -108,6 +132,7 @@ groups:
             or label_replace(roadstead_hub_ca_expiry_timestamp_seconds, "certificate", "CA", "", "")
             or label_replace(roadstead_hub_serving_certificate_expiry_timestamp_seconds, "certificate", "serving", "", "")
             or label_replace(roadstead_estimator_certificate_expiry_timestamp_seconds, "certificate", "estimator", "", "")
+            or label_replace(roadstead_store_certificate_expiry_timestamp_seconds, "certificate", "store", "", "")
           ) > 0 < time() + 20 * 86400
         for: 15m
         labels: {severity: warning}

@@ -1,4 +1,5 @@
 {{- $flags := list (print "--estimator-image=" (include "roadstead.image" .)) }}
+{{- $flags = concat $flags (include "roadstead.storeFlags" . | fromJsonArray) }}
 
 {{- $estimator := dict "imagePullPolicy" .Values.image.pullPolicy }}
 {{- range $field, $value := merge (pick .Values "imagePullSecrets") .Values.estimator }}

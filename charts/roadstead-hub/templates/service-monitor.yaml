@@ -1,1 +1,1 @@
-{{ include "roadstead.serviceMonitor" (list . (list "hub" "estimator")) }}
+{{ include "roadstead.serviceMonitor" (list . (list "hub" "estimator" "store")) }}

@@ -11,6 +11,7 @@ use futures::future::OptionFuture;
 use roadstead_api::member::Client;
 use roadstead_platform::cluster::lease::Leadership;
 use tokio_util::sync::CancellationToken;
+use tonic::transport::Channel;
 
 pub use self::replica::Replica;
 pub use self::serving::report_serving;
@@ -18,14 +19,13 @@ use self::term::Term;
 use crate::allocator::{LeaderLocation, LeaderRouter};
 use crate::controllers::settings;
 use crate::liveness::exchange;
-use crate::trust::Trust;
 
 /// Runs until dropped. This cancels `listed` once the store holds every server. The caller cancels
 /// `retiring` when this replica must not lead again.
 pub async fn run(
     replica: Replica,
     router: Arc<LeaderRouter>,
-    trust: Arc<Trust>,
+    connect_to_replica: impl Fn(&str) -> anyhow::Result<Channel>,
     listed: CancellationToken,
     retiring: CancellationToken,
 ) {
@@ -35,7 +35,7 @@ pub async fn run(
             let follow = async {
                 tokio::join!(
                     replica.store.follow(|_| listed.cancel()),
-                    follow(&replica, &router, &trust)
+                    follow(&replica, &router, &connect_to_replica)
                 );
             };
             let elected = changes.wait_for(|it| {
@@ -73,13 +73,17 @@ pub async fn run(
 }
 
 /// Points the router at whichever other replica leads, and shares the sidecars' leases with it.
-async fn follow(replica: &Replica, router: &LeaderRouter, trust: &Trust) {
+async fn follow(
+    replica: &Replica,
+    router: &LeaderRouter,
+    connect_to_replica: impl Fn(&str) -> anyhow::Result<Channel>,
+) {
     let mut changes = replica.election.subscribe();
     loop {
         let leadership = changes.borrow_and_update().clone();
         let connect = || match &leadership {
             Leadership::Following { holder } => {
-                let connected = trust.connect_to_replica(holder).inspect_err(|error| {
+                let connected = connect_to_replica(holder).inspect_err(|error| {
                     let cause = format!("{error:#}");
                     tracing::warn!(holder, cause, "cannot reach the leader");
                 });

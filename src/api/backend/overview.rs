@@ -26,7 +26,7 @@ pub trait Overview: Send + Sync + 'static {
     /// Returns the activity of the last few minutes, in the form that the hub's page reads.
     fn activity(&self, scope: &Scope) -> serde_json::Value;
 
-    fn explain(&self, request: &Request) -> Result<v1::Explanation, Error>;
+    async fn explain(&self, request: &Request) -> Result<v1::Explanation, Error>;
 }
 
 /// The namespaces that a caller is shown.

@@ -35,6 +35,7 @@ impl Client {
             Operation::Allocate(request) => {
                 let call = message::AllocateRequest {
                     behind_others: request.behind_others,
+                    other_namespaces: request.other_namespaces.clone(),
                     request: Some(request.into()),
                     attempt,
                 };
@@ -60,6 +61,7 @@ impl Client {
                 let call = message::ReleaseRequest {
                     key: Some(key.into()),
                     sent: Some(write_time(sent)),
+                    attempt,
                 };
                 client.release(carrying(call)).await
             }

@@ -6,7 +6,9 @@ use axum::Router;
 use axum::middleware::{Next, from_fn};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use roadstead_model::allocation::wire::member::{read_attempt, read_key, read_name};
+use roadstead_model::allocation::wire::member::{
+    read_attempt, read_key, read_name, read_release_attempt,
+};
 use roadstead_model::allocation::wire::read_time;
 use roadstead_model::allocation::{self, Attempt, Operation, validate_name};
 use roadstead_platform::telemetry::spans::{self, within};
@@ -48,10 +50,12 @@ impl MemberService for Server {
             request,
             attempt,
             behind_others,
+            other_namespaces,
         } = call.into_inner();
         self.answer(|| {
             let request = allocation::Request {
                 behind_others,
+                other_namespaces,
                 ..request.unwrap_or_default().try_into()?
             };
             Ok((Operation::Allocate(request), read_attempt(attempt)?))
@@ -80,10 +84,13 @@ impl MemberService for Server {
     }
 
     async fn release(&self, call: Request<message::ReleaseRequest>) -> Reply<message::Outcome> {
-        let message::ReleaseRequest { key, sent } = call.into_inner();
+        let message::ReleaseRequest { key, sent, attempt } = call.into_inner();
         self.answer(|| {
             let (key, sent) = (read_key(key)?, read_time("sent", sent)?);
-            Ok((Operation::Release { key, sent }, Attempt::unrecorded()))
+            Ok((
+                Operation::Release { key, sent },
+                read_release_attempt(attempt),
+            ))
         })
         .await
     }

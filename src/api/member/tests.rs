@@ -7,7 +7,7 @@ use futures::channel::mpsc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use roadstead_model::allocation::{
-    self, Address, Counter, List, Port, Reason, Request, State, Superseded,
+    self, Address, Counter, Earlier, List, Port, Reason, Request, State,
 };
 use roadstead_platform::transport::Peer;
 
@@ -24,14 +24,19 @@ struct Scripted {
 #[tonic::async_trait]
 impl Member for Scripted {
     async fn perform(&self, operation: Operation, attempt: Attempt) -> Result<Allocation, Error> {
-        let (key, mut sent) = (operation.key(), attempt_time());
+        let (key, mut sent) = (operation.key().into_owned(), attempt_time());
         match &operation {
-            Operation::Allocate(request) => assert!(request.behind_others),
+            Operation::Allocate(request) => {
+                assert!(request.behind_others);
+                assert_eq!(request.other_namespaces, ["studio"]);
+            }
             Operation::Commit { game_server, .. } => assert_eq!(game_server, "arena-x7k2p"),
             Operation::Get(_) => {}
             Operation::Release { sent: received, .. } => sent = *received,
         }
-        if !matches!(operation, Operation::Release { .. }) {
+        if matches!(operation, Operation::Release { .. }) {
+            assert_eq!(attempt.repeats, super::tests::attempt().repeats);
+        } else {
             self.attempts.lock().push(attempt);
         }
         assert_eq!((key, sent), (request().key(), attempt_time()));
@@ -73,7 +78,11 @@ impl Client {
     }
 
     async fn release(&self, key: Key, sent: jiff::Timestamp) -> Result<Allocation, Error> {
-        self.perform(Operation::Release { key, sent }, Attempt::unrecorded())
+        let attempt = Attempt {
+            repeats: attempt().repeats,
+            ..Attempt::unrecorded()
+        };
+        self.perform(Operation::Release { key, sent }, attempt)
             .await
     }
 }
@@ -100,22 +109,23 @@ fn request() -> Request {
         request_id: "match-81".into(),
         fleet: Some("arena".into()),
         behind_others: true,
+        other_namespaces: vec!["studio".into()],
         ..Request::default()
     }
 }
 
 fn attempt() -> Attempt {
     let expires = Timestamp::new(1_800_000_000, 123).unwrap();
-    let earlier = Superseded {
-        member: "eu".into(),
-        attempt: "first".into(),
-        expires,
+    let earlier = Earlier {
+        attempt: Some("first".into()),
+        game_server: Some("arena-x7k2p".into()),
     };
     Attempt {
         id: "second".into(),
         expires,
         deadline: None,
-        supersedes: vec![earlier],
+        repeats: Some(earlier),
+        prefers: None,
     }
 }
 

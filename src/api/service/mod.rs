@@ -7,7 +7,9 @@ mod overview;
 use std::sync::Arc;
 use std::time::Duration;
 
-use roadstead_model::allocation::{Allocation, Error, Key, Operation, Reason, validate_name};
+use roadstead_model::allocation::{
+    Allocation, Error, Key, Operation, Reason, Request, validate_name,
+};
 use roadstead_proto::v1;
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
@@ -49,11 +51,15 @@ impl Service {
         call: &Call,
         mut message: v1::AllocateRequest,
     ) -> Result<v1::Allocation, Error> {
-        if message.request_id.is_empty() {
+        let id_is_generated = message.request_id.is_empty();
+        if id_is_generated {
             message.request_id = Uuid::new_v4().to_string();
         }
         let timeout = read_timeout(message.timeout)?;
-        let operation = Operation::Allocate(message.try_into()?);
+        let operation = Operation::Allocate(Request {
+            id_is_generated,
+            ..message.try_into()?
+        });
         self.perform(call, operation, timeout).await
     }
 

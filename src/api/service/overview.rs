@@ -23,13 +23,17 @@ impl Service {
         call: &Call,
         mut message: v1::AllocateRequest,
     ) -> Result<v1::Explanation, Error> {
-        if message.request_id.is_empty() {
+        let id_is_generated = message.request_id.is_empty();
+        if id_is_generated {
             message.request_id = Uuid::new_v4().to_string();
         }
         let deadline = deadline(call, read_timeout(message.timeout)?);
-        let request = Request::try_from(message)?;
+        let request = Request {
+            id_is_generated,
+            ..message.try_into()?
+        };
         (self.authorize(call, Verb::Get, &request.namespace, deadline)).await?;
-        self.hub()?.explain(&request)
+        self.hub()?.explain(&request).await
     }
 
     pub async fn status(

@@ -20,6 +20,8 @@ pub struct Shop {
     pub build_in: (Vec<&'static str>, Vec<&'static str>),
     /// By namespace.
     pub failures: Mutex<HashMap<&'static str, Reason>>,
+    /// The next allocations are refused for these reasons, the last first.
+    pub refusals: Mutex<Vec<Reason>>,
     pub requests: Mutex<Vec<Request>>,
     pub given: Mutex<HashMap<Key, (String, Allocation)>>,
 }
@@ -88,12 +90,23 @@ impl Allocator for Shop {
         };
         request.validate().unwrap();
         self.requests.lock().push(request.clone());
+        // Calls that are made together reach this point before any of them takes a server.
+        tokio::task::yield_now().await;
+        if let Some(reason) = self.refusals.lock().pop() {
+            return Err(Error::new(reason, "as asked"));
+        }
         let mut given = self.given.lock();
         if let Some((fingerprint, allocation)) = given.get(&request.key()) {
             return match *fingerprint == request.fingerprint() {
                 true => Ok(allocation.clone()),
                 false => Err(Error::new(Reason::RequestIdReused, "reused")),
             };
+        }
+        let others = &request.other_namespaces;
+        if (given.keys())
+            .any(|it| it.request_id == request.request_id && others.contains(&it.namespace))
+        {
+            return Err(Error::new(Reason::RequestIdReused, "in another namespace"));
         }
         let failure = self.failures.lock().get(&*request.namespace).copied();
         if let Some(reason) = failure.or(Reason::from_name(&request.request_id)) {

@@ -42,7 +42,7 @@ struct Scripted {
 #[tonic::async_trait]
 impl Allocator for Scripted {
     async fn perform(&self, operation: Operation, deadline: Instant) -> Result<Allocation, Error> {
-        let key = operation.key();
+        let key = operation.key().into_owned();
         self.calls.lock().push(deadline - Instant::now());
         if key.request_id == "silent" {
             std::future::pending::<()>().await;

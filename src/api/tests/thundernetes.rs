@@ -90,6 +90,44 @@ async fn a_session_spills_into_the_next_permitted_namespace_and_stays_there() {
 }
 
 #[tokio::test]
+async fn a_session_that_is_sent_twice_at_once_gets_one_server() {
+    let (router, shop) = shop(&["another-tenant", "games", "games-2"], &[]).open();
+    // One call finds the first namespace full, and the other finds a server there.
+    shop.refusals.lock().push(Reason::NoCapacity);
+    let call = || allocate(&router, order(SESSION, BUILD, ""));
+    assert_eq!(tokio::join!(call(), call()), (reply(7001), reply(7001)));
+    assert_eq!(shop.given.lock().len(), 1);
+    let last = shop.last_request();
+    assert_eq!(last.namespace, "games-2");
+    assert_eq!(last.other_namespaces, ["games"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_that_is_refused_and_found_nowhere_is_tried_until_the_deadline() {
+    for (refusals, status) in [(3, 200), (1000, 500)] {
+        let (router, shop) = shop(&["games", "games-2"], &[]).open();
+        *shop.refusals.lock() = vec![Reason::RequestIdReused; refusals];
+        assert_eq!(allocate(&router, order(SESSION, BUILD, "")).await.0, status);
+        assert!((4..40).contains(&shop.requests.lock().len()));
+    }
+}
+
+#[tokio::test]
+async fn a_repeat_is_found_in_a_namespace_whose_fleets_are_unknown() {
+    let (router, shop) = shop(&["games"], &["games-2"]).open();
+    allocate(&router, order(SESSION, BUILD, "")).await;
+    assert_eq!(shop.last_request().other_namespaces, ["games-2"]);
+    let (mut key, given) = shop.given.lock().drain().next().unwrap();
+    key.namespace = "games-2".into();
+    shop.given.lock().insert(key, given);
+    assert_eq!(
+        allocate(&router, order(SESSION, BUILD, "")).await,
+        reply(7001)
+    );
+    assert_eq!(shop.requests.lock().len(), 1);
+}
+
+#[tokio::test]
 async fn only_namespaces_that_the_caller_may_use_are_searched() {
     for (user, seen, possible, expected) in [
         ("matchmaker", vec![], vec![], 404),

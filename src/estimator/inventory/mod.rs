@@ -27,7 +27,7 @@ pub struct Inventory {
     occupancies: TrackedMap<ObjectKey, (u32, u32)>,
     fleets: TrackedMap<ObjectKey, wire::Fleet>,
     /// Claims are keyed by their server and request id.
-    claims: TrackedMap<(ObjectKey, String), wire::Claim>,
+    claims: TrackedMap<(ObjectKey, String), ()>,
     fleet_cache: Cache<wire::Fleet>,
     servers_fresh: bool,
     servers_listed: bool,
@@ -41,8 +41,8 @@ pub struct ServerSummary {
     pub ready_labels: Option<BTreeMap<String, String>>,
     /// This is `None` unless the server can be joined.
     pub has_free_seat: Option<bool>,
-    /// Each claim comes with its request id. The inventory fills in the fields that identify it.
-    pub claims: Vec<(String, wire::Claim)>,
+    /// These are the ids of the requests that have a claim on the server.
+    pub request_ids: Vec<String>,
 }
 
 /// What one server adds to the totals, kept so that it can be subtracted again.
@@ -150,10 +150,9 @@ impl Inventory {
         if let Some(joinable) = &joinable {
             self.count_joinable(joinable.clone(), 1);
         }
-        let mut request_ids = Vec::new();
-        for (request_id, claim) in server.claims {
-            request_ids.push(request_id.clone());
-            self.claims.set((key.clone(), request_id), Some(claim));
+        let request_ids = server.request_ids;
+        for request_id in &request_ids {
+            self.claims.set((key.clone(), request_id.clone()), Some(()));
         }
         self.contributions.insert(
             key,
@@ -233,13 +232,12 @@ fn fleet_entry((key, fleet): (ObjectKey, Option<wire::Fleet>)) -> Entry {
     })
 }
 
-fn claim_entry((key, details): ((ObjectKey, String), Option<wire::Claim>)) -> Entry {
+fn claim_entry((key, live): ((ObjectKey, String), Option<()>)) -> Entry {
     let (server, request_id) = key;
     Entry::Claim(wire::Claim {
         namespace: server.namespace,
         request_id,
         game_server: server.name,
-        removed: details.is_none(),
-        ..details.unwrap_or_default()
+        removed: live.is_none(),
     })
 }

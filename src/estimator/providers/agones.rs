@@ -5,7 +5,7 @@ use roadstead_model::resources::agones::{Fleet, REQUEST_LABEL, Server};
 use roadstead_model::resources::game_server::AGONES_FLEET_LABEL;
 use roadstead_proto::estimator as wire;
 
-use super::native::{has_free_seat, superseded};
+use super::native::has_free_seat;
 use crate::inventory::ServerSummary;
 
 pub fn summarize_server(server: &Server) -> ServerSummary {
@@ -16,21 +16,13 @@ pub fn summarize_server(server: &Server) -> ServerSummary {
         labels.remove(REQUEST_LABEL);
         labels
     });
-    let claim = server.live_claim().map(|claim| {
-        let claim_details = wire::Claim {
-            attempts: claim.attempts,
-            supersedes: claim.supersedes.iter().map(superseded).collect(),
-            ..wire::Claim::default()
-        };
-        (claim.request_id, claim_details)
-    });
     let fleet = server.labels().get(AGONES_FLEET_LABEL);
     ServerSummary {
         fleet: fleet.cloned().unwrap_or_default(),
         ready_labels,
         has_free_seat: (server.is_allocated())
             .then(|| has_free_seat(&server.counters(), &server.lists())),
-        claims: Vec::from_iter(claim),
+        request_ids: Vec::from_iter(server.live_claim().map(|it| it.request_id)),
     }
 }
 
@@ -89,7 +81,7 @@ mod tests {
             let words = [
                 (seen.ready_labels.is_some_and(|it| it.len() == 1), "ready"),
                 (seen.has_free_seat == Some(true), "joinable"),
-                (seen.claims.iter().any(|(id, _)| id == "m"), "claimed"),
+                (seen.request_ids == ["m"], "claimed"),
             ];
             let said: Vec<_> = words.iter().filter(|it| it.0).map(|it| it.1).collect();
             assert_eq!(said.join(" "), expected, "{state} {allocated_at} {claim}");

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use roadstead_model::resources::counters::{Counter, List};
 use roadstead_model::resources::fleet::Fleet;
-use roadstead_model::resources::game_server::{
-    AGONES_FLEET_LABEL, Claim, FLEET_LABEL, GameServer, SupersededAttempt,
-};
+use roadstead_model::resources::game_server::{AGONES_FLEET_LABEL, FLEET_LABEL, GameServer};
 use roadstead_proto::estimator as wire;
 
 use crate::inventory::ServerSummary;
@@ -24,13 +22,12 @@ const HEALTHY_REASONS: [&str; 6] = [
 
 pub fn summarize_server(server: &GameServer) -> ServerSummary {
     let status = server.status();
-    let claim = |claim: &Claim| (claim.request_id.clone(), claim_details(claim));
     ServerSummary {
         fleet: server.fleet().unwrap_or_default().to_owned(),
         ready_labels: server.is_available().then(|| server.labels().clone()),
         has_free_seat: (server.is_joinable())
             .then(|| has_free_seat(&status.counters, &status.lists)),
-        claims: Vec::from_iter(server.live_claims().iter().map(claim)),
+        request_ids: Vec::from_iter(server.live_claims().iter().map(|it| it.request_id.clone())),
     }
 }
 
@@ -54,27 +51,5 @@ pub fn summarize_fleet(fleet: &Fleet) -> wire::Fleet {
         labels,
         room,
         ..wire::Fleet::default()
-    }
-}
-
-pub fn superseded(earlier: &SupersededAttempt) -> wire::Superseded {
-    wire::Superseded {
-        member: earlier.member.clone(),
-        attempt: earlier.attempt.clone(),
-        expires_unix_ms: earlier.expires.as_millisecond(),
-    }
-}
-
-/// The inventory fills in the namespace, the server and the request id.
-fn claim_details(claim: &Claim) -> wire::Claim {
-    wire::Claim {
-        attempts: claim
-            .attempts
-            .iter()
-            .map(|attempt| attempt.id.clone())
-            .collect(),
-        supersedes: claim.supersedes.iter().map(superseded).collect(),
-        held: claim.hold.is_some(),
-        ..wire::Claim::default()
     }
 }

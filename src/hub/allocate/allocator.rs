@@ -1,30 +1,29 @@
 //! Answers a caller's operation by asking members, in rounds, until the caller's deadline.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use futures::{StreamExt, stream};
+use futures::future::join;
+use futures::{FutureExt, StreamExt, stream};
 use roadstead_api::Allocator;
 use roadstead_api::fair_limit::FairLimit;
 use roadstead_api::waiting::WaitingAllocator;
 use roadstead_model::allocation::{Allocation, Error, Operation, Reason, Request};
 use roadstead_model::routing::{Availability, Health, route};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_stream::wrappers::WatchStream;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::bound;
 use super::call::{Call, CallContext};
 use super::errors::{RETRY_AFTER, RoundError};
 use super::locks::RequestLocks;
 use super::round::Round;
-use super::{commit, lookup};
 use crate::members::directory::{Directory, Federation};
 use crate::metrics::Metrics;
-use crate::request_ids::hints::Hints;
-use crate::request_ids::revocations::Revocations;
+use crate::request_ids::{RequestIds, generated};
 use crate::status::decisions::Decisions;
 
 /// One namespace can have half of these calls in progress, and half of its calls can wait.
@@ -34,6 +33,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(25);
 const MAX_PAUSE: Duration = Duration::from_millis(250);
 /// Retries add to the load of an overloaded member, so they go on for only this long.
 const OVERLOAD_RETRY_LIMIT: Duration = Duration::from_millis(250);
+const DEDUCTION_CHECK: Duration = Duration::from_millis(500);
 
 /// Counts and limits the calls, and passes them through the waiting line to the [`Dispatcher`].
 pub struct HubAllocator {
@@ -41,7 +41,7 @@ pub struct HubAllocator {
     calls: FairLimit,
     metrics: Metrics,
     pub decisions: Decisions,
-    _relay: AbortOnDropHandle<()>,
+    _background: AbortOnDropHandle<()>,
 }
 
 #[tonic::async_trait]
@@ -79,82 +79,46 @@ struct Dispatcher {
 
 #[tonic::async_trait]
 impl Allocator for Dispatcher {
-    /// A whole allocation at the hub. The other operations replace phases 3 to 6.
+    /// A whole call at the hub. Phases 3 to 5 are in [`allocate`].
     async fn perform(&self, operation: Operation, deadline: Instant) -> Result<Allocation, Error> {
-        let key = match &operation {
-            Operation::Allocate(request) => Cow::Owned(request.key()),
-            Operation::Get(key)
-            | Operation::Commit { key, .. }
-            | Operation::Release { key, .. } => Cow::Borrowed(key),
-        };
-
-        // 1. Wait for earlier calls with this request id, so that a retry finds what they got.
+        // 1. Wait for this replica's earlier calls with the request id. The store would order them
+        //    too, but only by being asked again and again.
+        let key = operation.key();
         let Ok(lock) = timeout_at(deadline, self.locks.acquire(&key)).await else {
-            let message = "an earlier call with this request id is still in progress";
-            return Err(Error::new(Reason::Deadline, message));
+            return Err(still_in_progress());
         };
-        let call = Call::begin(&self.context, &operation, &key, deadline);
+        let mut call = Call::begin(&self.context, &operation, &key, deadline);
         let mut backoff = RoundBackoff::new(deadline);
 
         let outcome = loop {
-            // 2. Take a snapshot of the policies, and of the members that serve the namespace.
+            // 2. Take a snapshot of the policies and the members.
             let federation = self.directory.borrow().clone();
-            let targets: Vec<_> = federation.targets(&key).collect();
-
             let result = match &operation {
-                Operation::Allocate(request) => {
-                    async {
-                        // 3. Order the members by the policy, their estimates and their health.
-                        let mut round = Round::route(&call, request, &federation, &targets);
-
-                        // 4. Look for a server that the id already has. A retry gets its server
-                        //    even if the policy has since been changed or deleted.
-                        let allocation = match round.find_existing_server().await? {
-                            Some(allocation) => allocation,
-                            // 5. Otherwise ask the members in order, until one gives a new server.
-                            //    Every attempt whose answer the caller does not get is revoked.
-                            None => round.take_new_server().await?,
-                        };
-
-                        // 6. A member that could not be asked may turn out to have the id too, so
-                        //    remember which member's server the caller got.
-                        if targets
-                            .iter()
-                            .any(|it| it.connection().health() != Health::Up)
-                        {
-                            call.prefer_member(&allocation.cluster);
-                        }
-                        Ok(allocation)
-                    }
-                    .await
-                }
-                Operation::Commit {
-                    cluster,
-                    game_server,
-                    ..
-                } => commit::round(&call, &targets, cluster, game_server).await,
-                Operation::Get(_) | Operation::Release { .. } => {
-                    lookup::round(&call, &targets).await
-                }
+                Operation::Allocate(request) => allocate(&mut call, request, &federation).await,
+                // A get, a commit or a release goes to the member that the id is bound to.
+                _ => (bound::round(&mut call, &federation).await)
+                    .and_then(|found| found.ok_or_else(|| bound::not_found(&operation))),
             };
 
-            // 7. Start another round if it could end differently, and there is time for it.
-            match result {
+            // 6. Start another round if it could end differently, and there is time for it.
+            let error = match result {
                 Ok(allocation) => break Ok(allocation),
                 Err(RoundError::Final(error)) => break Err(error),
-                Err(RoundError::Retryable(error)) => match backoff.next_round(error.reason) {
-                    Some(start) => sleep_until(start).await,
-                    None => break Err(error),
-                },
-            }
+                Err(RoundError::Retryable(error)) => error,
+                Err(RoundError::IdInUse) => still_in_progress(),
+            };
+            let Some(start) = backoff.next_round(error.reason) else {
+                break Err(error);
+            };
+            call.tracker.flush();
+            sleep_until(start).await;
         };
         drop(lock);
 
-        // 8. A refused caller may never come back, so wait until the call's revocations are stored.
-        //    A success does not wait: its server records the attempts that it supersedes, and it
-        //    would be lost if the caller hung up meanwhile.
+        // 7. A refused caller may never come back, so wait until what was given up is stored. A
+        //    success must not wait: its server counts as disclosed, even if the caller hangs up.
         if outcome.is_err() {
-            self.context.revocations.stored(&call.last_revocation).await;
+            call.tracker.store_abandoned().await;
         } else if matches!(operation, Operation::Allocate(_)) {
             self.context.demand.settle(&key);
         }
@@ -162,19 +126,52 @@ impl Allocator for Dispatcher {
     }
 }
 
+/// One round of an allocation.
+async fn allocate(
+    call: &mut Call<'_>,
+    request: &Request,
+    federation: &Federation,
+) -> Result<Allocation, RoundError> {
+    // 3. Most ids are new, and the write that binds one also shows that it was free. So look for a
+    //    server that the id already has only if no such write would tell.
+    let is_made_up_earlier = || generated::member_of(federation, call.key).is_some();
+    let looks_first = !request.id_is_generated && (request.behind_others || is_made_up_earlier());
+    if looks_first && let Some(allocation) = bound::round(call, federation).await? {
+        return Ok(allocation);
+    }
+    call.may_be_retry = !looks_first && !request.id_is_generated;
+
+    // 4. Order the members by the policy, their estimates and their health, and ask them until one
+    //    gives a server. Each attempt binds the id to its member first.
+    let mut targets: Vec<_> = federation.targets(call.key).collect();
+    for target in targets.iter_mut().filter(|_| request.id_is_generated) {
+        target.key.to_mut().request_id = generated::at_member(&request.request_id, target.member());
+    }
+    let mut round = Round::route(call, request, federation, &targets);
+    match round.take_new_server().await {
+        // 5. If the id turned out to be bound, or no attempt was made, this may be a retry.
+        Err(error) if call.may_be_retry => bound::round(call, federation).await?.ok_or(error),
+        outcome => outcome,
+    }
+}
+
+fn still_in_progress() -> Error {
+    let message = "an earlier call with this request id is still in progress";
+    Error::new(Reason::Deadline, message)
+}
+
 impl HubAllocator {
-    pub fn new(
-        directory: Directory,
-        hints: Hints,
-        revocations: Revocations,
-        metrics: Metrics,
-    ) -> Self {
+    pub fn new(directory: Directory, request_ids: RequestIds, metrics: Metrics) -> Self {
         let (gains, capacity) = watch::channel(());
-        let relay = tokio::spawn(relay_gains(directory.clone(), gains));
+        let background = join(
+            relay_gains(directory.clone(), gains),
+            expire_deductions(directory.clone()),
+        );
+        let background = tokio::spawn(background.map(drop));
         let dispatcher = Dispatcher {
             directory: directory.clone(),
             locks: RequestLocks::default(),
-            context: CallContext::new(hints, revocations, metrics.clone()),
+            context: CallContext::new(request_ids, metrics.clone()),
         };
         let waiting_line = WaitingAllocator::new(Arc::new(dispatcher), capacity)
             .with_eligible_members(move |request| {
@@ -186,7 +183,7 @@ impl HubAllocator {
             calls: FairLimit::new(MAX_CALLS),
             metrics,
             decisions: Decisions::default(),
-            _relay: AbortOnDropHandle::new(relay),
+            _background: AbortOnDropHandle::new(background),
         }
     }
 }
@@ -256,6 +253,16 @@ async fn relay_gains(mut directory: Directory, capacity: watch::Sender<()>) {
                     Err(_) => return,
                 },
             }
+        }
+    }
+}
+
+async fn expire_deductions(directory: Directory) {
+    loop {
+        sleep(DEDUCTION_CHECK).await;
+        let federation = directory.borrow().clone();
+        for registered in federation.members.values() {
+            registered.connection.estimate.write().deductions.expire();
         }
     }
 }

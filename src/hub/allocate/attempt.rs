@@ -1,20 +1,29 @@
-//! What an attempt asks of a member, how long it waits, and the answer that it brings.
+//! What an attempt asks of a member, and how long it waits.
 
-use roadstead_model::allocation::{Allocation, State};
+use std::time::Duration;
 
-use crate::members::directory::MemberTarget;
-use crate::request_ids::hints::Hint;
-use crate::request_ids::revocations::RevokeOnDrop;
+use roadstead_model::allocation::{Key, Operation, Request};
+use tokio::time::{Instant, sleep_until};
+
+use super::errors::AttemptFailure;
+use crate::members::connection::MemberConnection;
+use crate::request_ids::record::StoredAttempt;
+
+/// A member is stalled when it has finished no call for half the time left, within these bounds.
+const MIN_STALL: Duration = Duration::from_secs(1);
+const MAX_STALL: Duration = Duration::from_secs(3);
 
 /// What one attempt asks of a member.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Query {
-    /// Sends the caller's own operation.
-    Forward,
-    /// Sends the caller's request, which a member that is full then counts as waiting there.
-    RaiseDemand,
-    /// Only asks whether the member has the request id.
-    Lookup,
+#[derive(Clone, Copy)]
+pub enum Query<'a> {
+    /// Sends the caller's request. If it raises demand, a member that is full counts it as waiting.
+    NewServer { raises_demand: bool },
+    /// Sends the caller's operation, for the server that this attempt disclosed and no other.
+    Repeat(&'a StoredAttempt),
+    /// Only asks whether the member still has that server, or else any server for the id.
+    Check(Option<&'a StoredAttempt>),
+    /// Finds any server that the id has, and is recorded there, so that it can be repeated.
+    RecordedGet { resolves: Option<&'a str> },
 }
 
 /// Says how long to wait for a member whose link stays up.
@@ -25,31 +34,64 @@ pub enum WaitLimit {
     UntilStalled,
 }
 
-/// A member's answer. Dropping it revokes its attempt, unless it was disclosed to the caller.
-pub struct Answer<'a> {
-    pub target: MemberTarget<'a>,
-    pub allocation: Allocation,
-    /// This is `None` for a commit or a release, since those are never revoked.
-    pub attempt: Option<(String, RevokeOnDrop)>,
+impl Query<'_> {
+    /// Translates the caller's operation for a member that knows the allocation as `key`.
+    pub fn operation(self, callers: &Operation, key: &Key) -> Operation {
+        let key = key.clone();
+        match (self, callers) {
+            (Self::Check(_) | Self::RecordedGet { .. }, _) | (_, Operation::Get(_)) => {
+                Operation::Get(key)
+            }
+            (_, Operation::Allocate(request)) => Operation::Allocate(Request {
+                namespace: key.namespace,
+                request_id: key.request_id,
+                wait_for_capacity: matches!(
+                    self,
+                    Self::NewServer {
+                        raises_demand: true
+                    }
+                ),
+                behind_others: request.behind_others || matches!(self, Self::Repeat(_)),
+                other_namespaces: Vec::new(),
+                ..request.clone()
+            }),
+            (_, Operation::Commit { game_server, .. }) => Operation::Commit {
+                key,
+                cluster: String::new(),
+                game_server: game_server.clone(),
+            },
+            (_, Operation::Release { .. }) => Operation::release(key),
+        }
+    }
 }
 
-impl<'a> Answer<'a> {
-    pub fn state(&self) -> State {
-        self.allocation.state
-    }
-
-    pub fn hint(&self) -> Hint {
-        match self.state() {
-            State::Allocated => Hint::Match,
-            State::Held => Hint::Hold,
-            State::Released => Hint::Nothing,
+/// Returns when an attempt is no longer worth waiting for.
+pub async fn give_up(
+    connection: &MemberConnection,
+    wait_limit: WaitLimit,
+    deadline: Instant,
+) -> (AttemptFailure, &'static str) {
+    let link_dies = async {
+        let mut serving = connection.agent.serving();
+        // Any change means that the link went down, even if it is back by the time that we look.
+        if *serving.borrow_and_update() {
+            let _ = serving.changed().await;
         }
-    }
-
-    /// Leaves the attempt on its server, which another answer is about to disclose.
-    pub fn keep_attempt(self) {
-        if let Some((_, guard)) = self.attempt {
-            guard.disarm();
+    };
+    let stalls = async {
+        match wait_limit {
+            WaitLimit::UntilDeadline => std::future::pending().await,
+            WaitLimit::UntilStalled => {
+                let time_left = deadline.saturating_duration_since(Instant::now());
+                (connection.idle_for((time_left / 2).clamp(MIN_STALL, MAX_STALL))).await;
+                connection.note_stall();
+            }
         }
+    };
+    tokio::select! {
+        biased;
+        () = link_dies => (AttemptFailure::Down, "the link died"),
+        () = stalls => (AttemptFailure::Failed, "the member stalled"),
+        () = sleep_until(deadline) => (AttemptFailure::OutOfTime, "the deadline passed"),
     }
 }

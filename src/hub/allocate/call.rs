@@ -4,53 +4,52 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use roadstead_api::fair_limit::FairPermit;
 use roadstead_api::member;
 use roadstead_model::allocation::{
-    Allocation, Attempt, Key, Operation, Reason, Request, Superseded,
+    self, Allocation, Attempt, Earlier, Key, Operation, Reason, Request, validate_name,
 };
 use roadstead_model::routing::Health;
 use roadstead_platform::telemetry::spans;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, timeout_at};
 use tower::retry::budget::{Budget, TpsBudget};
 use tracing::Instrument;
 
-use super::attempt::{Answer, Query, WaitLimit};
+use super::attempt::{Query, WaitLimit, give_up};
 use super::demand::Demand;
-use super::errors::AttemptFailure;
+use super::errors::{self, AttemptFailure, RoundError};
 use crate::members::directory::MemberTarget;
 use crate::members::throttle::MAX_ATTEMPT_LIFE;
 use crate::metrics::Metrics;
-use crate::request_ids::hints::{Hint, Hints};
-use crate::request_ids::revocations::{LastRevocation, Revocations, RevokeOnDrop};
+use crate::request_ids::record::{State, StoredAttempt, new_attempt_id};
+use crate::request_ids::{Blocked, RequestIds, Tracker};
 use crate::status::decisions::AttemptRecorder;
 
 /// An attempt lives at least this long, so that an agent whose clock is a little ahead still
 /// accepts it.
 const MIN_ATTEMPT_LIFE: Duration = Duration::from_secs(2);
-/// A member is stalled when it has finished no call for half the time left, within these bounds.
-const MIN_STALL: Duration = Duration::from_secs(1);
-const MAX_STALL: Duration = Duration::from_secs(3);
+const MAX_CONFIRMATION: Duration = Duration::from_secs(1);
 /// A member that failed a call is asked again for at most this share of all calls, plus a fixed
 /// allowance, so that retries cannot finish off a member that is struggling.
 const RETRY_SHARE: f32 = 0.2;
 const RETRIES_PER_SECOND: u32 = 50;
 const RETRY_WINDOW: Duration = Duration::from_secs(10);
 
+/// What a member said. The outer error ends the round, whatever other members might say.
+pub type Asked = Result<Result<Allocation, AttemptFailure>, RoundError>;
+
 /// The state that all of this replica's calls share.
 pub struct CallContext {
-    hints: Hints,
-    pub revocations: Revocations,
+    request_ids: RequestIds,
     pub demand: Demand,
     metrics: Metrics,
     retries: TpsBudget,
 }
 
 impl CallContext {
-    pub fn new(hints: Hints, revocations: Revocations, metrics: Metrics) -> Self {
+    pub fn new(request_ids: RequestIds, metrics: Metrics) -> Self {
         Self {
-            hints,
-            revocations,
+            request_ids,
             metrics,
             demand: Demand::default(),
             retries: TpsBudget::new(RETRY_WINDOW, RETRIES_PER_SECOND, RETRY_SHARE),
@@ -64,11 +63,13 @@ pub struct Call<'a> {
     /// The key has the hub's name for the namespace.
     pub key: &'a Key,
     pub deadline: Instant,
+    pub tracker: Tracker,
+    /// Nothing in this round has ruled out that the id has a server already.
+    pub may_be_retry: bool,
     /// These members have failed an attempt. Asking them again draws on the retry budget.
-    failed: Mutex<HashSet<String>>,
-    pub last_revocation: LastRevocation,
-    /// This is what a release has ended, or may have. It is the answer once no member holds the id.
-    pub ended: Mutex<Option<Allocation>>,
+    failed: HashSet<String>,
+    /// A release has been sent for this attempt's match, and may have ended it.
+    pub releasing: Option<StoredAttempt>,
 }
 
 impl<'a> Call<'a> {
@@ -84,69 +85,44 @@ impl<'a> Call<'a> {
             operation,
             key,
             deadline,
-            failed: Mutex::default(),
-            last_revocation: LastRevocation::default(),
-            ended: Mutex::default(),
+            tracker: context.request_ids.tracker(key.clone(), false),
+            may_be_retry: true,
+            failed: HashSet::new(),
+            releasing: None,
         }
     }
 
-    pub fn hints(&self, targets: &[MemberTarget<'_>]) -> Vec<Hint> {
-        self.context.hints.of(self.key, targets)
-    }
-
-    pub fn has_failed(&self, member: &str) -> bool {
-        self.failed.lock().contains(member)
-    }
-
-    pub fn demand(&self) -> &Demand {
+    pub fn demand(&self) -> &'a Demand {
         &self.context.demand
     }
 
-    /// Keeps retries at this member if another turns out to have the id too.
-    pub fn prefer_member(&self, member: &str) {
-        self.context.hints.choose(self.key, member);
+    pub fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
     }
 
-    /// Records a release, which has taken effect whether or not the caller gets this answer.
-    pub fn note_released(&self, answer: &Answer<'_>) {
-        let ended = self.disclose(Answer {
-            target: answer.target.clone(),
-            allocation: answer.allocation.clone(),
-            attempt: None,
-        });
-        *self.ended.lock() = Some(ended);
-    }
-
-    /// Turns the answer into the caller's reply. From here on, its attempt is not revoked.
-    pub fn disclose(&self, answer: Answer<'_>) -> Allocation {
-        let hint = answer.hint();
-        let (hints, target) = (&self.context.hints, answer.target);
-        if let Some((attempt, guard)) = answer.attempt {
-            guard.disarm();
-            hints.remember(self.key, &target, &attempt, hint);
-        } else if hint == Hint::Nothing {
-            hints.forget(self.key, target.member());
-            target
-                .connection()
-                .estimate
-                .write()
-                .deductions
-                .restore(&target.key);
-        }
-        Allocation {
-            cluster: target.member().to_owned(),
-            region: target.registered.profile.spec.region.clone(),
-            ..answer.allocation
+    /// Runs a step that waits for the store, until the deadline.
+    pub async fn with_store<T>(
+        deadline: Instant,
+        step: impl Future<Output = Result<T, Blocked>>,
+    ) -> Result<T, RoundError> {
+        match timeout_at(deadline, step).await {
+            Ok(outcome) => outcome.map_err(errors::of_blocked),
+            Err(_) => {
+                let message = "the deadline passed while the store of request ids was being asked, \
+                               or another call with this id was in progress";
+                let error = allocation::Error::new(Reason::Deadline, message);
+                Err(RoundError::Final(error))
+            }
         }
     }
 
     /// Asks for a new server, once this hub has few enough such calls open at the member.
-    pub async fn ask_throttled<'p>(
-        &self,
-        target: &MemberTarget<'p>,
-        query: Query,
+    pub async fn ask_throttled(
+        &mut self,
+        target: &MemberTarget<'_>,
+        raises_demand: bool,
         wait_limit: WaitLimit,
-    ) -> Result<Answer<'p>, AttemptFailure> {
+    ) -> Asked {
         let (throttle, namespace) = (target.throttle(), &target.key.namespace);
         let permit = match throttle.queue.try_enter(namespace, None) {
             Some(permit) => permit,
@@ -156,110 +132,181 @@ impl<'a> Call<'a> {
                 // as much time again.
                 let has_stalled = target.connection().health() == Health::Stalled;
                 if has_stalled && matches!(wait_limit, WaitLimit::UntilStalled) {
-                    return Err(skip_attempt(target, AttemptFailure::Failed));
+                    return Ok(Err(skip_attempt(target, AttemptFailure::Failed)));
                 }
-                permit.map_err(|_| skip_attempt(target, AttemptFailure::NotAsked))?
+                match permit {
+                    Ok(permit) => permit,
+                    Err(_) => return Ok(Err(skip_attempt(target, AttemptFailure::Busy))),
+                }
             }
         };
-        let outcome = self.ask(target, query, wait_limit).await;
+        let query = Query::NewServer { raises_demand };
+        let outcome = self.ask(target, query, wait_limit).await?;
         if outcome.is_ok() {
             throttle.note_success();
         }
         if outcome.as_ref().err().is_none_or(AttemptFailure::is_denial) {
             permit.complete();
         }
-        outcome
+        Ok(outcome)
     }
 
-    pub async fn ask<'p>(
-        &self,
-        target: &MemberTarget<'p>,
-        query: Query,
+    /// Makes one attempt. If it is one that its member records, the server counts as disclosed when
+    /// this returns.
+    pub async fn ask(
+        &mut self,
+        target: &MemberTarget<'_>,
+        query: Query<'_>,
         wait_limit: WaitLimit,
-    ) -> Result<Answer<'p>, AttemptFailure> {
+    ) -> Asked {
         let (member, context) = (target.member(), self.context);
         if !target.connection().is_up() {
-            return Err(AttemptFailure::Down);
+            return Ok(Err(AttemptFailure::Down));
         }
         if Instant::now() >= self.deadline {
-            return Err(AttemptFailure::OutOfTime);
+            return Ok(Err(AttemptFailure::OutOfTime));
         }
-        if self.has_failed(member) && !context.retries.withdraw() {
-            return Err(AttemptFailure::Overloaded);
+        if self.failed.contains(member) && !context.retries.withdraw() {
+            return Ok(Err(AttemptFailure::Overloaded));
         }
         let estimate = &target.connection().estimate;
-        let deducted =
-            (self.request(query)).is_some_and(|it| estimate.write().deduct(&target.key, it));
-        let (recorder, span) = (
-            AttemptRecorder::begin(member, self.name(query)),
-            spans::attempt(member),
-        );
-        let attempt = self.attempt(target, query, wait_limit);
-        let outcome = attempt.instrument(span.clone()).await;
+        let request = self
+            .request()
+            .filter(|_| matches!(query, Query::NewServer { .. }));
+        let deducted = request.is_some_and(|it| estimate.write().deduct(&target.key, it));
+        let asked = self.open_and_attempt(target, query, wait_limit).await;
+        if deducted && !matches!(asked, Ok(Ok(_))) {
+            estimate.write().deductions.restore(&target.key);
+        }
+        match asked? {
+            Ok(allocation) => {
+                target.connection().note_success();
+                Ok(Ok(Allocation {
+                    request_id: target.key.request_id.clone(),
+                    cluster: member.to_owned(),
+                    region: target.registered.profile.spec.region.clone(),
+                    ..allocation
+                }))
+            }
+            Err(failure) => {
+                if matches!(failure, AttemptFailure::Failed | AttemptFailure::Overloaded) {
+                    self.failed.insert(member.to_owned());
+                }
+                Ok(Err(failure))
+            }
+        }
+    }
+
+    async fn open_and_attempt(
+        &mut self,
+        target: &MemberTarget<'_>,
+        query: Query<'_>,
+        wait_limit: WaitLimit,
+    ) -> Asked {
+        let member = target.member();
+        let operation = query.operation(self.operation, &target.key);
+        let attempt = self.new_attempt(query);
+        let is_recorded = attempt.repeats.is_none();
+        let stored = StoredAttempt {
+            id: attempt.id.clone(),
+            state: State::Open,
+            member: member.to_owned(),
+            namespace: target.key.namespace.clone(),
+            expires: Some(attempt.expires),
+            game_server: None,
+        };
+        let takes_nothing = !is_recorded && matches!(query, Query::NewServer { .. });
+        let reminder = takes_nothing.then(|| stored.clone());
+
+        // 1. Bind the id to this attempt, if it may take a server or be recorded on one.
+        if is_recorded {
+            let open_attempts = &target.connection().open_attempts;
+            let Some(permit) = open_attempts.take(&target.key.namespace) else {
+                return Ok(Err(skip_attempt(target, AttemptFailure::Overloaded)));
+            };
+            self.open(target, query, stored, permit).await?;
+        }
+
+        // 2. Ask the member.
+        let name = operation.name();
+        let (recorder, span) = (AttemptRecorder::begin(member, name), spans::attempt(member));
+        let sending = self.send(target, operation, attempt, wait_limit);
+        let mut outcome = sending.instrument(span.clone()).await;
+
+        // 3. Use a server only if the id is bound to it. For a request behind others, it never is.
+        if let Some(reminder) = reminder.filter(|_| outcome.is_ok()) {
+            self.tracker.revoke(reminder, target.connection());
+            outcome = Err(AttemptFailure::Full);
+        } else if is_recorded && let Ok(allocation) = &outcome {
+            // A call without an id can start over without the store, so it keeps time for that.
+            let give_up_at = match self.request().is_some_and(|it| it.id_is_generated) {
+                true => Instant::now() + (self.time_left() / 2).min(MAX_CONFIRMATION),
+                false => self.deadline,
+            };
+            let disclosed = self.tracker.disclose(&allocation.game_server);
+            if Self::with_store(give_up_at, disclosed).await.is_err() {
+                self.tracker.abandon();
+                let cause = "the store did not confirm that the answer may be used";
+                tracing::warn!(member, call = name, request = %self.key, cause, "gave up on an attempt");
+                outcome = Err(AttemptFailure::Failed);
+            }
+        }
+
         let failure = outcome.as_ref().err().map(AttemptFailure::reason);
         recorder.end(failure);
         if let Some(reason) = failure {
             spans::fail(&span, &reason);
         }
-        if deducted && outcome.is_err() {
-            estimate.write().deductions.restore(&target.key);
+        if self.request().is_some() && name == self.operation.name() {
+            self.context.metrics.count_attempt(member, failure);
         }
-        match &outcome {
-            Ok(_) => target.connection().note_success(),
-            Err(AttemptFailure::Full | AttemptFailure::Absent) => {
-                context.hints.forget(self.key, member)
-            }
-            Err(AttemptFailure::Failed | AttemptFailure::Overloaded) => {
-                self.failed.lock().insert(member.to_owned());
-            }
-            Err(_) => {}
-        }
-        if self.request(query).is_some() {
-            context.metrics.count_attempt(member, failure);
-        }
-        outcome
+        Ok(outcome)
     }
 
-    async fn attempt<'p>(
-        &self,
-        target: &MemberTarget<'p>,
-        query: Query,
-        wait_limit: WaitLimit,
-    ) -> Result<Answer<'p>, AttemptFailure> {
-        let attempt = self.new_attempt(query);
-        let (id, time_left) = (attempt.id.clone(), self.time_left());
-        let forwarded = (query != Query::Lookup).then_some(self.operation);
-        if let Some(Operation::Commit { .. }) = forwarded {
-            // From the moment that a commit is sent, the hold may be a match.
-            (self.context.hints).remember(self.key, target, &id, Hint::Match);
+    async fn open(
+        &mut self,
+        target: &MemberTarget<'_>,
+        query: Query<'_>,
+        stored: StoredAttempt,
+        permit: FairPermit,
+    ) -> Result<(), RoundError> {
+        if self.request().is_some_and(|it| it.id_is_generated) {
+            // Each member knows a generated id in a form of its own, which has its own record.
+            let key = Key {
+                namespace: self.key.namespace.clone(),
+                request_id: target.key.request_id.clone(),
+            };
+            self.tracker = self.context.request_ids.tracker(key, true);
         }
-        let guard = match forwarded {
-            Some(Operation::Commit { .. } | Operation::Release { .. }) => None,
-            _ => {
-                let record = Superseded {
-                    member: target.member().to_owned(),
-                    attempt: id.clone(),
-                    expires: attempt.expires,
-                };
-                let hub_key = self.request(query).map(Request::key);
-                let guard =
-                    self.context
-                        .revocations
-                        .guard(target, record, hub_key, &self.last_revocation);
-                Some(guard.ok_or(AttemptFailure::Overloaded)?)
-            }
+        let (resolves, elsewhere) = match (query, self.request()) {
+            (Query::RecordedGet { resolves }, _) => (resolves, &[][..]),
+            (_, request) => (None, request.map_or(&[][..], |it| &it.other_namespaces)),
         };
-        let operation = self.member_operation(target, query);
+        let connection = target.connection().clone();
+        let opened = (self.tracker).open(stored, connection, permit, resolves, elsewhere);
+        let opened = Self::with_store(self.deadline, opened).await;
+        self.may_be_retry = opened == Err(RoundError::IdInUse);
+        opened
+    }
+
+    async fn send(
+        &mut self,
+        target: &MemberTarget<'_>,
+        operation: Operation,
+        attempt: Attempt,
+        wait_limit: WaitLimit,
+    ) -> Result<Allocation, AttemptFailure> {
+        let (name, time_left) = (operation.name(), self.time_left());
         let (failure, cause) = tokio::select! {
             biased;
             reply = target.connection().agent.perform(operation, attempt) => match reply {
-                Ok(allocation) => return Ok(Answer {
-                    target: target.clone(),
-                    allocation,
-                    attempt: guard.map(|guard| (id, guard)),
-                }),
+                // The name goes into the store, so a member must not choose its size.
+                Ok(allocation) => match validate_name("gameServer", &allocation.game_server) {
+                    Ok(()) => return Ok(allocation),
+                    Err(invalid) => (AttemptFailure::Failed, invalid.message),
+                },
                 Err(member::Error::Refused(refusal)) => {
-                    guard.into_iter().for_each(RevokeOnDrop::disarm);
+                    self.tracker.refused();
                     if refusal.reason == Reason::Overloaded && refusal.retry_after.is_some() {
                         target.throttle().note_refusal(time_left);
                         return Err(AttemptFailure::Busy);
@@ -268,97 +315,55 @@ impl<'a> Call<'a> {
                 }
                 Err(member::Error::Unknown(cause)) => (AttemptFailure::Failed, cause),
             },
-            (failure, cause) = self.give_up(target, wait_limit) => (failure, cause.to_owned()),
+            (failure, cause) = give_up(target.connection(), wait_limit, self.deadline) => {
+                (failure, cause.to_owned())
+            }
+            never = self.tracker.keep_alive() => match never {},
         };
-        drop(guard);
-        let (member, call) = (target.member(), self.name(query));
-        tracing::warn!(member, call, request = %self.key, cause, "gave up on an attempt");
+        self.tracker.abandon();
+        let member = target.member();
+        tracing::warn!(member, call = name, request = %self.key, cause, "gave up on an attempt");
         Err(failure)
     }
 
-    /// Translates the call into the member's namespace.
-    fn member_operation(&self, target: &MemberTarget<'_>, query: Query) -> Operation {
-        let key = Key::clone(&target.key);
+    fn request(&self) -> Option<&'a Request> {
         match self.operation {
-            _ if query == Query::Lookup => Operation::Get(key),
-            Operation::Allocate(request) => {
-                let mut request = request.clone();
-                request.wait_for_capacity = query == Query::RaiseDemand;
-                request.namespace = key.namespace;
-                Operation::Allocate(request)
-            }
-            Operation::Get(_) => Operation::Get(key),
-            Operation::Commit { game_server, .. } => Operation::Commit {
-                key,
-                cluster: String::new(),
-                game_server: game_server.clone(),
-            },
-            // Each attempt carries the time at which it is sent, not that of the caller's call.
-            Operation::Release { .. } => Operation::release(key),
-        }
-    }
-
-    /// Returns the caller's request, if the query asks for a server.
-    fn request(&self, query: Query) -> Option<&'a Request> {
-        match self.operation {
-            Operation::Allocate(request) if query != Query::Lookup => Some(request),
+            Operation::Allocate(request) => Some(request),
             _ => None,
         }
     }
 
-    fn name(&self, query: Query) -> &'static str {
-        match query {
-            Query::Lookup => "get",
-            _ => self.operation.name(),
-        }
-    }
-
-    fn new_attempt(&self, query: Query) -> Attempt {
+    fn new_attempt(&self, query: Query<'_>) -> Attempt {
         let life = self.time_left().clamp(MIN_ATTEMPT_LIFE, MAX_ATTEMPT_LIFE);
-        let unsettled = |_| self.context.revocations.unsettled(self.key);
+        let now = Timestamp::now();
+        let id = new_attempt_id(now);
+        let repeats = match query {
+            // A request behind others must neither take nor find a server. So it repeats an attempt
+            // that no claim lists, and needs no record.
+            Query::NewServer { .. } => {
+                let is_behind = self.request().is_some_and(|it| it.behind_others);
+                is_behind.then(|| Earlier {
+                    attempt: Some(id.clone()),
+                    game_server: None,
+                })
+            }
+            Query::Repeat(disclosed) | Query::Check(Some(disclosed)) => Some(Earlier {
+                attempt: Some(disclosed.id.clone()),
+                game_server: disclosed.game_server.clone(),
+            }),
+            Query::Check(None) => Some(Earlier::default()),
+            Query::RecordedGet { .. } => None,
+        };
         Attempt {
-            id: format!("{:024x}", rand::random::<u128>() >> 32),
-            expires: Timestamp::now() + life,
+            id,
+            expires: now + life,
             deadline: Some(self.deadline.min(Instant::now() + life)),
-            supersedes: self.request(query).map(unsettled).unwrap_or_default(),
+            repeats,
+            prefers: match query {
+                Query::RecordedGet { resolves } => resolves.map(str::to_owned),
+                _ => None,
+            },
         }
-    }
-
-    /// Returns when an attempt is no longer worth waiting for.
-    async fn give_up(
-        &self,
-        target: &MemberTarget<'_>,
-        wait_limit: WaitLimit,
-    ) -> (AttemptFailure, &'static str) {
-        let connection = target.connection();
-        let link_dies = async {
-            let mut serving = connection.agent.serving();
-            // Any change means that the link went down, even if it is back by the time that we
-            // look.
-            if *serving.borrow_and_update() {
-                let _ = serving.changed().await;
-            }
-        };
-        let stalls = async {
-            match wait_limit {
-                WaitLimit::UntilDeadline => std::future::pending().await,
-                WaitLimit::UntilStalled => {
-                    let span = (self.time_left() / 2).clamp(MIN_STALL, MAX_STALL);
-                    connection.idle_for(span).await;
-                    connection.note_stall();
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            () = link_dies => (AttemptFailure::Down, "the link died"),
-            () = stalls => (AttemptFailure::Failed, "the member stalled"),
-            () = sleep_until(self.deadline) => (AttemptFailure::OutOfTime, "the deadline passed"),
-        }
-    }
-
-    pub fn time_left(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
     }
 }
 
@@ -368,7 +373,7 @@ pub fn skip_attempt(target: &MemberTarget<'_>, failure: AttemptFailure) -> Attem
     failure
 }
 
-fn read_refusal(refusal: roadstead_model::allocation::Error) -> AttemptFailure {
+fn read_refusal(refusal: allocation::Error) -> AttemptFailure {
     match refusal.reason {
         Reason::NoCapacity => AttemptFailure::Full,
         Reason::NotFound => AttemptFailure::Absent,

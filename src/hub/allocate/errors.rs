@@ -6,21 +6,24 @@ use std::time::Duration;
 use roadstead_model::allocation::{Error, Reason};
 use roadstead_model::routing::Exclusion;
 
+use crate::request_ids::Blocked;
+
 /// A refill or a new leader takes seconds, so asking sooner gains nothing.
 pub const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// A rebuild that takes longer may be waiting for a dark member, and calls must not pile up.
+const USUAL_REBUILD: Duration = Duration::from_secs(5);
 
 /// Why one member gave no server.
 #[derive(Clone, Debug, PartialEq)]
 pub enum AttemptFailure {
     Full,
-    /// The member has no such fleet, or no such request id.
+    /// The member has no such fleet, or not the match that it was asked about.
     Absent,
     /// The request itself is at fault, so no other member would answer differently.
     CallersFault(Error),
-    /// The member could not answer before the deadline. Another round would only add to its load.
+    /// The member could not answer before the deadline, or this hub has so many calls open there
+    /// that it did not ask. Another round would only add to the load.
     Busy,
-    /// This hub has so many calls open there that it did not ask. The member may have the id.
-    NotAsked,
     /// The member has reached one of its own limits, or one that the hub sets for it.
     Overloaded,
     /// The member's link is up, but the attempt brought no usable answer.
@@ -35,7 +38,7 @@ impl AttemptFailure {
             Self::Full => Reason::NoCapacity,
             Self::Absent => Reason::NotFound,
             Self::CallersFault(error) => error.reason,
-            Self::Busy | Self::NotAsked | Self::Overloaded => Reason::Overloaded,
+            Self::Busy | Self::Overloaded => Reason::Overloaded,
             Self::Failed | Self::Down => Reason::Unreachable,
             Self::OutOfTime => Reason::Deadline,
         }
@@ -44,14 +47,6 @@ impl AttemptFailure {
     /// Returns whether the member has said that the request id holds nothing there.
     pub fn is_denial(&self) -> bool {
         matches!(self, Self::Full | Self::Absent)
-    }
-
-    /// Returns whether the member left the question open, and there is still time to ask another.
-    pub fn is_inconclusive(&self) -> bool {
-        matches!(
-            self,
-            Self::Busy | Self::Overloaded | Self::Failed | Self::Down
-        )
     }
 }
 
@@ -69,6 +64,8 @@ pub enum RoundError {
     Final(Error),
     /// Another round could end differently. The caller gets this error if there is no time for one.
     Retryable(Error),
+    /// Another call has bound the id since this one last looked.
+    IdInUse,
 }
 
 /// What the members said in one round.
@@ -100,7 +97,7 @@ impl<'a> RoundFailures<'a> {
     pub fn any_busy(&self) -> bool {
         self.by_member
             .values()
-            .any(|(failure, _)| matches!(failure, AttemptFailure::Busy | AttemptFailure::NotAsked))
+            .any(|(failure, _)| *failure == AttemptFailure::Busy)
     }
 
     pub fn no_capacity(&self) -> Error {
@@ -179,7 +176,37 @@ impl<'a> RoundFailures<'a> {
     }
 }
 
-/// Returns the error for a member that seems to hold the id, and gave neither its server nor a
+pub fn of_blocked(blocked: Blocked) -> RoundError {
+    let unreachable =
+        |message: &str| Error::new(Reason::Unreachable, message).with_retry_after(RETRY_AFTER);
+    match blocked {
+        Blocked::IdInUse => RoundError::IdInUse,
+        Blocked::IdInOtherNamespace => {
+            let message = "this request id is in use in another namespace";
+            RoundError::Final(Error::new(Reason::RequestIdReused, message))
+        }
+        Blocked::TooManyAttempts => {
+            let message = "too many attempts with this request id are still being revoked";
+            RoundError::Final(Error::new(Reason::Overloaded, message).with_retry_after(RETRY_AFTER))
+        }
+        Blocked::Rebuilding(member, since) => {
+            let message = format!("the store is new, and has yet to list the matches of {member}");
+            let members = [(member, Reason::Unreachable.as_str().to_owned())].into();
+            let error = unreachable(&message).with_members(members);
+            match since < USUAL_REBUILD {
+                true => RoundError::Retryable(error),
+                false => RoundError::Final(error),
+            }
+        }
+        // The cause can name the store's addresses, which are not for callers.
+        Blocked::Store(cause) => {
+            tracing::warn!(%cause, "refused a call for lack of the store");
+            RoundError::Final(unreachable("the store of request ids does not answer"))
+        }
+    }
+}
+
+/// Returns the error for a member that holds the id, and gave neither its server nor a
 /// denial. Asking any other member could split a match over two servers.
 pub fn of_holder(member: &str, failure: AttemptFailure) -> RoundError {
     let mut failures = RoundFailures::default();
@@ -223,6 +250,7 @@ mod tests {
             let (error, suffix) = match failures.round_error("it") {
                 RoundError::Final(error) => (error, ""),
                 RoundError::Retryable(error) => (error, " for now"),
+                RoundError::IdInUse => unreachable!(),
             };
             let said = format!("{}{suffix}", error.reason);
             assert_eq!(said, expected, "{eu:?} {eu_seen:?} {us:?}");

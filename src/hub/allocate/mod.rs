@@ -2,19 +2,18 @@
 //! allocation in its phases.
 //!
 //! ```text
-//! allocator ─► round, commit or lookup ─► call ─► a member
-//! one call     one round                  one attempt
+//! allocator ─► round, for a new server ──┬─► call ─► a member
+//! one call     bound, for the id's own ──┘   one attempt
 //! ```
 
 mod allocator;
 mod attempt;
+mod bound;
 mod call;
 mod catalog;
-mod commit;
 mod demand;
 mod errors;
 mod locks;
-mod lookup;
 mod round;
 #[cfg(test)]
 mod tests;

@@ -1,20 +1,16 @@
-//! One round of an allocation: route it, look for the id's server, and then ask for a new one.
+//! One round of a request for a new server: route it, and ask the members in order.
 
 use std::time::Duration;
 
-use futures::future::join_all;
-use roadstead_model::allocation::{Allocation, Reason, Request, State};
-use roadstead_model::routing::Availability;
-use roadstead_model::routing::{Candidate, Health, Route, route};
+use roadstead_model::allocation::{Allocation, Reason, Request};
+use roadstead_model::routing::{Availability, Candidate, Health, Route, route};
 
-use super::attempt::{Answer, Query, WaitLimit};
+use super::attempt::WaitLimit;
 use super::call::{Call, skip_attempt};
 use super::demand::DemandCandidate;
-use super::errors;
 use super::errors::{AttemptFailure, LastSeen, RoundError, RoundFailures};
 use crate::members::directory::{Federation, MemberTarget};
 use crate::members::estimate::Freshness;
-use crate::request_ids::hints::Hint;
 use crate::status::decisions::note_route;
 
 /// A request with this much time left can try a member that stalled, and still ask another.
@@ -35,13 +31,12 @@ fn observe(
     (availability, health)
 }
 
-/// Without a fresh estimate, only the member itself can say that it lacks a request id.
 fn has_fresh_estimate(target: &MemberTarget<'_>) -> bool {
     target.connection().estimate.read().freshness() == Freshness::Fresh
 }
 
-pub struct Round<'a> {
-    call: &'a Call<'a>,
+pub struct Round<'a, 'call> {
+    call: &'a mut Call<'call>,
     request: &'a Request,
     has_policy: bool,
     /// These are all the members that serve the namespace, sorted by name.
@@ -51,17 +46,9 @@ pub struct Round<'a> {
     failures: RoundFailures<'a>,
 }
 
-/// Says whether a member that seems to hold the id is asked to confirm that before it gets the
-/// request.
-enum PriorLookup<'a> {
-    Skipped,
-    Needed,
-    Found(Box<Answer<'a>>),
-}
-
-impl<'a> Round<'a> {
+impl<'a, 'call> Round<'a, 'call> {
     pub fn route(
-        call: &'a Call<'a>,
+        call: &'a mut Call<'call>,
         request: &'a Request,
         federation: &'a Federation,
         targets: &'a [MemberTarget<'a>],
@@ -102,85 +89,6 @@ impl<'a> Round<'a> {
         (0..self.order.len()).filter_map(|index| self.candidate(index))
     }
 
-    /// Returns the server that the request id already holds, if any is found.
-    pub async fn find_existing_server(&mut self) -> Result<Option<Allocation>, RoundError> {
-        let (call, targets) = (self.call, self.targets);
-        let mut hinted: Vec<_> = targets.iter().zip(call.hints(targets)).collect();
-        hinted.sort_by_key(|(_, hint)| *hint);
-        let (holders, others) = hinted.split_at(hinted.partition_point(|it| it.1 <= Hint::Hold));
-        for (index, &(target, hint)) in holders.iter().enumerate() {
-            // If the hint is stale, sending the request without a lookup takes a new server. That
-            // is right only at the first member of the route, and only once no other member may
-            // have the id.
-            let is_last =
-                index + 1 == holders.len() && !others.iter().any(|it| self.must_probe(it.0));
-            let prior = match is_last && self.is_first(target) {
-                true => PriorLookup::Skipped,
-                false => PriorLookup::Needed,
-            };
-            if let Some(allocation) = self.ask_member_with_id(target, hint, prior).await? {
-                return Ok(Some(allocation));
-            }
-        }
-        // There is no short timeout here, because the member that is slow to answer may be the one
-        // that has the id.
-        let probe = |target| call.ask(target, Query::Lookup, WaitLimit::UntilStalled);
-        let unwatched = others
-            .iter()
-            .map(|it| it.0)
-            .filter(|it| self.must_probe(it));
-        let probes = Vec::from_iter(unwatched.map(probe));
-        let probes = join_all(probes).await;
-        let answers = probes.into_iter().filter_map(Result::ok);
-        let Some(found) = answers.min_by_key(|answer| answer.state() == State::Held) else {
-            return Ok(None);
-        };
-        let target = found.target.clone();
-        self.ask_member_with_id(&target, found.hint(), PriorLookup::Found(Box::new(found)))
-            .await
-    }
-
-    /// The request is sent even if a lookup has found the server, since only the member can check
-    /// that it is the same request.
-    async fn ask_member_with_id(
-        &mut self,
-        target: &MemberTarget<'a>,
-        hint: Hint,
-        prior: PriorLookup<'a>,
-    ) -> Result<Option<Allocation>, RoundError> {
-        let (call, member) = (self.call, target.member());
-        // A second hold cannot split a match, because the caller commits one and the other expires.
-        let replaceable = hint == Hint::Hold && self.request.hold_for.is_some();
-        let wait_limit = match replaceable {
-            true => self.wait_limit_for(member),
-            false => WaitLimit::UntilDeadline,
-        };
-        let (found, looked) = match prior {
-            PriorLookup::Skipped => (None, Ok(())),
-            PriorLookup::Found(answer) => (Some(*answer), Ok(())),
-            PriorLookup::Needed => match call.ask(target, Query::Lookup, wait_limit).await {
-                Ok(answer) => (Some(answer), Ok(())),
-                Err(failure) if failure.is_denial() => return Ok(None),
-                Err(failure) => (None, Err(failure)),
-            },
-        };
-        let outcome = match looked {
-            Ok(()) => (call.ask(target, Query::Forward, wait_limit)).await,
-            Err(failure) => Err(failure),
-        };
-        match outcome {
-            Ok(answer) => {
-                found.into_iter().for_each(Answer::keep_attempt);
-                Ok(Some(call.disclose(answer)))
-            }
-            Err(failure) if failure.is_denial() || (replaceable && failure.is_inconclusive()) => {
-                self.failures.record(member, failure, LastSeen::WithIt);
-                Ok(None)
-            }
-            Err(failure) => Err(errors::of_holder(member, failure)),
-        }
-    }
-
     /// Asks the members that the policy admits, and says why if none gives a server.
     pub async fn take_new_server(&mut self) -> Result<Allocation, RoundError> {
         if self.candidates().next().is_none() {
@@ -207,7 +115,7 @@ impl<'a> Round<'a> {
                 .filter(|(_, health)| *health == Health::Up);
             let mut targets: Vec<_> = healthy.map(|(target, _)| target).collect();
             targets.retain(|target| self.may_have_fleet(target) && !self.is_busy(target));
-            let allocation = self.raise_demand(&targets).await;
+            let allocation = self.raise_demand(&targets).await?;
             if allocation.is_some() || self.failures.any_full() {
                 return Ok(allocation);
             }
@@ -220,7 +128,7 @@ impl<'a> Round<'a> {
         }
         let mut full: Vec<_> = self.candidates().map(|(target, _)| target).collect();
         full.retain(|target| self.failures.is_full(target.member()));
-        Ok(self.raise_demand(&full).await)
+        self.raise_demand(&full).await
     }
 
     async fn follow_route(&mut self) -> Result<Option<Allocation>, RoundError> {
@@ -239,37 +147,16 @@ impl<'a> Round<'a> {
                 false => self.wait_limit_for(member),
             };
             let stuck = (queued && health == Health::Stalled).then_some(AttemptFailure::Failed);
-            let mut failure = match stuck.or_else(|| self.predicted_failure(target)) {
+            let failure = match stuck.or_else(|| self.predicted_failure(target)) {
                 Some(failure) => failure,
-                None => match self
-                    .call
-                    .ask_throttled(target, Query::Forward, wait_limit)
-                    .await
-                {
-                    Ok(answer) => return Ok(Some(self.call.disclose(answer))),
+                None => match self.call.ask_throttled(target, false, wait_limit).await? {
+                    Ok(allocation) => return Ok(Some(allocation)),
                     Err(failure) => failure,
                 },
             };
-            // The estimate can lag, so this member must deny having the id before another gives a
-            // new server.
-            if failure == AttemptFailure::NotAsked && self.has_alternative_to(member) {
-                match self.call.ask(target, Query::Lookup, wait_limit).await {
-                    Ok(found) => {
-                        let (hint, found) = (found.hint(), PriorLookup::Found(Box::new(found)));
-                        return self.ask_member_with_id(target, hint, found).await;
-                    }
-                    Err(looked) if looked.is_denial() => failure = AttemptFailure::Busy,
-                    Err(silence @ (AttemptFailure::Down | AttemptFailure::Failed)) => {
-                        failure = silence
-                    }
-                    Err(_) => {}
-                }
-            }
             let stop = matches!(
                 failure,
-                AttemptFailure::CallersFault(_)
-                    | AttemptFailure::OutOfTime
-                    | AttemptFailure::NotAsked
+                AttemptFailure::CallersFault(_) | AttemptFailure::OutOfTime
             );
             let last_seen = self.last_seen(target);
             self.failures.record(member, failure, last_seen);
@@ -283,10 +170,8 @@ impl<'a> Round<'a> {
     /// Predicts what a member would say, where overload makes it too costly to ask. The caller then
     /// hears `OVERLOADED` and comes back, so a wrong guess refuses nothing for good.
     fn predicted_failure(&self, target: &MemberTarget<'_>) -> Option<AttemptFailure> {
-        let is_last_option =
-            || has_fresh_estimate(target) && !self.has_alternative_to(target.member());
-        let failure = if self.is_busy(target) && is_last_option() {
-            AttemptFailure::NotAsked
+        let failure = if self.is_busy(target) {
+            AttemptFailure::Busy
         } else if self.failures.any_busy()
             && !self.may_have_fleet(target)
             && has_fresh_estimate(target)
@@ -298,22 +183,16 @@ impl<'a> Round<'a> {
         Some(skip_attempt(target, failure))
     }
 
-    /// Returns whether another member that has yet to be asked might give a server.
-    fn has_alternative_to(&self, member: &str) -> bool {
-        self.candidates().any(|(it, _)| {
-            let is_open = it.member() != member && !self.failures.has(it.member());
-            let is_open = is_open && it.connection().is_up();
-            is_open && (!has_fresh_estimate(it) || (self.may_have_fleet(it) && !self.is_busy(it)))
-        })
-    }
-
     fn is_busy(&self, target: &MemberTarget<'_>) -> bool {
         target.throttle().is_full_for(self.call.time_left())
     }
 
     /// Tells one of `full` that the request is waiting. It may have gained a server meanwhile.
-    async fn raise_demand(&mut self, full: &[&'a MemberTarget<'a>]) -> Option<Allocation> {
-        let (call, request) = (self.call, self.request);
+    async fn raise_demand(
+        &mut self,
+        full: &[&'a MemberTarget<'a>],
+    ) -> Result<Option<Allocation>, RoundError> {
+        let request = self.request;
         let candidate = |target: &&'a MemberTarget<'a>| {
             let estimate = target.connection().estimate.read();
             DemandCandidate {
@@ -323,7 +202,7 @@ impl<'a> Round<'a> {
             }
         };
         let candidates: Vec<_> = full.iter().map(candidate).collect();
-        let notified = call.demand().raise(request, &candidates);
+        let notified = self.call.demand().raise(request, &candidates);
         for target in full {
             if !notified.contains(&target.member()) {
                 continue;
@@ -332,15 +211,15 @@ impl<'a> Round<'a> {
                 true => WaitLimit::UntilStalled,
                 false => self.wait_limit_for(target.member()),
             };
-            match (call.ask_throttled(target, Query::RaiseDemand, wait_limit)).await {
-                Ok(answer) => return Some(call.disclose(answer)),
+            match self.call.ask_throttled(target, true, wait_limit).await? {
+                Ok(allocation) => return Ok(Some(allocation)),
                 Err(_) if self.failures.is_full(target.member()) => {}
                 Err(failure) => self
                     .failures
                     .record(target.member(), failure, LastSeen::WithIt),
             }
         }
-        None
+        Ok(None)
     }
 
     fn round_error(&self) -> RoundError {
@@ -390,18 +269,6 @@ impl<'a> Round<'a> {
             && targets().filter(|it| self.may_have_fleet(it)).count() == 1
     }
 
-    fn is_first(&self, target: &MemberTarget<'_>) -> bool {
-        let first = self.candidates().next();
-        first.is_some_and(|(first, _)| first.member() == target.member())
-    }
-
-    /// Without its estimator, only the agent can say whether another replica placed the id there,
-    /// or gave out a server that was last seen abandoned.
-    fn must_probe(&self, target: &MemberTarget<'_>) -> bool {
-        let is_up = target.connection().health() == Health::Up;
-        is_up && !has_fresh_estimate(target) && !self.is_first(target) && !self.is_reminder()
-    }
-
     fn may_have_fleet(&self, target: &MemberTarget<'_>) -> bool {
         self.last_seen(target) != LastSeen::WithoutIt
     }
@@ -409,9 +276,14 @@ impl<'a> Round<'a> {
     fn last_seen(&self, target: &MemberTarget<'_>) -> LastSeen {
         let estimate = target.connection().estimate.read();
         let has = |fleet: &String| estimate.has_fleet(&target.key.namespace, fleet);
-        match self.request.fleet.as_ref().is_none_or(has) {
-            true => LastSeen::WithIt,
-            false => super::lookup::last_seen_without_it(target, estimate.freshness()),
+        // A member that has never had an endpoint has never had a fleet for us.
+        let has_joined = !target.registered.profile.endpoints.is_empty();
+        if self.request.fleet.as_ref().is_none_or(has) {
+            LastSeen::WithIt
+        } else if estimate.freshness() == Freshness::Missing && has_joined {
+            LastSeen::Never
+        } else {
+            LastSeen::WithoutIt
         }
     }
 }

@@ -36,6 +36,8 @@ pub struct MemberConnection {
     /// This is when the estimator last said that it was current.
     pub estimated_at: Mutex<Option<Instant>>,
     pub estimator: RoomClient,
+    /// This is the last good one, and may list the member's servers.
+    pub kubeconfig: Mutex<Option<Arc<[u8]>>>,
     /// This changes whenever the estimate gains a server or a seat.
     pub gains: watch::Sender<()>,
     /// This limits the attempts that are in flight or being revoked, by namespace. An attempt takes
@@ -65,6 +67,7 @@ impl MemberConnection {
             estimate: RwLock::default(),
             estimated_at: Mutex::default(),
             estimator: RoomClient::default(),
+            kubeconfig: Mutex::default(),
             gains: watch::Sender::default(),
             open_attempts: FairLimit::new(MAX_OPEN_ATTEMPTS),
             throttles: Throttles::default(),

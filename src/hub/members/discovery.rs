@@ -30,7 +30,7 @@ use super::link::LinkConnector;
 use super::link::address::LinkAddress;
 use crate::metrics::Metrics;
 
-/// A new replica waits this long for members that it cannot reach, and then serves without them.
+/// A new replica waits this long for what it cannot reach, and then serves without that.
 const WARM_UP: Duration = Duration::from_secs(3);
 const WARM_UP_POLL: Duration = Duration::from_millis(20);
 
@@ -41,8 +41,8 @@ pub struct Discovery {
     policies: Cache<Arc<AllocationPolicy>>,
     /// A pod that is not Ready has the value `None`.
     estimators: Cache<Option<ReadyEstimator>>,
-    /// Tunnels and Agones members need a kubeconfig. This holds the last good one by the name of
-    /// the estimator's Secret. It is not a `Cache`, because an entry must outlive its Secret.
+    /// This holds each member's last good kubeconfig, by the name of the estimator's Secret. It is
+    /// not a `Cache`, because an entry must outlive its Secret.
     kubeconfigs: BTreeMap<String, Arc<[u8]>>,
     allow_unsafe: bool,
     dialer: watch::Receiver<Dialer>,
@@ -219,6 +219,7 @@ impl Discovery {
 
     fn share_kubeconfig(&self, member: &str, tasks: &MemberTasks) {
         let kubeconfig = self.kubeconfigs.get(&estimator_name(member)).cloned();
+        tasks.connection.kubeconfig.lock().clone_from(&kubeconfig);
         if let Some(agones) = &tasks.agones {
             agones.kubeconfig.send_replace(kubeconfig);
         } else if tasks.tunnelled {
@@ -247,20 +248,24 @@ impl Discovery {
     }
 }
 
-/// Waits for the links and estimate streams to open. A replica that served before then would send
-/// retries to the wrong member.
-pub async fn warm_up(listed: &CancellationToken, directory: &Directory) {
+/// Waits for the links and estimate streams to open, and for the store. A replica that served before
+/// then would take them for dead.
+pub async fn warm_up(
+    listed: &CancellationToken,
+    directory: &Directory,
+    has_store: impl Fn() -> bool,
+) {
     listed.cancelled().await;
     let warm = |registered: &Arc<RegisteredMember>| {
         let fresh = registered.connection.estimate.read().freshness() == Freshness::Fresh;
         registered.profile.endpoints.is_empty() || (fresh && registered.connection.is_up())
     };
     let all_warm = async {
-        while !directory.borrow().members.values().all(warm) {
+        while !has_store() || !directory.borrow().members.values().all(warm) {
             sleep(WARM_UP_POLL).await;
         }
     };
     if timeout(WARM_UP, all_warm).await.is_err() {
-        tracing::warn!("serving before every member and estimator has answered");
+        tracing::warn!("serving before every member, estimator and the store has answered");
     }
 }

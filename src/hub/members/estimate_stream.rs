@@ -20,6 +20,7 @@ use super::redial::Redial;
 
 /// The stream is given up after three missed heartbeats.
 const SILENCE: Duration = Duration::from_millis(3500);
+const TOO_LARGE: &str = "its member has too many fleets or distinct sets of labels";
 
 pub struct EstimateStream {
     pub member: String,
@@ -106,7 +107,13 @@ impl StreamState {
             ensure!(in_order, "generation {next} followed {last}");
         }
         let Some(mut replacement) = self.replacement.take() else {
-            return Ok(current.write().apply(update));
+            let mut current = current.write();
+            let gained = current.apply(update);
+            if current.is_too_large() {
+                *current = Estimate::default();
+                bail!(TOO_LARGE);
+            }
+            return Ok(gained);
         };
         let (whole, fresh) = (!update.more, update.fresh);
         let has_entries = !(update.fleets.is_empty() && update.claims.is_empty());
@@ -115,6 +122,7 @@ impl StreamState {
             fresh: fresh || has_entries,
             ..update
         });
+        ensure!(!replacement.is_too_large(), TOO_LARGE);
         if !whole || replacement.freshness() == Freshness::Missing {
             self.replacement = Some(replacement);
             return Ok(false);

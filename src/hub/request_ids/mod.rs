@@ -1,16 +1,39 @@
 //! Keeps each request id at one server, and takes back the servers that no caller got.
 //!
-//! ```text
-//! estimates ─┬─► hints ─► which members seem to hold an id
-//!            └─► sweep ─► revocations ─► the members
-//!                          │      ▲
-//!                     journal ─► journal_reader
-//! ```
+//! | File | Job |
+//! |---|---|
+//! | `record` | What the store holds for one id, and its rules. Start here. |
+//! | `tracker` | One call's attempts, as they go through the record. |
+//! | `records` | Reads and changes records by compare-and-set. |
+//! | `revocations` | Takes abandoned attempts back at their members. |
+//! | `cleanup` | Finishes what dead replicas left, and forgets matches that have ended. |
+//! | `identity`, `view` | Notice an empty or foreign store, and say what is known of this one. |
+//! | `rebuild` | Fills the store from the members. |
+//! | `departures` | Finds out whether a member that a record names has left. |
+//! | `generated` | The ids that the hub makes up, which name their member. |
+//! | `cluster`, `kubernetes`, `page` | What the rebuild asks of API servers. |
 //!
-//! `allocate::lookup` uses the hints to find an id for a get or a release.
+//! `docs/architecture.md` gives the reasons for the protocol.
 
-pub mod hints;
-pub mod journal;
-pub mod journal_reader;
-pub mod revocations;
-pub mod sweep;
+mod cleanup;
+mod cluster;
+mod departures;
+pub mod generated;
+mod identity;
+mod kubernetes;
+mod page;
+mod rebuild;
+pub mod record;
+mod records;
+mod revocations;
+mod start;
+mod tracker;
+mod view;
+
+#[cfg(test)]
+pub use self::cluster::JournalEntry;
+#[cfg(any(test, feature = "simulation"))]
+pub use self::cluster::{Cluster, JournalPage, ListedClaim};
+pub use self::kubernetes::Kubernetes;
+pub use self::start::RequestIds;
+pub use self::tracker::{Blocked, Tracker};

@@ -1,23 +1,25 @@
 //! Takes back attempts whose answers no caller got.
+//!
+//! A revocation needs no word from the store, because its member spares a server that another
+//! attempt has disclosed. The store only lets it outlive its replica.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use roadstead_api::fair_limit::FairPermit;
-use roadstead_model::allocation::{Key, Superseded};
-use tokio::runtime::Handle;
+use roadstead_model::allocation::Key;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::journal::{Entry, Journal, Receipt};
+use super::record::{Fact, StoredAttempt};
+use super::records::{Records, Versioned};
 use crate::members::connection::MemberConnection;
-use crate::members::directory::MemberTarget;
 use crate::members::throttle::MAX_ATTEMPT_LIFE;
-use crate::metrics::Metrics;
+use crate::metrics::{InFlight, Metrics};
 
 /// A member's clock may be this far behind the hub's.
 const CLOCK_SKEW: Duration = Duration::from_secs(5);
@@ -25,193 +27,115 @@ const CLOCK_SKEW: Duration = Duration::from_secs(5);
 /// Jitter adds up to as much again.
 const REPEAT: Duration = Duration::from_secs(1);
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
-/// Servers store the attempts that they supersede. Older ones are in the journal alone.
-const MAX_SUPERSEDED: usize = 8;
+const STORE_RETRY: Duration = Duration::from_millis(250);
 
 /// Clones share one set of pending revocations.
 #[derive(Clone)]
 pub struct Revocations {
-    pending: Arc<Mutex<PendingRevocations>>,
-    /// This has a token for each revocation that its member has not yet confirmed even once.
-    unconfirmed: TaskTracker,
-    journal: Journal,
+    /// These are the ids of the attempts that this replica is revoking.
+    pending: Arc<Mutex<HashSet<String>>>,
+    /// This has a token for each revocation that is not yet stored, or not yet confirmed once.
+    unfinished: TaskTracker,
+    records: Arc<Records>,
     metrics: Metrics,
 }
 
-#[derive(Default)]
-struct PendingRevocations {
-    attempts: HashSet<String>,
-    /// These are the latest attempts that may have taken a server, by the hub's key and oldest
-    /// first.
-    unsettled: HashMap<Key, Vec<Superseded>>,
-}
-
-/// An attempt that may have to be revoked, with its permit among the member's open attempts.
-struct Revocation {
-    connection: Arc<MemberConnection>,
-    /// The key has the member's name for the namespace.
-    key: Key,
-    attempt: Superseded,
-    /// This is the hub's key, if the next attempt with that key should supersede this one.
-    hub_key: Option<Key>,
-    _permit: FairPermit,
-}
-
-impl Revocation {
-    fn new(target: &MemberTarget<'_>, attempt: Superseded, hub_key: Option<Key>) -> Option<Self> {
-        Some(Self {
-            _permit: target
-                .connection()
-                .open_attempts
-                .take(&target.key.namespace)?,
-            connection: target.connection().clone(),
-            key: Key::clone(&target.key),
-            attempt,
-            hub_key,
-        })
-    }
-}
-
-impl PendingRevocations {
-    /// Returns false if it is there already.
-    fn insert(&mut self, revocation: &Revocation) -> bool {
-        let new = self.attempts.insert(revocation.attempt.attempt.clone());
-        if new && let Some(key) = &revocation.hub_key {
-            let earlier = self.unsettled.entry(key.clone()).or_default();
-            earlier.push(revocation.attempt.clone());
-            earlier.drain(..earlier.len().saturating_sub(MAX_SUPERSEDED));
-        }
-        new
-    }
-
-    fn remove(&mut self, revocation: &Revocation) {
-        self.attempts.remove(&revocation.attempt.attempt);
-        if let Some(key) = &revocation.hub_key
-            && let Some(earlier) = self.unsettled.get_mut(key)
-        {
-            earlier.retain(|attempt| *attempt != revocation.attempt);
-            if earlier.is_empty() {
-                self.unsettled.remove(key);
-            }
-        }
-    }
+/// An abandoned attempt, with its permit among the member's open attempts.
+pub struct Revocation {
+    /// The key is that of the record.
+    pub key: Key,
+    pub attempt: StoredAttempt,
+    pub connection: Arc<MemberConnection>,
+    pub _permit: FairPermit,
 }
 
 impl Revocations {
-    pub fn new(journal: Journal, metrics: Metrics) -> Self {
+    pub fn new(records: Arc<Records>, unfinished: TaskTracker, metrics: Metrics) -> Self {
         Self {
             pending: Arc::default(),
-            unconfirmed: TaskTracker::new(),
-            journal,
+            unfinished,
+            records,
             metrics,
         }
     }
 
-    pub fn is_pending(&self, attempt: &str) -> bool {
-        self.pending.lock().attempts.contains(attempt)
-    }
-
-    /// Returns what the next attempt to allocate supersedes, be it of the same call or of a retry.
-    pub fn unsettled(&self, hub_key: &Key) -> Vec<Superseded> {
-        let pending = self.pending.lock();
-        pending.unsettled.get(hub_key).cloned().unwrap_or_default()
-    }
-
-    /// Returns `None` if the namespace has too many open attempts at that member. `hub_key` is
-    /// given for an attempt to allocate.
-    pub fn guard(
-        &self,
-        target: &MemberTarget<'_>,
-        attempt: Superseded,
-        hub_key: Option<Key>,
-        last_revocation: &LastRevocation,
-    ) -> Option<RevokeOnDrop> {
-        Some(RevokeOnDrop {
-            armed: Some(Revocation::new(target, attempt, hub_key)?),
-            revocations: self.clone(),
-            last_revocation: last_revocation.clone(),
-        })
-    }
-
-    /// Revokes what may be another replica's attempt. Returns false if too many attempts are open.
-    pub fn adopt(&self, target: &MemberTarget<'_>, attempt: Superseded) -> bool {
-        if self.is_pending(&attempt.attempt) {
-            return true;
-        }
-        let revocation = Revocation::new(target, attempt, None);
-        revocation
-            .map(|revocation| self.revoke(revocation, None))
-            .is_some()
-    }
-
-    /// Revokes an attempt of this replica, and tells the others.
-    fn record_and_revoke(&self, revocation: Revocation) -> Receipt {
-        let receipt = self
-            .journal
-            .record(Entry::new(&revocation.key, &revocation.attempt));
-        self.revoke(revocation, Some(receipt));
-        receipt
-    }
-
-    /// Waits a short while for a call's revocations to be safe from this replica's death.
-    pub async fn stored(&self, last_revocation: &LastRevocation) {
-        let receipt = *last_revocation.0.lock();
-        if let Some(receipt) = receipt {
-            self.journal.wait_for(receipt).await;
+    /// Revokes an attempt without telling the store, unless too many are open at its member.
+    pub fn resume(&self, key: &Key, attempt: &StoredAttempt, connection: &Arc<MemberConnection>) {
+        if !self.pending.lock().contains(&attempt.id)
+            && let Some(permit) = connection.open_attempts.take(&attempt.namespace)
+        {
+            let revocation = Revocation {
+                key: key.clone(),
+                attempt: attempt.clone(),
+                connection: connection.clone(),
+                _permit: permit,
+            };
+            self.start(revocation, None);
         }
     }
 
-    fn revoke(&self, revocation: Revocation, receipt: Option<Receipt>) {
-        // There is no runtime when calls are dropped as the process ends.
-        let Ok(runtime) = Handle::try_current() else {
-            return;
-        };
-        if !self.pending.lock().insert(&revocation) {
+    /// `unstored` is the record as last seen, if the store has yet to be told.
+    pub fn start(&self, revocation: Revocation, unstored: Option<Versioned>) {
+        if !self.pending.lock().insert(revocation.attempt.id.clone()) {
             return;
         }
-        self.metrics.revocations_pending.inc();
-        let (this, unconfirmed) = (self.clone(), self.unconfirmed.token());
-        runtime.spawn(async move {
+        let pending = InFlight::begin(&self.metrics.revocations_pending);
+        let (this, unconfirmed) = (self.clone(), self.unfinished.token());
+        let unstored = unstored.map(|seen| (seen, self.unfinished.token()));
+        tokio::spawn(async move {
             let (key, attempt) = (&revocation.key, &revocation.attempt);
-            match settle(&revocation.connection, key, attempt, unconfirmed).await {
-                Some(()) => drop(this.metrics.revocations_settled.inc()),
-                None => this.note_dropped(&attempt.member, key),
+            let store = async {
+                if let Some((seen, _token)) = unstored {
+                    this.store(key, attempt, seen).await;
+                }
+                std::future::pending().await
+            };
+            let settled = tokio::select! {
+                biased;
+                never = store => never,
+                settled = settle(&revocation, unconfirmed) => settled,
+            };
+            match settled {
+                Some(()) => {
+                    this.metrics.revocations_settled.inc();
+                    this.forget(key, attempt).await;
+                }
+                None => this.give_up(key, attempt).await,
             }
-            if let Some(receipt) = receipt {
-                this.journal.withdraw(receipt);
-            }
-            this.pending.lock().remove(&revocation);
-            this.metrics.revocations_pending.dec();
+            this.pending.lock().remove(&attempt.id);
+            drop(pending);
         });
     }
 
-    pub fn note_dropped(&self, member: &str, key: &Key) {
-        self.metrics.revocations_dropped.inc();
-        tracing::warn!(member, request = %key, "a removed member may keep a server allocated");
+    async fn store(&self, key: &Key, attempt: &StoredAttempt, mut seen: Versioned) {
+        let _unstored = InFlight::begin(&self.metrics.revocations_unstored);
+        let abandoned = [Fact::Closed(attempt.clone())];
+        while (self.records.apply(key, &mut seen, &abandoned).await).is_err() {
+            sleep(STORE_RETRY).await;
+        }
     }
 
-    /// Waits at most `limit` for each revocation to be stored and confirmed once. A replica calls
-    /// this before it stops.
-    pub async fn flush(&self, limit: Duration) {
-        self.unconfirmed.close();
-        let confirmed = timeout(limit, self.unconfirmed.wait());
-        let (confirmed, ()) = tokio::join!(confirmed, self.journal.flush(limit));
-        if confirmed.is_err() {
-            let count = self.unconfirmed.len();
-            tracing::warn!(count, "stopping with revocations unconfirmed");
-        }
+    /// Drops the revocation of an attempt whose member has been removed.
+    pub async fn give_up(&self, key: &Key, attempt: &StoredAttempt) {
+        self.metrics.revocations_dropped.inc();
+        let member = &attempt.member;
+        tracing::warn!(member, request = %key, "a removed member may keep a server allocated");
+        self.forget(key, attempt).await;
+    }
+
+    /// If this fails, the attempt is only revoked once more.
+    async fn forget(&self, key: &Key, attempt: &StoredAttempt) {
+        let (gone, mut seen) = ([Fact::Gone(attempt.id.clone())], Versioned::default());
+        let _ = self.records.apply(key, &mut seen, &gone).await;
     }
 }
 
 /// Repeats until the agent confirms a call that was sent after the attempt could last be acted
 /// on. Returns nothing if the member is removed first.
-async fn settle(
-    connection: &MemberConnection,
-    key: &Key,
-    attempt: &Superseded,
-    unconfirmed: TaskTrackerToken,
-) -> Option<()> {
-    let since_expiry = Timestamp::now().duration_since(attempt.expires);
+async fn settle(revocation: &Revocation, unconfirmed: TaskTrackerToken) -> Option<()> {
+    let (attempt, connection) = (&revocation.attempt, &revocation.connection);
+    let key = attempt.key_at_member(&revocation.key);
+    let since_expiry = Timestamp::now().duration_since(attempt.expires.unwrap_or_default());
     let harmless_at = Instant::now() + time_until_harmless(since_expiry);
     let mut unconfirmed = Some(unconfirmed);
     let mut serving = connection.agent.serving();
@@ -220,9 +144,7 @@ async fn settle(
         serving.wait_for(|up| *up).await.ok()?;
         let permit = connection.revocation_permit(&key.namespace).await?;
         let sent = Instant::now();
-        let call = connection
-            .agent
-            .revoke(key.clone(), attempt.attempt.clone());
+        let call = connection.agent.revoke(key.clone(), attempt.id.clone());
         let confirmed = tokio::select! {
             reply = timeout(CALL_DEADLINE, call) => matches!(reply, Ok(Ok(()))),
             _ = serving.changed() => false,
@@ -238,38 +160,12 @@ async fn settle(
     }
 }
 
-/// An attempt from the journal may be hours old, and then one confirmation settles it.
+/// An attempt from the store may be hours old, and then one confirmation settles it.
 fn time_until_harmless(since_expiry: SignedDuration) -> Duration {
     let span = since_expiry.unsigned_abs();
     match since_expiry.is_negative() {
         true => span.min(MAX_ATTEMPT_LIFE) + CLOCK_SKEW,
         false => CLOCK_SKEW.saturating_sub(span),
-    }
-}
-
-/// The last attempt that one call has given up on.
-#[derive(Clone, Default)]
-pub struct LastRevocation(Arc<Mutex<Option<Receipt>>>);
-
-/// Revokes its attempt when dropped, unless disarmed. That covers every way to lose an answer,
-/// a caller who hangs up among them.
-pub struct RevokeOnDrop {
-    revocations: Revocations,
-    armed: Option<Revocation>,
-    last_revocation: LastRevocation,
-}
-
-impl RevokeOnDrop {
-    pub fn disarm(mut self) {
-        self.armed = None;
-    }
-}
-
-impl Drop for RevokeOnDrop {
-    fn drop(&mut self) {
-        if let Some(revocation) = self.armed.take() {
-            *self.last_revocation.0.lock() = Some(self.revocations.record_and_revoke(revocation));
-        }
     }
 }
 

@@ -16,9 +16,10 @@ use tokio::time::timeout;
 use super::page::Activity;
 use super::report;
 use super::report::MemberObservation;
+use super::report::store::StoreObservation;
 use crate::members::directory::{Directory, Federation, RegisteredMember};
 use crate::members::room;
-use crate::request_ids::hints::{Hint, Hints};
+use crate::request_ids::RequestIds;
 
 /// These limits keep a status that is polled from crowding out the estimators' other work.
 const MAX_COUNTS: usize = 256;
@@ -27,15 +28,22 @@ const COUNTING: Duration = Duration::from_secs(1);
 
 pub struct HubOverview {
     directory: Directory,
-    hints: Hints,
+    request_ids: RequestIds,
+    store_quota: u64,
     activity: Activity,
 }
 
 impl HubOverview {
-    pub fn new(directory: Directory, hints: Hints, activity: Activity) -> Self {
+    pub fn new(
+        directory: Directory,
+        request_ids: RequestIds,
+        store_quota: u64,
+        activity: Activity,
+    ) -> Self {
         Self {
             directory,
-            hints,
+            request_ids,
+            store_quota,
             activity,
         }
     }
@@ -56,7 +64,16 @@ impl Overview for HubOverview {
         let federation = self.directory.borrow().clone();
         let policies = (federation.policies.iter())
             .map(|((namespace, name), policy)| (&**namespace, &**name, &policy.spec));
-        report::report(observe_all(&federation), policies, scope, Timestamp::now())
+        let mut status =
+            report::report(observe_all(&federation), policies, scope, Timestamp::now());
+        let store = StoreObservation {
+            health: self.request_ids.store_health(),
+            quota_bytes: self.store_quota,
+            awaited_members: self.request_ids.awaited_members(),
+        };
+        let of_store = report::store::problems(&store, *scope == Scope::All);
+        status.problems.splice(..0, of_store);
+        status
     }
 
     async fn add_fits(&self, fleets: &mut [v1::FleetStatus]) {
@@ -83,13 +100,19 @@ impl Overview for HubOverview {
         self.activity.report(scope)
     }
 
-    fn explain(&self, request: &Request) -> Result<v1::Explanation, Error> {
+    async fn explain(&self, request: &Request) -> Result<v1::Explanation, Error> {
         let (federation, key) = (self.directory.borrow().clone(), request.key());
         let targets: Vec<_> = federation.targets(&key).collect();
-        let holders: Vec<String> = (targets.iter().zip(self.hints.of(&key, &targets)))
-            .filter(|(_, hint)| *hint <= Hint::Hold)
-            .map(|(target, _)| target.member().to_owned())
-            .collect();
+        let holder = match request.id_is_generated {
+            true => None,
+            false => self.request_ids.member_of(&key).await.map_err(|_| {
+                Error::new(
+                    Reason::Unreachable,
+                    "the store of request ids does not answer",
+                )
+            })?,
+        };
+        let holders = Vec::from_iter(holder);
         let observe = |member: &str| {
             let Some(target) = targets.iter().find(|target| target.member() == member) else {
                 return (Availability::Unknown, Health::Down);

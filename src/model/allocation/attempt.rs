@@ -13,8 +13,12 @@ pub struct Attempt {
     /// When the caller stops waiting, if that is known. `expires` cannot say this, because it
     /// includes a margin for skewed clocks.
     pub deadline: Option<Instant>,
-    /// The winning write records these, so that any hub replica can revoke them.
-    pub supersedes: Vec<Superseded>,
+    /// This is set if the call is about a claim that a caller has already been told of. The attempt
+    /// then finds only that claim, takes no server, is not recorded and needs no revocation.
+    pub repeats: Option<Earlier>,
+    /// A get finds the claim of this attempt, if the id has several. Only Agones allows that, so it
+    /// is not sent to an agent.
+    pub prefers: Option<String>,
 }
 
 impl Attempt {
@@ -24,15 +28,17 @@ impl Attempt {
             id: String::new(),
             expires: Timestamp::MAX,
             deadline: None,
-            supersedes: Vec::new(),
+            repeats: None,
+            prefers: None,
         }
     }
 }
 
-/// An earlier attempt of the same request, whose outcome is unknown.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Superseded {
-    pub member: String,
-    pub attempt: String,
-    pub expires: Timestamp,
+/// The attempt whose reply told a caller of its server.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Earlier {
+    /// The attempt's id. Without it, any claim of the request id is meant.
+    pub attempt: Option<String>,
+    /// The server that it got, which saves a search at a member that runs Agones.
+    pub game_server: Option<String>,
 }

@@ -13,7 +13,7 @@ pub mod wire;
 
 use std::collections::BTreeMap;
 
-pub use attempt::{Attempt, Superseded};
+pub use attempt::{Attempt, Earlier};
 pub use error::{Error, Reason};
 use jiff::Timestamp;
 pub use operation::Operation;

@@ -1,5 +1,7 @@
 //! The four things that a caller can ask for.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 
 use super::{Key, Request};
@@ -21,7 +23,8 @@ pub enum Operation {
         game_server: String,
     },
     /// Answers with what was released. A match that began after `sent` is spared, since the
-    /// release may have been held up on its way.
+    /// release may have been held up on its way. An attempt that repeats another names the match
+    /// exactly, and `sent` is then ignored.
     Release {
         key: Key,
         sent: Timestamp,
@@ -29,15 +32,20 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// Every value of [`Self::name`].
+    pub const NAMES: [&str; 4] = ["allocate", "get", "commit", "release"];
+
     pub fn release(key: Key) -> Self {
         let sent = Timestamp::now();
         Self::Release { key, sent }
     }
 
-    pub fn key(&self) -> Key {
+    pub fn key(&self) -> Cow<'_, Key> {
         match self {
-            Self::Allocate(request) => request.key(),
-            Self::Get(key) | Self::Commit { key, .. } | Self::Release { key, .. } => key.clone(),
+            Self::Allocate(request) => Cow::Owned(request.key()),
+            Self::Get(key) | Self::Commit { key, .. } | Self::Release { key, .. } => {
+                Cow::Borrowed(key)
+            }
         }
     }
 

@@ -38,6 +38,11 @@ static ANY_SERVER: [Selector; 1] = [Selector {
 pub struct Request {
     pub namespace: String,
     pub request_id: String,
+    /// The caller gave no id, so the API made one up. Nobody else knows it yet, and an allocator
+    /// may answer with another.
+    pub id_is_generated: bool,
+    /// The request is refused with `RequestIdReused` if its id has a server in one of these.
+    pub other_namespaces: Vec<String>,
     pub fleet: Option<String>,
     pub policy: String,
     /// The selectors are in order of preference.

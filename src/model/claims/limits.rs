@@ -1,31 +1,38 @@
 //! Bounds what a long-lived shared server remembers of its requests.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use crate::resources::game_server::Claim;
+use super::departures::departed;
+use crate::resources::game_server::{Claim, GameServer};
 
 /// This is more than a list can hold, so that a full server can keep a claim for every seat.
 pub const MAX_CLAIMS: usize = 1024;
 /// This is a third of what etcd stores in one object.
 const MAX_BYTES: usize = 512 << 10;
-/// Retries and revocations usually come within this time, and must still find their claim.
-const MIN_RETENTION: SignedDuration = SignedDuration::from_secs(60);
+
+pub fn has_room(server: &GameServer, now: Timestamp) -> bool {
+    let claims = server.live_claims();
+    fits(claims.len(), claims.iter().map(size).sum()) || to_forget(server, now).is_some()
+}
 
 /// Returns the positions of the claims to forget before one more is added, in order. Returns `None`
-/// if too many claims are held or recent.
-pub fn to_forget(claims: &[Claim], now: Timestamp) -> Option<Vec<usize>> {
-    let mut old = claims.iter().enumerate().filter(|(_, claim)| {
-        let is_old = |since| now.duration_since(since) >= MIN_RETENTION;
-        claim.hold.is_none() && claim.since.is_none_or(is_old)
-    });
-    let mut bytes: usize = claims.iter().map(size).sum();
-    let mut forgotten = Vec::new();
-    while claims.len() - forgotten.len() >= MAX_CLAIMS || bytes > MAX_BYTES {
-        let (position, claim) = old.next()?;
-        bytes -= size(claim);
-        forgotten.push(position);
+/// if too many may still have their seats.
+///
+/// Forgetting starts at half of the limits. A counter shows that players have left only while the
+/// server is empty, and it may not be empty again by the time that it reaches them.
+pub fn to_forget(server: &GameServer, now: Timestamp) -> Option<Vec<usize>> {
+    let claims = server.live_claims();
+    let bytes: usize = claims.iter().map(size).sum();
+    if fits(claims.len() * 2, bytes * 2) {
+        return Some(Vec::new());
     }
-    Some(forgotten)
+    let forgotten = departed(server.status(), now);
+    let freed: usize = forgotten.iter().map(|&at| size(&claims[at])).sum();
+    fits(claims.len() - forgotten.len(), bytes - freed).then_some(forgotten)
+}
+
+fn fits(claims: usize, bytes: usize) -> bool {
+    claims < MAX_CLAIMS && bytes <= MAX_BYTES
 }
 
 /// Estimates the size of the claim's JSON. Each new claim runs this for all the others, so it must
@@ -33,7 +40,7 @@ pub fn to_forget(claims: &[Claim], now: Timestamp) -> Option<Vec<usize>> {
 fn size(claim: &Claim) -> usize {
     let text = |text: &String| text.len() + 4;
     let mut bytes = 150 + claim.request_id.len();
-    bytes += 60 * claim.attempts.len() + 120 * claim.supersedes.len();
+    bytes += 60 * claim.attempts.len();
     bytes += 100 * claim.seats.counters.len();
     if let Some(hold) = &claim.hold {
         for (key, value) in hold.labels.iter().chain(&hold.annotations) {

@@ -1,6 +1,7 @@
 //! What a request does to a server. Each function is idempotent, and changes nothing when it
 //! refuses.
 
+mod departures;
 mod limits;
 pub mod seats;
 
@@ -10,14 +11,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::allocation::{Attempt, Request, Selector, ServerState};
+use crate::allocation::{Attempt, Earlier, Request, Selector, ServerState};
 use crate::resources::game_server::{
-    Claim, ClaimAttempt, GameServer, Hold, LAST_ALLOCATED_ANNOTATION, State, SupersededAttempt,
+    Claim, ClaimAttempt, GameServer, Hold, LAST_ALLOCATED_ANNOTATION, State,
 };
 use crate::resources::server_spec::Sdk;
 
-/// One claim lists at most this many attempts, and as many superseded ones, so that the object
-/// stays small.
+/// One claim lists at most this many attempts, so that the object stays small.
 const MAX_ATTEMPTS: usize = 32;
 
 /// Why a change does not apply to the server as it is.
@@ -46,8 +46,7 @@ pub struct FencedAttempt {
 /// Whether the request's seats fit, and the server can store one more claim.
 pub fn can_take(server: &GameServer, request: &Request, now: Timestamp) -> bool {
     let status = server.status();
-    seats::take(request, &status.counters, &status.lists).is_some()
-        && limits::to_forget(server.live_claims(), now).is_some()
+    seats::take(request, &status.counters, &status.lists).is_some() && limits::has_room(server, now)
 }
 
 /// Gives the request a server that one of its selectors matches, or seats on it.
@@ -67,8 +66,7 @@ pub fn take(
     let status = server.status();
     let taken =
         seats::take(request, &status.counters, &status.lists).ok_or(Refusal::Unavailable)?;
-    let forgotten =
-        limits::to_forget(server.live_claims(), fenced.time).ok_or(Refusal::Unavailable)?;
+    let forgotten = limits::to_forget(server, fenced.time).ok_or(Refusal::Unavailable)?;
 
     // Every claim begins as a hold. One that was not asked to wait is committed at once.
     let needs_confirmation = !taken.seats.is_empty() && server.spec.own.sdk() != Sdk::None;
@@ -157,12 +155,21 @@ pub fn disclose(
     Ok(())
 }
 
+/// An attempt that repeats another is not recorded. Nothing is lost by that if the write lands
+/// late, since a commit is never taken back.
 pub fn commit(
     server: &mut GameServer,
     request_id: &str,
     fenced: &FencedAttempt,
 ) -> Result<(), Refusal> {
-    disclose(server, request_id, None, fenced)?;
+    if let Some(earlier) = &fenced.attempt.repeats {
+        let claim = repeated(server, request_id, earlier).ok_or(Refusal::Unavailable)?;
+        if has_expired(claim, fenced.time) {
+            expire(server, fenced.time);
+        }
+    } else {
+        disclose(server, request_id, None, fenced)?;
+    }
     if let Some(position) = find(server, request_id) {
         show_to_game(server, position, fenced.time);
     }
@@ -277,6 +284,17 @@ pub fn covers(server: &GameServer, request_id: &str, attempt_id: &str) -> bool {
     })
 }
 
+/// Returns the claim that a caller was told of, if this server still has it.
+pub fn repeated<'a>(
+    server: &'a GameServer,
+    request_id: &str,
+    earlier: &Earlier,
+) -> Option<&'a Claim> {
+    let is_elsewhere = earlier.game_server.is_some() && earlier.game_server != server.metadata.name;
+    let is_covered = (earlier.attempt.as_ref()).is_none_or(|it| covers(server, request_id, it));
+    of_request(server, request_id).filter(|_| is_covered && !is_elsewhere)
+}
+
 pub fn of_request<'a>(server: &'a GameServer, request_id: &str) -> Option<&'a Claim> {
     (server.live_claims().iter()).find(|claim| claim.request_id == request_id)
 }
@@ -303,19 +321,6 @@ fn record(claim: &mut Claim, FencedAttempt { attempt, epoch, .. }: &FencedAttemp
             epoch: *epoch,
         }),
         None => claim.kept = true,
-    }
-    for earlier in &attempt.supersedes {
-        let known = claim
-            .supersedes
-            .iter()
-            .any(|it| it.attempt == earlier.attempt);
-        if !known && claim.supersedes.len() < MAX_ATTEMPTS {
-            claim.supersedes.push(SupersededAttempt {
-                member: earlier.member.clone(),
-                attempt: earlier.attempt.clone(),
-                expires: earlier.expires,
-            });
-        }
     }
 }
 

@@ -339,18 +339,15 @@ fn only_a_playfab_game_stores_the_session() {
 }
 
 #[test]
-fn the_oldest_seat_is_forgotten_once_it_is_a_minute_old() {
-    let requests: Vec<_> = (0..limits::MAX_CLAIMS)
-        .map(|n| seat(&n.to_string()))
-        .collect();
-    let mut server = with(shared_server("a", 5000), &requests);
-    assert_eq!(
-        take(&mut server, &seat("x"), &at(59, "x")),
-        Err(Refusal::Unavailable)
-    );
-    take(&mut server, &seat("x"), &at(60, "x")).unwrap();
-    assert_eq!((server.live_claims().len(), seats(&server).1), (1024, 1025));
-    assert!(!covers(&server, "0", "0") && covers(&server, "1", "1") && server.status().shared);
+fn a_claim_that_an_earlier_release_stored_is_still_read() {
+    let stored = serde_json::json!({
+        "requestId": "match", "fingerprint": "f", "expires": "2030-01-01T00:00:10Z",
+        "supersedes": [{"member": "us", "attempt": "a", "expires": "2030-01-01T00:00:00Z"}],
+        "attempts": [],
+    });
+    let ours: Claim = serde_json::from_value(stored.clone()).unwrap();
+    let at_agones: crate::resources::agones::Claim = serde_json::from_value(stored).unwrap();
+    assert_eq!([ours.request_id, at_agones.request_id], ["match"; 2]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::counters::{Counter, List};
-use super::game_server::{Address, LAST_ALLOCATED_ANNOTATION, SupersededAttempt};
+use super::game_server::{Address, LAST_ALLOCATED_ANNOTATION};
 
 pub const GROUP: &str = "agones.dev";
 /// A digest of the request id, which is too long for a label. It is what a lookup selects on.
@@ -92,8 +92,6 @@ pub struct Claim {
     /// The request may have joined a match, and Agones does not say whether it did.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub supersedes: Vec<SupersededAttempt>,
 }
 
 impl Claim {

@@ -150,10 +150,10 @@ pub struct AgonesSettings {
         pattern(r"^[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?$")
     )]
     pub server_name: Option<String>,
-    /// If true, a server whose address no caller got is deleted, and not only labelled. Leave it
-    /// off while anything but the hub sends players to servers that are already Allocated.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub reclaim: bool,
+    /// Whether a server whose address no caller got is deleted, and not only labelled. The default
+    /// is true. Turn it off while anything but the hub sends players to Allocated servers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reclaim: Option<bool>,
 }
 
 const ENDPOINT_RULE: &str = "self.all(e, \
@@ -273,6 +273,11 @@ impl MemberClusterSpec {
     pub fn allocator_secret(&self, member: &str) -> String {
         let given = self.agones.as_ref().and_then(|it| it.secret_name.clone());
         given.unwrap_or_else(|| format!("{member}-allocator"))
+    }
+
+    /// Whether the hub deletes the abandoned servers of a member that runs Agones.
+    pub fn reclaims(&self) -> bool {
+        (self.agones.as_ref().and_then(|it| it.reclaim)).unwrap_or(true)
     }
 
     /// The member's name for a namespace of the hub, if it serves that namespace.

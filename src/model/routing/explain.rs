@@ -57,7 +57,7 @@ fn describe_candidate(candidate: &Candidate<'_>) -> (&'static str, &'static str)
 /// Names the first part of the sort key in which the two candidates differ.
 fn deciding_rule(ahead: &Candidate<'_>, behind: &Candidate<'_>) -> (&'static str, &'static str) {
     if tier(ahead) != tier(behind) {
-        ("PROSPECTS", "which has better describe_candidate")
+        ("PROSPECTS", "which is likelier to have a server")
     } else if ahead.fit.preference != behind.fit.preference {
         ("PREFERRED_REGION", "whose region the request prefers")
     } else if ahead.fit.unmeasured != behind.fit.unmeasured {

@@ -9,16 +9,22 @@ use kube::ResourceExt;
 use crate::allocation::Key;
 use crate::resources::member_cluster::{MemberCluster, MemberClusterSpec};
 
+const SKIP_REBUILD: &str = "roadstead.dev/skip-rebuild";
+
 /// The part of a `MemberCluster` that a hub replica keeps.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MemberProfile {
     pub name: String,
+    /// A member that leaves and joins again has another.
+    pub uid: String,
     pub labels: BTreeMap<String, String>,
     pub spec: MemberClusterSpec,
     pub leaving: bool,
     /// The same cluster has already joined under another name. This member's estimate is then the
-    /// other's, and says nothing of where a request id is.
+    /// other's.
     pub duplicate: bool,
+    /// An operator has said that the store's rebuild need not wait for this member.
+    pub skips_rebuild: bool,
     /// Where its agent listens. Empty until registration has found that.
     pub endpoints: Vec<String>,
     /// These are the conditions that the leader last wrote. Routing does not read them.
@@ -30,6 +36,8 @@ impl From<MemberCluster> for MemberProfile {
         let status = member.status.clone().unwrap_or_default();
         Self {
             name: member.name_any(),
+            uid: member.uid().unwrap_or_default(),
+            skips_rebuild: (member.annotations().get(SKIP_REBUILD)).is_some_and(|it| it == "true"),
             leaving: member.metadata.deletion_timestamp.is_some(),
             duplicate: member.is_duplicate(),
             labels: member.metadata.labels.unwrap_or_default(),

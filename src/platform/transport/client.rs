@@ -30,7 +30,8 @@ pub fn connect(
     ca_pem: &str,
     credentials: Option<&Credentials>,
 ) -> anyhow::Result<Channel> {
-    let (host, port) = split(address).with_context(|| format!("{address:?} is not HOST:PORT"))?;
+    let (host, port) =
+        split_address(address).with_context(|| format!("{address:?} is not HOST:PORT"))?;
     let authority = host_and_port(&host, port.into());
     let open = move || {
         let host = host.clone();
@@ -75,7 +76,8 @@ where
         .connect_with_connector_lazy(dial))
 }
 
-fn split(address: &str) -> Option<(String, u16)> {
+/// Reads `HOST:PORT`.
+pub fn split_address(address: &str) -> Option<(String, u16)> {
     let (host, port) = address.rsplit_once(':')?;
     let host = host.trim_start_matches('[').trim_end_matches(']');
     ServerName::try_from(host).ok()?;

@@ -12,7 +12,7 @@ mod server_tls;
 #[cfg(test)]
 mod tests;
 
-pub use client::{connect, connect_over};
+pub use client::{connect, connect_over, split_address};
 pub use loaded::LoadedVersions;
 pub use peer::{Peer, UserHeaders};
 pub use server::{Shed, serve, serve_shedding};

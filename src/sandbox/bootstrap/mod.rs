@@ -11,17 +11,17 @@ use anyhow::{Context, ensure};
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Api;
+use roadstead_platform::process::die_with_parent;
 
 use self::install::{install, issue_caller_certificate};
 use self::objects::{DEMO_NAMESPACE, apply};
-use self::ready::wait_for_member;
+use self::ready::{wait_for_member, wait_for_store, wait_for_store_certificate};
 use crate::federation::Federation;
 use crate::federation::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER};
 use crate::federation::roles::NODE;
 use crate::layout::{ClusterLayout, HUB, MemberLayout};
 use crate::logs::error_with_log;
 use crate::manifest::{Manifest, https};
-use crate::orphans::die_with_parent;
 use crate::probe;
 
 pub async fn run(
@@ -66,6 +66,13 @@ pub async fn run(
         kubernetes_api::register(&federation.plane(cluster).client, cluster).await?;
     }
 
+    step("Starting the store");
+    wait_for_store_certificate(federation).await?;
+    for member in &layout.store {
+        // Its members hold their first election while the rest goes on.
+        federation.process(&member.name)?.start().await?;
+    }
+
     step("Joining the members to the hub");
     apply(
         &federation.plane(&layout.hub).client,
@@ -90,6 +97,7 @@ pub async fn run(
             .map(|member| wait_for_member(federation, &member.cluster)),
     )
     .await?;
+    wait_for_store(federation).await?;
     for cluster in layout.clusters() {
         kubernetes_api::wait_until_discovered(&federation.plane(cluster).client).await?;
     }

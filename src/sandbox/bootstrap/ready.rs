@@ -1,11 +1,11 @@
-//! Waits until an allocation in a member would succeed. If it never would, the error quotes the
-//! logs of the processes at fault.
+//! Waits until an allocation would succeed. If it never would, the error quotes the logs of
+//! the processes at fault.
 
 use anyhow::ensure;
 use serde_json::Value;
 
 use super::objects::{DEMO_BUFFER, DEMO_FLEET, DEMO_NAMESPACE};
-use crate::federation::Federation;
+use crate::federation::{Federation, store};
 use crate::layout::ClusterLayout;
 use crate::logs::log_tail;
 use crate::probe;
@@ -40,18 +40,9 @@ pub async fn wait_for_member(
             conditions.any(|it| it["type"] == "Ready" && it["status"] == "True"),
             "its status is {status}"
         );
-        for replica in &hub.replicas {
-            let metrics = probe::get(replica.ops, "/metrics").await?;
-            for gauge in ["member_up", "estimate_fresh"] {
-                let wanted = format!("roadstead_hub_{gauge}{{member=\"{name}\"}} 1");
-                ensure!(
-                    metrics.lines().any(|line| line == wanted),
-                    "{} lacks {wanted}",
-                    replica.name
-                );
-            }
-        }
-        Ok(())
+        let gauges = ["member_up", "estimate_fresh"];
+        let wanted = gauges.map(|gauge| format!("{gauge}{{member=\"{name}\"}} 1"));
+        hubs_report(federation, &wanted).await
     });
     routable.await.map_err(|error| {
         error_with_replica_logs(
@@ -60,6 +51,50 @@ pub async fn wait_for_member(
             format!("the hub cannot use {name}: {error:#}"),
         )
     })
+}
+
+/// The hub's leader issues the certificate.
+pub async fn wait_for_store_certificate(federation: &Federation) -> anyhow::Result<()> {
+    let folder = store::tls_dir(&federation.directory);
+    let written = probe::until(|| async { Ok(std::fs::metadata(&folder).map(drop)?) });
+    written.await.map_err(|_| {
+        let what = "the hub has issued no certificate for the store".to_owned();
+        error_with_replica_logs(federation, &federation.layout.hub, what)
+    })
+}
+
+/// Waits until every hub replica would serve a call that has a request id.
+pub async fn wait_for_store(federation: &Federation) -> anyhow::Result<()> {
+    let layout = &federation.layout;
+    for member in &layout.store {
+        federation.process(&member.name)?.ready().await?;
+    }
+    let wanted = [
+        "store_up 1".to_owned(),
+        format!("store_members_up {}", layout.store.len()),
+        "store_rebuilding_members 0".to_owned(),
+    ];
+    let usable = probe::until(|| hubs_report(federation, &wanted));
+    usable.await.map_err(|error| {
+        let what = format!("the hub cannot use the store: {error:#}");
+        error_with_replica_logs(federation, &layout.hub, what)
+    })
+}
+
+/// Checks that the metrics of every hub replica have these lines.
+async fn hubs_report(federation: &Federation, samples: &[String]) -> anyhow::Result<()> {
+    for replica in &federation.layout.hub.replicas {
+        let metrics = probe::get(replica.ops, "/metrics").await?;
+        for sample in samples {
+            let wanted = format!("roadstead_hub_{sample}");
+            ensure!(
+                metrics.lines().any(|line| line == wanted),
+                "{} lacks {wanted}",
+                replica.name
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Either replica may be the leader, so both logs are shown.

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use roadstead_platform::process::die_with_parent;
+
 use super::process::ProcessSpec;
 use crate::binaries::Binaries;
 use crate::credentials::{self, Login, write_kubeconfig};
 use crate::directory::{Directory, create_private_dir};
 use crate::layout::ClusterLayout;
-use crate::orphans::die_with_parent;
 use crate::probe::Readiness;
 
 pub const ETCD: &str = "etcd";
@@ -66,6 +67,7 @@ impl ControlPlane {
             env: vec![("GOGC", "200")],
             working_dir: self.state.clone(),
             sockets: &[],
+            data_dir: None,
             readiness: Readiness::Running,
             // These are killed at once. An API server would wait a minute for its watches, and none
             // of them needs to clean up.
@@ -73,9 +75,7 @@ impl ControlPlane {
         };
         let mut etcd = spec(ETCD, &binaries.etcd, etcd_args());
         etcd.sockets = &[ETCD_CLIENT, ETCD_PEER];
-        if cfg!(target_arch = "aarch64") {
-            etcd.env.push(("ETCD_UNSUPPORTED_ARCH", "arm64"));
-        }
+        etcd.env.extend(etcd_env());
         let mut api_server = spec(API_SERVER, &binaries.api_server, api_server_args(cluster));
         api_server.args.extend(gates.iter().map(OsString::from));
         api_server.readiness = Readiness::ApiServer(self.client.clone());
@@ -104,6 +104,11 @@ pub async fn feature_gates(binaries: &Binaries) -> Vec<String> {
         }
         _ => Vec::new(),
     }
+}
+
+/// The pinned etcd refuses to run on ARM without this.
+pub fn etcd_env() -> Option<(&'static str, &'static str)> {
+    cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64"))
 }
 
 fn etcd_args() -> Vec<String> {

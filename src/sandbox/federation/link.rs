@@ -5,6 +5,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -18,6 +19,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::origin::Origin;
 use crate::probe;
 
 /// Further connections wait in the kernel's backlog.
@@ -40,6 +42,14 @@ pub enum LinkFault {
     Delay(Duration),
 }
 
+/// A fault, and the connections that it affects.
+#[derive(Clone)]
+pub struct ScopedFault {
+    pub fault: LinkFault,
+    /// If this is set, only the process that the file names is affected.
+    pub pid_file: Option<PathBuf>,
+}
+
 #[derive(Clone, Copy)]
 enum Direction {
     Requests,
@@ -58,8 +68,24 @@ impl Direction {
 }
 
 /// Sets the current fault of one link. `None` lets everything through.
-pub type FaultSender = watch::Sender<Option<LinkFault>>;
-type FaultReceiver = watch::Receiver<Option<LinkFault>>;
+pub type FaultSender = watch::Sender<Option<ScopedFault>>;
+
+/// One connection's view of its link's fault.
+#[derive(Clone)]
+struct FaultReceiver {
+    link: watch::Receiver<Option<ScopedFault>>,
+    origin: Arc<Origin>,
+}
+
+impl FaultReceiver {
+    async fn current(&mut self) -> Option<LinkFault> {
+        let ScopedFault { fault, pid_file } = self.link.borrow_and_update().clone()?;
+        match pid_file {
+            Some(pid_file) => self.origin.is(&pid_file).await.then_some(fault),
+            None => Some(fault),
+        }
+    }
+}
 
 pub struct Backend {
     address: SocketAddr,
@@ -86,6 +112,7 @@ impl Backend {
 
 pub struct Link {
     listener: TcpListener,
+    address: SocketAddr,
     backends: Vec<Arc<Backend>>,
     fault_sender: FaultSender,
 }
@@ -96,6 +123,7 @@ impl Link {
             .await
             .with_context(|| format!("cannot listen on {address}"))?;
         Ok(Self {
+            address: listener.local_addr()?,
             listener,
             backends,
             fault_sender: FaultSender::new(None),
@@ -112,14 +140,18 @@ impl Link {
             tokio::select! {
                 Some(_) = connections.join_next() => {}
                 accepted = self.listener.accept(), if connections.len() < MAX_CONNECTIONS => {
-                    let Ok((client, _)) = accepted else {
+                    let Ok((client, client_address)) = accepted else {
                         // We are most likely out of file descriptors, so wait for some connections
                         // to close.
                         sleep(Duration::from_millis(100)).await;
                         continue;
                     };
                     self.backends.rotate_left(1);
-                    connections.spawn(relay(client, self.backends.clone(), self.fault_sender.subscribe()));
+                    let faults = FaultReceiver {
+                        link: self.fault_sender.subscribe(),
+                        origin: Arc::new(Origin::new(client_address, self.address)),
+                    };
+                    connections.spawn(relay(client, self.backends.clone(), faults));
                 }
             }
         }
@@ -193,7 +225,7 @@ async fn wait_for_transit(
     entered: Instant,
 ) -> io::Result<()> {
     loop {
-        let transit = direction.transit(*faults.borrow_and_update());
+        let transit = direction.transit(faults.current().await);
         // We check before sleeping, since even a timer that is already due would cost a
         // millisecond.
         if transit.is_some_and(|transit| entered.elapsed() >= transit) {
@@ -201,7 +233,7 @@ async fn wait_for_transit(
         }
         tokio::select! {
             () = sleep_until(entered + transit.unwrap_or_default()), if transit.is_some() => {}
-            changed = faults.changed() => changed.map_err(io::Error::other)?,
+            changed = faults.link.changed() => changed.map_err(io::Error::other)?,
         }
     }
 }
@@ -212,6 +244,13 @@ mod tests {
 
     /// How long to listen before concluding that nothing comes.
     const SILENCE: Duration = Duration::from_millis(150);
+
+    fn for_all(fault: LinkFault) -> Option<ScopedFault> {
+        Some(ScopedFault {
+            fault,
+            pid_file: None,
+        })
+    }
 
     async fn backend(ready: bool) -> (TcpListener, Arc<Backend>) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -224,7 +263,7 @@ mod tests {
         let link = Link::bind("127.0.0.1:0".parse().unwrap(), backends)
             .await
             .unwrap();
-        let found = (link.listener.local_addr().unwrap(), link.fault_sender());
+        let found = (link.address, link.fault_sender());
         tokio::spawn(link.serve());
         found
     }
@@ -239,7 +278,7 @@ mod tests {
     #[tokio::test]
     async fn a_cut_hides_bytes_and_closes_until_it_heals() {
         let (mut client, mut server, fault_sender) = connected().await;
-        fault_sender.send_replace(Some(LinkFault::CutAll));
+        fault_sender.send_replace(for_all(LinkFault::CutAll));
         client.write_u8(7).await.unwrap();
         server.shutdown().await.unwrap();
         assert!(timeout(SILENCE, server.read_u8()).await.is_err());
@@ -251,9 +290,30 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_cut_from_one_process_spares_the_others() {
+        let (mut client, mut server, fault_sender) = connected().await;
+        let folder = tempfile::tempdir().unwrap();
+        let parent = std::os::unix::process::parent_id();
+        for (pid, is_cut) in [(parent, false), (std::process::id(), true)] {
+            let pid_file = folder.path().join(pid.to_string());
+            std::fs::write(&pid_file, pid.to_string()).unwrap();
+            fault_sender.send_replace(Some(ScopedFault {
+                fault: LinkFault::CutAll,
+                pid_file: Some(pid_file),
+            }));
+            client.write_u8(7).await.unwrap();
+            if is_cut {
+                assert!(timeout(SILENCE, server.read_u8()).await.is_err());
+                fault_sender.send_replace(None);
+            }
+            assert_eq!(server.read_u8().await.unwrap(), 7);
+        }
+    }
+
+    #[tokio::test]
     async fn cutting_replies_lets_requests_through() {
         let (mut client, mut server, fault_sender) = connected().await;
-        fault_sender.send_replace(Some(LinkFault::CutReplies));
+        fault_sender.send_replace(for_all(LinkFault::CutReplies));
         client.write_u8(7).await.unwrap();
         assert_eq!(server.read_u8().await.unwrap(), 7);
         server.write_u8(8).await.unwrap();
@@ -266,13 +326,13 @@ mod tests {
     #[tokio::test]
     async fn a_delay_holds_replies_for_its_time_or_until_it_heals() {
         let (mut client, mut server, fault_sender) = connected().await;
-        fault_sender.send_replace(Some(LinkFault::Delay(SILENCE)));
+        fault_sender.send_replace(for_all(LinkFault::Delay(SILENCE)));
         let sent = Instant::now();
         server.write_u8(7).await.unwrap();
         assert_eq!(client.read_u8().await.unwrap(), 7);
         assert!(sent.elapsed() >= SILENCE);
 
-        fault_sender.send_replace(Some(LinkFault::Delay(Duration::from_secs(3600))));
+        fault_sender.send_replace(for_all(LinkFault::Delay(Duration::from_secs(3600))));
         client.write_u8(8).await.unwrap();
         assert_eq!(server.read_u8().await.unwrap(), 8);
         server.write_u8(9).await.unwrap();

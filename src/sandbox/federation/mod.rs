@@ -2,27 +2,30 @@
 
 pub mod control_plane;
 pub mod link;
+mod origin;
 mod process;
 pub mod roles;
+mod secret_volume;
+pub mod store;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use futures::future::join_all;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use self::control_plane::{ControlPlane, feature_gates};
-use self::link::{Backend, FaultSender, Link, LinkFault};
+use self::link::{Backend, FaultSender, Link, LinkFault, ScopedFault};
 use self::process::SupervisedProcess;
 use self::roles::RoleCommands;
 use crate::binaries::Binaries;
 use crate::credentials::write_kubeconfig;
 use crate::directory::Directory;
-use crate::layout::{ClusterLayout, HUB, Layout};
+use crate::layout::{ClusterLayout, HUB, Layout, STORE};
 use crate::options::Options;
 use crate::orphans::sweep_session;
 
@@ -36,7 +39,8 @@ pub struct Federation {
     planes: BTreeMap<String, ControlPlane>,
     processes: BTreeMap<String, SupervisedProcess>,
     member_links: BTreeMap<String, MemberLinks>,
-    _links: JoinSet<()>,
+    store_links: Vec<FaultSender>,
+    _tasks: JoinSet<()>,
 }
 
 struct MemberLinks {
@@ -57,6 +61,7 @@ impl Federation {
         let roles = RoleCommands {
             executable: &executable,
             directory: &directory,
+            layout: &layout,
         };
         let gates = feature_gates(binaries).await;
         let mut planes = BTreeMap::new();
@@ -79,6 +84,8 @@ impl Federation {
             write_kubeconfig(&directory.kubeconfig(&cluster.name), &[&plane.admin])?;
             planes.insert(cluster.name.clone(), plane);
         }
+        specs
+            .extend((layout.store.iter()).map(|member| roles.store_member(member, &binaries.etcd)));
         // With a context for each member, the hub's file is all that `join` and `leave` need.
         let logins: Vec<_> = layout
             .clusters()
@@ -95,8 +102,13 @@ impl Federation {
                 )
             })
             .collect();
-        let mut links = JoinSet::new();
-        let member_links = open_links(&layout, &mut links).await?;
+        let mut tasks = JoinSet::new();
+        let member_links = open_links(&layout, &mut tasks).await?;
+        let store_links = open_store_links(&layout, &mut tasks).await?;
+        tasks.spawn(store::follow_certificate(
+            planes[HUB].client.clone(),
+            directory.clone(),
+        ));
         Ok(Self {
             directory,
             layout,
@@ -104,7 +116,8 @@ impl Federation {
             planes,
             processes,
             member_links,
-            _links: links,
+            store_links,
+            _tasks: tasks,
         })
     }
 
@@ -116,13 +129,33 @@ impl Federation {
         named(&self.processes, "process", name)
     }
 
-    /// Sets the fault on both links to the member. `None` heals them.
-    pub fn set_fault(&self, member: &str, fault: Option<LinkFault>) -> anyhow::Result<()> {
-        let member_links = named(&self.member_links, "member", member)?;
-        member_links.agent.send_replace(fault);
-        member_links
-            .api_server
-            .send_replace(fault.filter(|&fault| fault != LinkFault::CutReplies));
+    /// Sets the fault on every link to a member or to the store, and `None` heals them. With `from`,
+    /// the fault affects only that hub replica.
+    pub fn set_fault(
+        &self,
+        target: &str,
+        fault: Option<LinkFault>,
+        from: Option<&str>,
+    ) -> anyhow::Result<()> {
+        let replicas = self.layout.hub.replicas.iter();
+        let pid_files = replicas.map(|it| (it.name.clone(), self.directory.pid(&it.name)));
+        let pid_files: BTreeMap<_, _> = pid_files.collect();
+        let pid_file = from.map(|name| named(&pid_files, "hub replica", name).cloned());
+        let pid_file = pid_file.transpose()?;
+        let fault = fault.map(|fault| ScopedFault { fault, pid_file });
+        if target == STORE {
+            ensure!(
+                !self.store_links.is_empty(),
+                "the hubs reach the store directly; start the sandbox with --store-links"
+            );
+            for link in &self.store_links {
+                link.send_replace(fault.clone());
+            }
+        } else {
+            let links = named(&self.member_links, "member", target)?;
+            links.agent.send_replace(fault.clone());
+            (links.api_server).send_replace(fault.filter(|it| it.fault != LinkFault::CutReplies));
+        }
         Ok(())
     }
 
@@ -172,6 +205,21 @@ async fn open_links(
         tasks.spawn(api_server.serve());
     }
     Ok(member_links)
+}
+
+async fn open_store_links(
+    layout: &Layout,
+    tasks: &mut JoinSet<()>,
+) -> anyhow::Result<Vec<FaultSender>> {
+    let mut senders = Vec::new();
+    for member in &layout.store {
+        if let Some(address) = member.link {
+            let link = Link::bind(address, vec![Backend::new(member.client)]).await?;
+            senders.push(link.fault_sender());
+            tasks.spawn(link.serve());
+        }
+    }
+    Ok(senders)
 }
 
 async fn open_balancer(

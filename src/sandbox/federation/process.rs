@@ -1,22 +1,25 @@
 //! A child process of the supervisor, which is restarted whenever it exits until it is told to
 //! stop.
+//!
+//! It leads a process group, so that its own children are paused and killed with it.
 
 use std::ffi::OsString;
 use std::fs::{self, OpenOptions};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use roadstead_platform::process::die_with_parent;
 use rustix::process::{self as unix, Pid, Signal};
 use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::directory::Directory;
+use crate::directory::{Directory, ignore_missing};
 use crate::logs::error_with_log;
-use crate::orphans::die_with_parent;
+use crate::orphans::sweep_group;
 use crate::probe::{self, Readiness};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -31,6 +34,8 @@ pub struct ProcessSpec {
     /// These files in `working_dir` are removed before each start. A killed process leaves them
     /// behind, and could not listen on them again.
     pub sockets: &'static [&'static str],
+    /// `start --wipe` deletes this folder. Only a store member has one.
+    pub data_dir: Option<PathBuf>,
     pub readiness: Readiness,
     /// The time between SIGTERM and SIGKILL.
     pub grace: Duration,
@@ -97,6 +102,23 @@ impl SupervisedProcess {
             })
     }
 
+    pub async fn wipe(&self) -> anyhow::Result<()> {
+        let name = &self.spec.name;
+        let data_dir = (self.spec.data_dir.as_ref())
+            .with_context(|| format!("only a store member can be wiped, and {name} is not one"))?;
+        let restart_task = self.restart_task.lock().await;
+        ensure!(restart_task.is_none(), "{name} is running; stop it first");
+        ignore_missing(fs::remove_dir_all(data_dir)).with_context(|| format!("cannot wipe {name}"))
+    }
+
+    /// Sends a signal to the process and its children.
+    pub fn signal(&self, signal: Signal) -> anyhow::Result<()> {
+        let name = &self.spec.name;
+        let pid = read_pid(&self.directory.pid(name));
+        let pid = pid.with_context(|| format!("{name} is not running"))?;
+        Ok(unix::kill_process_group(pid, signal)?)
+    }
+
     /// Returns once the process is gone, which takes at most `limit`.
     pub async fn stop(&self, limit: Duration) {
         let mut restart_task = self.restart_task.lock().await;
@@ -105,6 +127,26 @@ impl SupervisedProcess {
             let _ = task.await;
         }
     }
+}
+
+pub fn read_pid(file: &Path) -> Option<Pid> {
+    Pid::from_raw(fs::read_to_string(file).ok()?.trim().parse().ok()?)
+}
+
+fn pid_of(child: &Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.cast_signed())
+}
+
+/// Waits for the child to exit, and then kills its children. Returns how it exited.
+async fn reap(child: &mut Child) -> String {
+    let group = pid_of(child);
+    let status = child.wait().await;
+    if let Some(group) = group {
+        // The signal goes out at once, so that it is not lost if this future is dropped.
+        let _ = unix::kill_process_group(group, Signal::KILL);
+        sweep_group(group).await;
+    }
+    status.map_or_else(|error| error.to_string(), |status| status.to_string())
 }
 
 fn spawn(spec: &ProcessSpec, directory: &Directory) -> anyhow::Result<Child> {
@@ -120,6 +162,7 @@ fn spawn(spec: &ProcessSpec, directory: &Directory) -> anyhow::Result<Child> {
         .args(&spec.args)
         .envs(spec.env.iter().copied())
         .current_dir(&spec.working_dir)
+        .process_group(0)
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log);
@@ -142,10 +185,7 @@ async fn keep_running(
 ) {
     let restart_on_exit = async {
         loop {
-            let status = child
-                .wait()
-                .await
-                .map_or_else(|error| error.to_string(), |status| status.to_string());
+            let status = reap(&mut child).await;
             let _ = fs::remove_file(directory.pid(&spec.name));
             tracing::warn!(name = spec.name, status, "exited");
             let _ = exits.try_send(error_with_log(
@@ -165,13 +205,15 @@ async fn keep_running(
         never = restart_on_exit => never,
     };
     if !grace.is_zero()
-        && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed()))
+        && let Some(pid) = pid_of(&child)
         && unix::kill_process(pid, Signal::TERM).is_ok()
     {
-        let _ = timeout(grace, child.wait()).await;
+        let _ = timeout(grace, reap(&mut child)).await;
     }
-    let _ = child.kill().await;
+    if let Some(group) = pid_of(&child) {
+        let _ = unix::kill_process_group(group, Signal::KILL);
+    }
+    let status = reap(&mut child).await;
     let _ = fs::remove_file(directory.pid(&spec.name));
-    let status = child.wait().await.map(|status| status.to_string()).ok();
     tracing::info!(name = spec.name, status, "stopped");
 }

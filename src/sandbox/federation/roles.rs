@@ -8,7 +8,7 @@ use roadstead_api::aggregated::Group;
 
 use super::process::ProcessSpec;
 use crate::directory::Directory;
-use crate::layout::{ClusterLayout, HUB, ReplicaLayout};
+use crate::layout::{ClusterLayout, HUB, Layout, ReplicaLayout};
 use crate::probe::Readiness;
 
 pub const NODE: &str = "node";
@@ -20,6 +20,7 @@ const GRACE: Duration = Duration::from_secs(30);
 pub struct RoleCommands<'a> {
     pub executable: &'a Path,
     pub directory: &'a Directory,
+    pub layout: &'a Layout,
 }
 
 /// The kubeconfig of the service account that a cluster's hubs or agents run under.
@@ -30,11 +31,15 @@ pub fn account_kubeconfig(directory: &Directory, cluster: &ClusterLayout) -> Pat
 impl RoleCommands<'_> {
     pub fn replica(&self, cluster: &ClusterLayout, replica: &ReplicaLayout) -> ProcessSpec {
         let (role, own_flags) = if cluster.name == HUB {
+            let store: Vec<_> = (self.layout.store.iter())
+                .map(|member| member.link.unwrap_or(member.client).to_string())
+                .collect();
             (
                 "hub",
                 vec![
                     format!("--tls-san={}", replica.api.ip()),
                     format!("--estimator-image={IMAGE}"),
+                    format!("--store={}", store.join(",")),
                 ],
             )
         } else {
@@ -85,7 +90,12 @@ impl RoleCommands<'_> {
         self.spec(name.clone(), args, Readiness::Node(client, name))
     }
 
-    fn spec(&self, name: String, args: Vec<String>, readiness: Readiness) -> ProcessSpec {
+    pub(super) fn spec(
+        &self,
+        name: String,
+        args: Vec<String>,
+        readiness: Readiness,
+    ) -> ProcessSpec {
         ProcessSpec {
             name,
             program: self.executable.to_owned(),
@@ -93,6 +103,7 @@ impl RoleCommands<'_> {
             env: Vec::new(),
             working_dir: self.directory.root().to_owned(),
             sockets: &[],
+            data_dir: None,
             readiness,
             grace: GRACE,
         }

@@ -28,10 +28,30 @@ const REQUEST_READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ControlCommand {
-    Cut { member: String, cut: LinkFault },
-    Heal { member: String },
-    Stop { name: String, kill: bool },
-    Start { name: String, wait: bool },
+    Cut {
+        member: String,
+        cut: LinkFault,
+        from: Option<String>,
+    },
+    Heal {
+        member: String,
+    },
+    Stop {
+        name: String,
+        kill: bool,
+    },
+    Start {
+        name: String,
+        wait: bool,
+        #[serde(default)]
+        wipe: bool,
+    },
+    Pause {
+        name: String,
+    },
+    Resume {
+        name: String,
+    },
 }
 
 /// The sender may be a newer build than the supervisor, so the names in this JSON must not change.
@@ -112,14 +132,21 @@ impl ControlServer {
         .map_err(|_| anyhow!("the order is for another sandbox"))?;
         tracing::info!(order = ?command, "obeying");
         match command {
-            ControlCommand::Cut { member, cut } => federation.set_fault(&member, Some(cut))?,
-            ControlCommand::Heal { member } => federation.set_fault(&member, None)?,
+            ControlCommand::Cut { member, cut, from } => {
+                federation.set_fault(&member, Some(cut), from.as_deref())?
+            }
+            ControlCommand::Heal { member } => federation.set_fault(&member, None, None)?,
+            ControlCommand::Pause { name } => federation.process(&name)?.signal(Signal::STOP)?,
+            ControlCommand::Resume { name } => federation.process(&name)?.signal(Signal::CONT)?,
             ControlCommand::Stop { name, kill } => {
                 let limit = if kill { Duration::ZERO } else { Duration::MAX };
                 federation.process(&name)?.stop(limit).await;
             }
-            ControlCommand::Start { name, wait } => {
+            ControlCommand::Start { name, wait, wipe } => {
                 let process = federation.process(&name)?;
+                if wipe {
+                    process.wipe().await?;
+                }
                 process.start().await?;
                 if wait {
                     process.ready().await?;

@@ -22,7 +22,7 @@ use crate::binaries::Binaries;
 use crate::bootstrap;
 use crate::directory::{Directory, write_private};
 use crate::federation::Federation;
-use crate::layout::{HUB, Layout};
+use crate::layout::{HUB, Layout, Parts};
 use crate::manifest::Manifest;
 use crate::options::Options;
 
@@ -87,7 +87,11 @@ async fn supervise(
     config: &SupervisorConfig,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
-    let (listener, layout) = Layout::take_free_block(&config.options.members)?;
+    let (listener, layout) = Layout::take_free_block(&Parts {
+        members: &config.options.members,
+        store_members: config.options.store_members,
+        store_links: config.options.store_links,
+    })?;
     let control = control::ControlServer::publish(listener, directory)?;
     write_private(&directory.pid(NAME), format!("{}\n", std::process::id()))?;
     let (exits, mut first_exit) = mpsc::channel(1);

@@ -16,7 +16,7 @@ pub enum Work {
     /// Paths and bodies, for an API server.
     Put(Vec<(String, String)>),
     MergePatch(Vec<(String, String)>),
-    /// Each call adds its number to the request id.
+    /// Each call adds its number to the request id, unless that is empty.
     Allocate {
         request: Box<v1::AllocateRequest>,
         count: usize,
@@ -56,7 +56,9 @@ impl Work {
             Self::Allocate { request, count } => (0..count)
                 .map(|number| {
                     let mut request = request.clone();
-                    request.request_id += &format!("-{number}");
+                    if !request.request_id.is_empty() {
+                        request.request_id += &format!("-{number}");
+                    }
                     allocate(&request)
                 })
                 .collect(),

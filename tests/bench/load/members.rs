@@ -171,8 +171,7 @@ impl Member {
             namespace: request.namespace,
             request_id: request.request_id.clone(),
             game_server: game_server.clone(),
-            attempts: vec![attempt],
-            ..Claim::default()
+            removed: false,
         });
         let allocation = v1::Allocation {
             request_id: request.request_id,
@@ -247,7 +246,6 @@ impl Feed {
         let ended = self.live.len().saturating_sub(self.member.live_matches);
         claims.extend(self.live.drain(..ended).map(|claim| Claim {
             removed: true,
-            attempts: Vec::new(),
             ..claim
         }));
         self.generation += u64::from(!claims.is_empty());

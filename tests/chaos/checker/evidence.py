@@ -1,22 +1,17 @@
-"""The history, arranged by request id and by what each fault was in the way of."""
+"""The history, arranged by request id."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
 from math import inf
 
-from ..history import NOT_SENT, OK, STALL, Call, Fault, History, Request, Version
-from .verdict import Limits
+from ..history import NOT_SENT, OK, Call, History, Request, Version
+from .outages import Outages
 
 IN_USE = ("Allocated", "Held")
-LINK = {"cut", "cut-replies", "delay"}
-AGENTS = {"kill-leader", "stop-leader", "pause-leader", "kill-follower"}
-CONTROL_PLANE = {"kill-apiserver", "pause-apiserver", "pause-etcd"}
-ESTIMATOR = {"kill-estimator", "pause-estimator"}
-HUB_DEATHS = {"kill-hub", "stop-hub"}
-# Under load, a member that can be reached answers many times in this many seconds.
-SILENCE = 3
+# A caller ends its match with a release, or by telling the game to exit.
+ENDINGS = ("release", "exit")
+# The history's clock and the agent's may drift apart by this many seconds in a run.
+CLOCK_DRIFT = 0.1
 
 
 @dataclass(eq=False)
@@ -29,6 +24,8 @@ class Tenancy:
     after: Version | None = None
     # The replies that told the caller of it, oldest first.
     answers: list[Call] = field(default_factory=list)
+    # The stored versions show that it had not ended by then.
+    certain_until: float = -inf
 
     @property
     def taken(self) -> float:
@@ -61,22 +58,56 @@ class Story:
     tenancies: list[Tenancy] = field(default_factory=list)
 
     @property
-    def releases(self) -> list[Call]:
-        return [call for call in self.calls if call.verb == "release"]
+    def began(self) -> float:
+        return min((call.start for call in self.calls), default=inf)
 
     @property
-    def released(self) -> float:
-        """From when the caller no longer wanted its server."""
-        return min((call.start for call in self.releases), default=inf)
+    def settled_releases(self) -> list[Call]:
+        """Those whose reply says that the id has no server now."""
+        releases = (call for call in self.calls if call.verb == "release")
+        return [call for call in releases if call.outcome in (OK, "NOT_FOUND")]
 
     @property
     def answers(self) -> list[Call]:
-        return [call for call in self.calls if call.outcome == OK and call.verb != "release"]
+        return [call for call in self.calls if call.outcome == OK and call.verb not in ENDINGS]
+
+    def ending(self, answer: Call) -> Call | None:
+        """The call from which the caller no longer wanted the server of this answer."""
+        later = (it for it in self.calls if it.verb in ENDINGS and it.start >= answer.start)
+        return next(later, None)
+
+    def wanted_until(self, answer: Call) -> float:
+        ending = self.ending(answer)
+        return ending.start if ending else inf
+
+    def live_answers(self, call: Call) -> list[Call]:
+        """The earlier answers whose match or hold had to last for the whole of this call."""
+        return [
+            it
+            for it in self.answers
+            if it is not call
+            and it.end <= call.end
+            and lasts_until(it) > call.end
+            and (self.ending(it) is call or self._kept_until(it) >= call.end)
+        ]
+
+    def _kept_until(self, answer: Call) -> float:
+        """A release that failed may have had no effect, which the stored versions can show."""
+        ending, wanted = self.ending(answer), self.wanted_until(answer)
+        if not ending or ending.verb != "release" or ending in self.settled_releases:
+            return wanted
+        return max([wanted, *(it.certain_until for it in self.tenancies if answer in it.answers)])
+
+
+def lasts_until(answer: Call) -> float:
+    return answer.expires - CLOCK_DRIFT if answer.state == "HELD" else inf
 
 
 class Evidence:
-    def __init__(self, history: History, limits: Limits) -> None:
-        self.history, self.limits = history, limits
+    def __init__(self, history: History) -> None:
+        self.history = history
+        members = {it.member for it in history.versions} | history.censuses.keys()
+        self.outages = Outages(history.faults, members)
         self.stories = {id: Story(request) for id, request in history.requests.items()}
         for call in sorted(history.calls, key=lambda call: call.end):
             if call.outcome != NOT_SENT:
@@ -91,66 +122,15 @@ class Evidence:
             present = current[version.uid]
             named = set(version.claims) if version.state in IN_USE else set()
             for request in present.keys() - named:
-                present.pop(request).after = version
+                tenancy = present.pop(request)
+                tenancy.after, tenancy.certain_until = version, version.earliest
             for request in named - present.keys():
                 present[request] = tenancy = Tenancy(request, version)
                 story = self.stories.get(request)
                 (story.tenancies if story else self.strangers).append(tenancy)
-
-    def faults(self, kinds: set[str], *targets: str) -> list[Fault]:
-        return [it for it in self.history.faults if it.kind in kinds and it.target in targets]
-
-    def hindering_agents(self, member: str) -> list[Fault]:
-        return self.faults(AGENTS | CONTROL_PLANE, member) + self.faults({STALL}, "")
-
-    def hindering_calls(self, member: str, hubs: Iterable[str]) -> list[Fault]:
-        on_the_way = self.faults(LINK, member) + self.faults(HUB_DEATHS | {"pause-hub"}, *hubs)
-        return on_the_way + self.hindering_agents(member)
-
-    def hindering_news(self, member: str, hubs: Iterable[str]) -> list[Fault]:
-        """What can keep a member's request ids from these replicas' streams."""
-        return [
-            *self.faults({"cut", "delay"} | CONTROL_PLANE | ESTIMATOR, member),
-            *self.faults(HUB_DEATHS | {"pause-hub"}, *hubs),
-            # A replica finds an estimator's new pod through its own API server.
-            *self.faults(CONTROL_PLANE, "hub"),
-            *self.faults({STALL}, ""),
-        ]
-
-    def silences(self, member: str) -> list[Fault]:
-        """When no caller had an answer from it, as happens on a starved machine with no fault."""
-        calls = self.history.calls
-        times = sorted(it.end for it in calls if it.outcome == OK and it.member == member)
-        return [Fault("silence", member, a, b) for a, b in pairwise(times) if b - a > SILENCE]
-
-    def deaths(self, hub: str, start: float, end: float) -> list[Fault]:
-        return [it for it in self.faults(HUB_DEATHS, hub) if it.end > start and it.start < end]
-
-    def should_know(self, call: Call, tenancy: Tenancy) -> bool:
-        """False within the documented window: the replica may not have heard of the match."""
-        earlier = [it for it in tenancy.answers if it.state == "ALLOCATED" and it.end <= call.start]
-        if not earlier:
-            return False
-        own = [it for it in earlier if it.hub == call.hub]
-        if own and not self.deaths(call.hub, own[-1].start, call.end):
-            return True
-        return self.has_heard(call, tenancy.first.member, earlier[0].end)
-
-    def has_heard(self, call: Call, member: str, stored: float) -> bool:
-        """Whether the call's replica has had time to learn what the member had stored by then."""
-        # A new process starts with no memory.
-        since = max([stored, *(it.end for it in self.deaths(call.hub, stored, call.end))])
-        hindrances = self.hindering_news(member, [call.hub])
-        return longest_calm(since, call.start, hindrances) >= self.limits.window
-
-
-def longest_calm(start: float, end: float, faults: Iterable[Fault]) -> float:
-    """The longest time in a row, between two others, in which none of the faults was active."""
-    longest = 0.0
-    for fault in sorted(faults, key=lambda fault: fault.start):
-        longest = max(longest, min(fault.start, end) - start)
-        start = max(start, fault.end)
-    return max(longest, end - start)
+        for tenancy in (it for present in current.values() for it in present.values()):
+            if tenancy.first.member in self.history.censuses:
+                tenancy.certain_until = inf
 
 
 def _attach_answers(story: Story) -> list[Call]:

@@ -3,16 +3,18 @@
 from collections import defaultdict
 from math import inf
 
-from ..history import DELETED, NO_REPLY, OK, STALL, Call, Fault, Version
-from .evidence import CONTROL_PLANE, IN_USE, LINK, Evidence, Story, Tenancy, longest_calm
+from ..history import DELETED, NO_REPLY, OK, Call, Version
+from .evidence import CLOCK_DRIFT, IN_USE, Evidence, Story, Tenancy, lasts_until
+from .outages import CONTROL_PLANE, CUTS
+from .spans import Spans
 from .verdict import Breach, Verdict
 
 DENIALS = {"NOT_FOUND", "NO_CAPACITY"}
 EXPECTED = DENIALS | {OK, NO_REPLY, "UNREACHABLE", "OVERLOADED", "DEADLINE"}
-# The history's clock and the agent's may drift apart by this many seconds in a run.
-CLOCK_DRIFT = 0.1
-# The seconds that a busy API server may take to store a revocation.
-JOURNAL_WRITE = 1
+# The seconds of promise 3.
+RECLAIM = 10
+# A replica has stored an unanswered attempt as overdue within this many seconds.
+OVERDUE = 0.5
 
 
 def history_is_whole(evidence: Evidence, verdict: Verdict) -> None:
@@ -24,6 +26,11 @@ def history_is_whole(evidence: Evidence, verdict: Verdict) -> None:
         if missed := [it for it in census.revisions.items() if (member, *it) not in seen]:
             verdict.watch_lags = True
             verdict.doubts.append(f"the watch of {member} missed {missed[:3]}")
+    for version in (it for it in history.versions if it.lag > RECLAIM):
+        outages = evidence.outages.agents[version.member]
+        if outages.longest_gap(version.earliest, version.time) > RECLAIM:
+            verdict.doubts.append(f"the watch of {version.member} was {version.lag:.0f} s behind")
+            break
     for tenancy in evidence.strangers:
         verdict.doubts.append(f"no caller asked for {tenancy}")
     outcomes = {call.outcome for story in evidence.stories.values() for call in story.calls}
@@ -72,7 +79,7 @@ def callers_never_collide(evidence: Evidence, verdict: Verdict) -> None:
             if match := tenancy.match:
                 seats = story.request.seats
                 # A whole server is never played on twice.
-                until = story.released if seats else inf
+                until = story.wanted_until(match) if seats else inf
                 beliefs[tenancy.first.uid] += [
                     (match.end, seats or 1, tenancy),
                     (until, -(seats or 1), tenancy),
@@ -89,35 +96,22 @@ def callers_never_collide(evidence: Evidence, verdict: Verdict) -> None:
 
 def one_server_per_id(evidence: Evidence, verdict: Verdict) -> None:
     for story in evidence.stories.values():
-        matches = [(it.match, it) for it in story.tenancies if it.match]
-        matches.sort(key=lambda it: it[0].end)
-        for index, (call, tenancy) in enumerate(matches[1:], 1):
-            earlier = [it for _, it in matches[:index]]
-            should_know = any(evidence.should_know(call, it) for it in earlier)
-            took_it = tenancy.taken >= call.start - CLOCK_DRIFT
-            in_one_member = any(it.first.member == call.member for it in earlier)
-            # A commit names its server, so holds have no window.
-            if story.request.hold or in_one_member or (should_know and took_it):
-                verdict.broke(Breach.DUPLICATE, f"{tenancy}, after {earlier[0]}")
-            else:
-                # Once an id has two servers, a replica cannot tell which one the caller knows.
-                verdict.counts["switched" if should_know else "duplicates"] += 1
-        if matches:
-            _judge_retries(evidence, verdict, story, *matches[0])
-
-
-def _judge_retries(
-    evidence: Evidence, verdict: Verdict, story: Story, match: Call, tenancy: Tenancy
-) -> None:
-    # A release after the first may find that the first has worked.
-    for call in (it for it in story.calls if match.end <= it.start <= story.released):
-        is_exact = call.verb == "commit" or evidence.should_know(call, tenancy)
-        if call.verb != "release" and call.outcome == OK:
-            verdict.counts["exact retries" if is_exact else "retries in the window"] += 1
-        elif call.outcome in DENIALS and is_exact:
-            verdict.broke(Breach.FORGOTTEN, f"{tenancy}: {call.verb} got {call.outcome}")
-        elif call.outcome in DENIALS:
-            verdict.counts["denials"] += 1
+        verdict.counts["reused ids"] += sum(bool(it.answers) for it in story.tenancies) > 1
+        for call in story.calls:
+            live = story.live_answers(call)
+            others = [it for it in live if (it.member, it.server) != (call.member, call.server)]
+            if call.outcome == OK and call.server:
+                # A reply that was held up may name a hold that expired before the other began.
+                is_live = lasts_until(call) > call.end
+                if clash := next((it for it in others if is_live or it.end <= call.start), None):
+                    servers = f"{call.member}/{call.server}, after {clash.member}/{clash.server}"
+                    verdict.broke(Breach.DUPLICATE, f"{call}: {servers}")
+                verdict.counts["answered retries"] += bool(live) and call.verb != "release"
+            elif call.outcome in DENIALS:
+                # A commit asks only about the server that it names.
+                denied = (it for it in live if call.verb != "commit" or it not in others)
+                if any(it.end <= call.start for it in denied):
+                    verdict.broke(Breach.FORGOTTEN, str(call))
 
 
 def nothing_leaks(evidence: Evidence, verdict: Verdict) -> None:
@@ -126,110 +120,91 @@ def nothing_leaks(evidence: Evidence, verdict: Verdict) -> None:
         return
     for story in evidence.stories.values():
         for tenancy in story.tenancies:
-            if tenancy.match:
-                _judge_release(evidence, verdict, story, tenancy)
-            elif story.request.hold:
-                _judge_expiry(evidence, verdict, story, tenancy)
-            else:
+            if not tenancy.answers:
                 _judge_reclaiming(evidence, verdict, story, tenancy)
+                continue
+            _judge_release(verdict, story, tenancy)
+            if not tenancy.match:
+                _judge_expiry(evidence, verdict, story, tenancy)
 
 
-def _judge_release(evidence: Evidence, verdict: Verdict, story: Story, tenancy: Tenancy) -> None:
-    answered = [it for it in story.releases if it.outcome == OK or it.outcome in DENIALS]
-    if tenancy.after or not answered:
+def _judge_release(verdict: Verdict, story: Story, tenancy: Tenancy) -> None:
+    told = tenancy.answers[0].end
+    release = next((it for it in story.settled_releases if it.start >= told), None)
+    if not release or max(map(lasts_until, tenancy.answers)) <= release.end:
         return
-    if tenancy.is_named_by(answered[-1]) or evidence.should_know(answered[-1], tenancy):
-        verdict.broke(Breach.LEAKED, f"{tenancy} outlived its release")
-    else:
-        verdict.counts["missed by a release"] += 1
+    if not tenancy.after:
+        verdict.broke(Breach.LEAKED, f"{tenancy} outlived its release: {release}")
+    elif (late := tenancy.after.earliest - release.end) > CLOCK_DRIFT:
+        verdict.broke(Breach.UNRELEASED, f"{tenancy} lasted {late:.1f} s more: {release}")
 
 
 def _judge_expiry(evidence: Evidence, verdict: Verdict, story: Story, tenancy: Tenancy) -> None:
     commits = [it for it in story.calls if it.verb == "commit" and tenancy.is_named_by(it)]
+    expires = max(it.expires for it in tenancy.answers)
     # A caller that the run's end cut off may have committed without hearing so.
     if not tenancy.after and (not commits or commits[-1].outcome in DENIALS):
         verdict.broke(Breach.LEAKED, f"the hold of {tenancy} did not expire")
-    elif tenancy.after and tenancy.answers and not story.releases:
-        expires = max(it.expires for it in tenancy.answers)
-        hindrances = evidence.hindering_agents(tenancy.first.member)
-        verdict.expiry_seconds.append(_time_end(evidence, verdict, tenancy, expires, hindrances))
+    elif tenancy.after and tenancy.end > expires:
+        outages = evidence.outages.agents[tenancy.first.member]
+        verdict.expiry_seconds.append(_time_end(verdict, tenancy, tenancy.after, expires, outages))
 
 
 def _judge_reclaiming(evidence: Evidence, verdict: Verdict, story: Story, tenancy: Tenancy) -> None:
-    asks = [it for it in story.calls if it.verb != "release" and it.start < tenancy.end]
-    if not tenancy.after and any(_should_end(evidence, it, tenancy) for it in story.releases):
-        verdict.broke(Breach.LEAKED, f"{tenancy} was never told, and outlived its release")
-    elif any(it.outcome == NO_REPLY for it in asks):
-        verdict.counts["left by a lost reply"] += not tenancy.after
-    elif any(_died_owing(evidence, story, tenancy, it) for it in asks):
-        verdict.counts["left by a dead replica"] += not tenancy.after
-    elif not tenancy.after:
+    asks = [it for it in story.calls if it.verb == "allocate" and it.start < tenancy.end]
+    owed = tenancy.taken
+    lost = [it for it in asks if _was_lost(evidence, it, tenancy) and not story.request.hold]
+    if lost:
+        # Only the caller can say that it never had the reply, by retrying or by releasing.
+        later = [it for it in story.calls if it is not lost[-1] and it.end > lost[-1].start]
+        if not later:
+            verdict.counts["lost replies"] += not tenancy.after
+            return
+        settling = (it for it in later if it in story.answers or it in story.settled_releases)
+        owed = max(owed, next(settling, later[-1]).end)
+    if not tenancy.after:
         verdict.broke(Breach.LEAKED, f"nobody was told of {tenancy}")
-    else:
-        # Until these had ended, the hub may not have given up on the attempt.
-        suspects = [it.end for it in asks if it.start < tenancy.first.time or it.outcome != OK]
-        hindrances = evidence.hindering_calls(tenancy.first.member, {it.hub for it in asks})
-        owed = max([tenancy.first.time, *suspects])
-        verdict.reclaim_seconds.append(_time_end(evidence, verdict, tenancy, owed, hindrances))
+        return
+    hubs = {it.hub for it in asks}
+    outages = evidence.outages.reclaiming(tenancy.first.member, hubs, story.began)
+    for ask in sorted(asks, key=lambda it: it.start):
+        # While a call could still be answered with the server, the hub has not given up on it.
+        could_carry = ask.start < tenancy.first.time or ask.outcome != OK
+        if could_carry and outages.longest_gap(owed, ask.start) <= RECLAIM:
+            owed = max(owed, ask.end)
+    verdict.reclaim_seconds.append(_time_end(verdict, tenancy, tenancy.after, owed, outages))
 
 
-def _should_end(evidence: Evidence, release: Call, tenancy: Tenancy) -> bool:
-    first = tenancy.first
-    if release.outcome not in (OK, *DENIALS) or release.start < first.time:
+def _was_lost(evidence: Evidence, call: Call, tenancy: Tenancy) -> bool:
+    """A caller reads on after it hangs up, so only a replica's death can lose a reply."""
+    return call.outcome == NO_REPLY and any(
+        call.start - CLOCK_DRIFT <= it.start <= call.end
+        and not _was_overdue(evidence, call, tenancy, it.start)
+        for it in evidence.outages.find({"kill-hub"}, call.hub)
+    )
+
+
+def _was_overdue(evidence: Evidence, call: Call, tenancy: Tenancy, death: float) -> bool:
+    """Whether the replica had certainly stored the attempt as overdue, and was still waiting."""
+    outages, taken = evidence.outages, tenancy.taken
+    # Only a server that was taken during the call tells the age of the call's attempt.
+    if not call.start <= taken < death - OVERDUE:
         return False
-    return tenancy.is_named_by(release) or evidence.has_heard(release, first.member, first.time)
+    parts = outages.hub[call.hub], outages.store_until_recovered[call.hub]
+    # The death itself begins an outage of the replica.
+    if any(it.touches(taken, death - CLOCK_DRIFT) for it in parts):
+        return False
+    made = max(call.start, taken - CLOCK_DRIFT)
+    return outages.withheld_reply(call.hub, tenancy.first.member, made, death + CLOCK_DRIFT)
 
 
 def _time_end(
-    evidence: Evidence, verdict: Verdict, tenancy: Tenancy, due: float, hindrances: list[Fault]
+    verdict: Verdict, tenancy: Tenancy, after: Version, due: float, outages: Spans
 ) -> float:
     """Judges how long the tenancy outlasted `due`, and returns that."""
-    seconds = longest_calm(due, tenancy.end, hindrances)
-    if seconds > evidence.limits.reclaim:
-        hindrances = hindrances + evidence.silences(tenancy.first.member)
-        # A run that could not meet its targets was too starved to be timed.
-        ending = evidence.history.ending
-        is_timed = ending and not ending.shortfalls
-        if is_timed and longest_calm(due, tenancy.end, hindrances) > evidence.limits.reclaim:
-            verdict.broke(Breach.LATE, f"{tenancy} took {seconds:.1f} s")
-        else:
-            verdict.counts["late in silence"] += 1
-    return seconds
-
-
-def _died_owing(evidence: Evidence, story: Story, tenancy: Tenancy, call: Call) -> bool:
-    """Whether the call's replica died before it could revoke or store, and no other took over."""
-    member, limits = tenancy.first.member, evidence.limits
-    deaths = evidence.deaths(call.hub, call.start, tenancy.end)
-    if not deaths:
-        return False
-    first = min(deaths, key=lambda it: it.start)
-    death = first.start
-    if _could_store(evidence, call, first):
-        return False
-    if (
-        longest_calm(call.end, death, evidence.hindering_calls(member, [call.hub]))
-        >= limits.reclaim
-    ):
-        return False
-    if call.outcome != OK:
-        return True
-    # The winning server names the attempt for every replica, but only while its match lives.
-    hubs = {it.target for it in evidence.history.faults if it.kind.endswith("-hub")}
-    hindrances = evidence.hindering_calls(member, hubs) + evidence.hindering_news(call.member, hubs)
-    lived_until = min(story.released, tenancy.end)
-    return longest_calm(call.end, lived_until, hindrances) < limits.window + limits.reclaim
-
-
-def _could_store(evidence: Evidence, call: Call, death: Fault) -> bool:
-    """Whether the hub's API server could take what the call gave up on, before its replica died."""
-    hindrances = evidence.faults(CONTROL_PLANE, "hub") + evidence.faults({STALL}, "")
-    hindrances += evidence.faults({"pause-hub"}, call.hub)
-    due = call.end + JOURNAL_WRITE
-    if not any(it.end > call.start and it.start < due for it in hindrances):
-        # A replica that is told to stop goes on storing until it has.
-        return death.kind == "stop-hub" or death.start >= due
-    return longest_calm(call.end, death.start, hindrances) >= evidence.limits.window
+    if (seconds := outages.longest_gap(due, after.earliest)) > RECLAIM:
+        verdict.broke(Breach.LATE, f"{tenancy} took {seconds:.1f} s from {due:.2f}")
+    return outages.longest_gap(due, after.time)
 
 
 def live_matches_last(evidence: Evidence, verdict: Verdict) -> None:
@@ -237,12 +212,13 @@ def live_matches_last(evidence: Evidence, verdict: Verdict) -> None:
         for tenancy in story.tenancies:
             if not (tenancy.answers and tenancy.after):
                 continue
-            expires = max(it.expires for it in tenancy.answers) - CLOCK_DRIFT
-            promised = min(story.released, inf if tenancy.match else expires)
-            after = tenancy.after
+            first, after = tenancy.answers[0], tenancy.after
+            promised = min(story.wanted_until(first), max(map(lasts_until, tenancy.answers)))
+            ending = story.ending(first)
+            exited = ending and ending.verb == "exit"
             # An end that was seen late may still have come first, which its reason gives away.
             is_foreign = tenancy.match and not after.capacity and after.reason != "Released"
-            if tenancy.end < promised or is_foreign:
+            if tenancy.end < promised or (is_foreign and not exited):
                 verdict.broke(Breach.ENDED, f"{tenancy} became {after.state} {after.reason}")
 
 
@@ -251,8 +227,8 @@ def time_failovers(evidence: Evidence, verdict: Verdict) -> None:
     served = [it for it in evidence.history.calls if it.verb == "allocate" and it.outcome == OK]
     for kill in (it for it in evidence.history.faults if it.kind == "kill-leader"):
         later = [it.end for it in served if it.member == kill.target and it.start > kill.start]
-        others = evidence.faults(LINK | CONTROL_PLANE | {"kill-follower"}, kill.target)
-        if later and not any(it.end > kill.start and it.start < min(later) for it in others):
+        others = evidence.outages.of(CUTS | CONTROL_PLANE | {"delay", "kill-follower"}, kill.target)
+        if later and not others.touches(kill.start, min(later)):
             verdict.failover_seconds.append(min(later) - kill.start)
 
 

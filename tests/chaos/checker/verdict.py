@@ -1,16 +1,8 @@
-"""What the checker is given, and what it finds."""
+"""What the checker finds."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Both count only seconds in a row in which no fault is in the way."""
-
-    window: float = 5
-    reclaim: float = 10
 
 
 class Breach(Enum):
@@ -19,11 +11,14 @@ class Breach(Enum):
     PHANTOM = "1: an answer names a server that the request never had"
     DUPLICATE = "2: a request id got a second server"
     FORGOTTEN = "2: a live request id was denied"
+    UNRELEASED = "2: a release was answered, and the match went on"
     MISCOUNTED = "2: a server's seats are not those of its requests"
     LEAKED = "3: a server or seat was never given back"
     LATE = "3: reclaiming or expiry took too long"
     UNCOMMITTED = "3: a hold became a match without a commit"
     ENDED = "4: a live match or hold was ended"
+    UNAVAILABLE = "7: a call failed with no fault in its way"
+    SLOW_REFUSAL = "7: a call waited for a store that was down"
 
 
 @dataclass
@@ -35,6 +30,8 @@ class Verdict:
     reclaim_seconds: list[float] = field(default_factory=list)
     expiry_seconds: list[float] = field(default_factory=list)
     failover_seconds: list[float] = field(default_factory=list)
+    refusal_seconds: list[float] = field(default_factory=list)
+    unhindered_share: float = 0
     watch_lags: bool = False
 
     def broke(self, breach: Breach, evidence: str) -> None:

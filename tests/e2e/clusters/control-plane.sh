@@ -38,7 +38,6 @@ start_controllers() {
   errors
   kubernetes cluster.local {
     kubeconfig $keys/admin.conf admin-$1@$1
-    noendpoints
   }
 }
 COREFILE

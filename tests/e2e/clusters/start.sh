@@ -35,6 +35,15 @@ make_pause_image() {
     "$PAUSE_IMAGE" "$E2E_DIR/pause.tar"
 }
 
+# The machine's etcd stands in for the one that the hub's chart names, laid out as that image is.
+load_etcd_image() {
+  local name
+  name=$(sed -n 's/^  image: //p' charts/roadstead-hub/values.yaml)
+  install -D "$(command -v etcd)" "$E2E_DIR/etcd/usr/local/bin/etcd"
+  write_image "$E2E_DIR/etcd" '{"Cmd": ["/usr/local/bin/etcd"]}' "$name" "$E2E_DIR/etcd.tar"
+  eventually ctr --address "$(containerd_of hub-1)" --namespace k8s.io images import "$E2E_DIR/etcd.tar"
+}
+
 await_cluster() {
   eventually kubectl --context "$1" get --raw /readyz
   # kubeadm would do this. Port forwarding needs it, and so the tunnel does.
@@ -55,6 +64,7 @@ for node in "${NODES[@]}"; do
   mkdir -p "$E2E_DIR/nodes/$node"
   setsid --fork tests/e2e/clusters/node "$node" </dev/null &>"$E2E_DIR/logs/$node.log"
 done
+load_etcd_image
 for_each "${CLUSTERS[*]}" await_cluster
 say "the control planes are up"
 for_each "${NODES[*]}" await_node

@@ -60,17 +60,26 @@ is_warm() {
   on "$1" get fleet demo -o json | jq -e '.status.ready >= .spec.buffer'
 }
 
-# hubs_report MEMBER VALUE METRIC...: at every replica that is not stopping.
-hubs_report() {
-  local pod pods metric page
+# hubs_export "SERIES VALUE"...: at every replica that is not stopping.
+hubs_export() {
+  local pod pods sample page
   pods=$(system hub get pods -l app.kubernetes.io/component=hub -o json |
     jq -er '.items[] | select(.metadata.deletionTimestamp | not) | .metadata.name') || return
   for pod in $pods; do
     page=$(system hub get --raw "/api/v1/namespaces/roadstead-system/pods/$pod:8080/proxy/metrics") || return
-    for metric in "${@:3}"; do
-      grep -Fx "roadstead_hub_$metric{member=\"$1\"} $2" <<<"$page" || return
+    for sample; do
+      grep -Fx "roadstead_hub_$sample" <<<"$page" || return
     done
   done
+}
+
+# hubs_report MEMBER VALUE METRIC...
+hubs_report() {
+  local metric samples=()
+  for metric in "${@:3}"; do
+    samples+=("$metric{member=\"$1\"} $2")
+  done
+  hubs_export "${samples[@]}"
 }
 
 # await_member MEMBER [CLUSTER]

@@ -19,9 +19,23 @@ give_load_balancer() {
     -p "{\"status\": {\"loadBalancer\": {\"ingress\": [{\"ip\": \"$(address_of "$1-1")\"}]}}}" >/dev/null
 }
 
+# Until the cluster has a StorageClass, the chart says what to set.
+provide_storage() {
+  local answer
+  answer=$(helm install roadstead-hub charts/roadstead-hub --kube-context hub --dry-run=server 2>&1 || true)
+  [[ $answer == *"no default StorageClass. Set store.volume.storageClass"* ]] ||
+    fail "without a StorageClass, Helm said: ${answer:0:500}"
+  add_storage_class
+  add_volumes 3
+}
+
 install() {
   case $1 in
-    hub | eu | us) as_documented install "install-$1" ;;
+    hub)
+      provide_storage
+      as_documented install install-hub
+      ;;
+    eu | us) as_documented install "install-$1" ;;
     hub-balancer) give_load_balancer hub roadstead-hub ;;
     eu-balancer) give_load_balancer eu roadstead-agent ;;
   esac
@@ -44,6 +58,7 @@ as_documented install join
 system hub wait deployment/roadstead-estimator-{eu,us} --for condition=Available --timeout 120s
 as_documented install fleet
 for_each "${MEMBERS[*]}" await_member
+eventually store_is_whole
 as_documented install allocate
 as_documented install kubernetes-api
 as_documented api kubectl-create

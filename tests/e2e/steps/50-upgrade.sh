@@ -17,10 +17,11 @@ make_next_charts() {
     | tojson' | sed '1!i---' >"$CHARTS/roadstead-agent/files/crds.yaml"
 }
 
-# runs_only TAG CLUSTER: of Roadstead's own pods, the stopping ones included.
+# runs_only TAG CLUSTER: of Roadstead's own pods, the stopping ones included. A store's pod has our
+# image in its init container.
 runs_only() {
   system "$2" get pods -o json |
-    jq -e --arg tag "$1" '.items | length > 0 and all(.spec.containers[0].image | endswith(":" + $tag))'
+    jq -e --arg tag "$1" '.items | length > 0 and all((.spec.initContainers // .spec.containers)[0].image | endswith(":" + $tag))'
 }
 
 # roll DIRECTION TAG CLUSTER
@@ -56,12 +57,12 @@ add_matchmaker play_matches default
 for_each "${CLUSTERS[*]}" roll upgrade next
 say "rolled forward"
 
-# A retry makes the agent write the server, but only the first few do, so this takes a new match.
-match=$(retried try_allocate future only-eu)
+# Committing a hold makes the agent write the server.
+match=$(retried call POST '' "{\"requestId\": \"future-$RUN\", \"fleet\": \"demo\", \"policy\": \"only-eu\", \"holdFor\": \"300s\"}")
 server=$(field "$match" gameServer)
 patched=$(on eu patch gameserver "$server" --type merge -o 'jsonpath={.metadata.resourceVersion}' \
   -p '{"spec": {"future": "kept"}, "status": {"future": "kept"}}')
-retried try_allocate future only-eu >/dev/null
+match=$(retried call POST "/future-$RUN:commit" "$(jq -c '{cluster, gameServer}' <<<"$match")")
 [[ $(version_of "$server") != "$patched" ]] || fail "the agent did not write $server"
 prints "kept kept" future_of "$server"
 say "the agent wrote back the fields that it does not know"

@@ -3,7 +3,7 @@
 # us is forgotten, and is still a member when the hub is uninstalled.
 
 leftovers() {
-  system "$1" get deployments,services,poddisruptionbudgets,jobs -o name
+  system "$1" get deployments,statefulsets,persistentvolumeclaims,services,poddisruptionbudgets,jobs -o name
   kubectl --context "$1" get clusterroles,clusterrolebindings,apiservices -o name |
     # The CRDs stay, and have an APIService of their own.
     { grep roadstead | grep -v '/v1\.roadstead\.dev$' || true; }

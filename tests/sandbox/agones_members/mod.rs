@@ -33,7 +33,7 @@ async fn an_agones_cluster_is_a_member() {
     studio.keeps_request_ids().await;
     studio.spares_a_match_that_began_without_the_hub().await;
     studio.moves_traffic_and_moves_it_back().await;
-    studio.reports_or_reclaims_what_a_lost_reply_took().await;
+    studio.reclaims_or_reports_what_a_lost_reply_took().await;
     studio.is_skipped_while_dead().await;
     studio.is_used_without_its_api_server().await;
     studio.leaves().await;
@@ -171,7 +171,7 @@ impl Studio {
         assert_eq!(hub.allocate(request(&moved)).await.ok()["cluster"], "old");
     }
 
-    async fn reports_or_reclaims_what_a_lost_reply_took(&self) {
+    async fn reclaims_or_reports_what_a_lost_reply_took(&self) {
         let targets = json!([{"cluster": "old", "priority": 1}, {"cluster": "eu", "priority": 2}]);
         self.route(targets).await;
         self.agones.set(Mode::LosesReplies);
@@ -183,17 +183,17 @@ impl Studio {
         };
         lose("c").await;
         self.has_abandoned(1.0).await;
-        let labelled = self.agones.servers(ABANDONED).await;
-        assert_eq!(labelled, self.agones.servers("match=c").await);
-        assert_eq!(labelled[0]["status"]["state"], "Allocated");
+        assert_eq!(self.agones.servers("match=c").await.len(), 0);
 
-        let reclaim = json!({"spec": {"agones": {"reclaim": true}}});
+        let keep = json!({"spec": {"agones": {"reclaim": false}}});
         let hub = self.sandbox.cluster("hub");
-        hub.patch("MemberCluster", "old", reclaim).await;
+        hub.patch("MemberCluster", "old", keep).await;
         self.has_reason("Connected").await;
         lose("d").await;
         self.has_abandoned(2.0).await;
-        assert_eq!(self.agones.servers("match=d").await.len(), 0);
+        let labelled = self.agones.servers(ABANDONED).await;
+        assert_eq!(labelled, self.agones.servers("match=d").await);
+        assert_eq!(labelled[0]["status"]["state"], "Allocated");
     }
 
     async fn is_skipped_while_dead(&self) {
@@ -209,7 +209,7 @@ impl Studio {
         );
     }
 
-    /// The estimator is shut out too, so nothing can say whether an id is new.
+    /// The store knows that an id is new, but only the API server can repeat an answer.
     async fn is_used_without_its_api_server(&self) {
         let hub = self.sandbox.cluster("hub").system();
         let stored = hub.get("Secret", "old-kubeconfig").await;

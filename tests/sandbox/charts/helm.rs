@@ -58,6 +58,14 @@ pub fn every_option(role: &str) -> Value {
                 "servingSecret": "our-certificate",
             },
             "allowUnsafeKubeconfig": true,
+            "store": {
+                "volume": {"storageClass": "fast"},
+                "tolerations": [{"operator": "Exists"}],
+                "priorityClassName": "system-cluster-critical",
+                "labels": {"team": "games", "app.kubernetes.io/component": "hub"},
+                "annotations": {"note": "a: \"b\""},
+                "extraArgs": ["--log-level=info"],
+            },
             "estimator": {
                 "tolerations": [{"operator": "Exists"}],
                 "priorityClassName": "system-cluster-critical",

@@ -1,6 +1,7 @@
 //! The Helm charts. `hack/e2e` installs them on real nodes.
 
 pub mod helm;
+mod store;
 
 use std::collections::BTreeSet;
 
@@ -139,6 +140,11 @@ async fn mistaken_values_are_refused_by_name() {
             "/tls/hosts/0",
             json!({"tls": {"hosts": ["hub.example.com:443"]}}),
         ),
+        ("/store/members", json!({"store": {"members": 2}})),
+        (
+            "/store/external/endpoints/0",
+            json!({"store": {"external": {"endpoints": ["https://etcd:2379"]}}}),
+        ),
         ("nodeselector", json!({"estimator": {"nodeselector": {}}})),
     ];
     let agent = [
@@ -151,7 +157,7 @@ async fn mistaken_values_are_refused_by_name() {
             json!({"sidecar": {"endpoint": "agent"}}),
         ),
     ];
-    for (role, own) in [("hub", &hub), ("agent", &agent)] {
+    for (role, own) in [("hub", &hub[..]), ("agent", &agent)] {
         for (field, values) in common.iter().chain(own) {
             let complaint = template(&chart(role), values).await.failure();
             assert!(complaint.contains("schema"), "{complaint}");
@@ -307,12 +313,16 @@ async fn an_api_server_accepts_them_under_the_restricted_profile() {
         }
     }
     // The profile is enforced on pods, not on what makes them.
-    assert_eq!(pods.len(), 3);
+    assert_eq!(pods.len(), 4);
     for mut pod in pods {
         pod["apiVersion"] = json!("v1");
         pod["kind"] = json!("Pod");
         pod["metadata"]["name"] = json!("candidate");
         pod["spec"]["serviceAccountName"] = json!("default");
+        // A StatefulSet's controller adds the volume of its claim.
+        if let Some(volumes) = pod["spec"]["volumes"].as_array_mut() {
+            volumes.push(json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}}));
+        }
         dry_run(cluster, &pod).await.unwrap();
 
         pod["spec"]["securityContext"] = json!({});

@@ -1,7 +1,6 @@
 //! A member goes on allocating, and gives no server twice, while its agents' leader changes.
 
 mod frozen_watch;
-mod journal;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -117,7 +116,7 @@ async fn a_member_whose_leader_is_killed_is_passed_over_until_it_has_another() {
     sandbox.fleet("eu", "arena", simulated_fleet(2, 2)).await;
     sandbox.fleet("us", "arena", simulated_fleet(1, 1)).await;
     let hub = sandbox.hub(0);
-    let before = insist(&sandbox.agent("eu"), "before").await;
+    let before = insist(&hub, "before").await;
     let [leader, follower] = agents(&sandbox).await;
 
     sandbox.kill(leader).await;

@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 
 use super::{Metrics, Sandbox, Turn, condition, eventually};
+
+pub const SKIP_REBUILD: &str = "roadstead.dev/skip-rebuild";
+const HUBS: [&str; 2] = ["hub-0", "hub-1"];
 
 /// What a test has done and not yet undone.
 #[derive(Default)]
@@ -26,6 +29,12 @@ impl Sandbox {
     pub async fn cut_replies(&self, member: &str) {
         self.faults().cut.insert(member.to_owned());
         self.order(&["cut", member, "--replies"]).await;
+    }
+
+    /// Cuts one hub replica off from a member, or from `store`.
+    pub async fn cut_from(&self, hub: &str, target: &str) {
+        self.faults().cut.insert(target.to_owned());
+        self.order(&["cut", target, "--from", hub]).await;
     }
 
     /// Adds to each round trip between the hub cluster and the member, until `heal`.
@@ -63,15 +72,20 @@ impl Sandbox {
         self.order(&["start", process, "--no-wait"]).await;
     }
 
+    /// Starts a stopped store member without its data, and does not wait for it.
+    pub async fn start_wiped(&self, process: &str) {
+        self.order(&["start", process, "--wipe", "--no-wait"]).await;
+    }
+
     /// Freezes a process, as a stalled machine would.
     pub fn pause(&self, process: &str) {
         self.faults().paused.insert(process.to_owned());
-        kill_process(self.pid(process).expect("it runs"), Signal::STOP).unwrap();
+        kill_process_group(self.pid(process).expect("it runs"), Signal::STOP).unwrap();
     }
 
     pub fn resume(&self, process: &str) {
         if let Some(pid) = self.pid(process) {
-            kill_process(pid, Signal::CONT).unwrap();
+            kill_process_group(pid, Signal::CONT).unwrap();
         }
         self.faults().paused.remove(process);
     }
@@ -103,7 +117,7 @@ impl Sandbox {
         .ok();
     }
 
-    /// Waits until every role is ready, and every hub can use every member.
+    /// Waits until every role is ready, and every hub can use every member and the store.
     pub async fn settled(&self) {
         eventually("the sandbox to settle", async || {
             for (process, url) in &self.manifest().ops {
@@ -117,7 +131,7 @@ impl Sandbox {
                     condition(&registration, "Ready")["status"] == "True",
                     "{registration}"
                 );
-                for hub in ["hub-0", "hub-1"] {
+                for hub in HUBS {
                     let metrics = Metrics::scrape(&self.manifest().ops[hub]).await?;
                     for gauge in ["roadstead_hub_member_up", "roadstead_hub_estimate_fresh"] {
                         let value = metrics.sum(gauge, &[("member", member)]);
@@ -128,9 +142,30 @@ impl Sandbox {
             Ok(())
         })
         .await;
+        self.hubs_report("store_up", 1).await;
+        self.hubs_report("store_members_up", self.manifest().store.len())
+            .await;
+        self.hubs_report("store_rebuilding_members", 0).await;
     }
 
-    /// Besides the recorded faults, this undoes `leave` and a cordon.
+    /// Waits until the gauge `roadstead_hub_NAME` has this total at both replicas.
+    pub async fn hubs_report(&self, name: &str, expected: usize) {
+        for hub in HUBS {
+            self.hub_reports(hub, name, expected).await;
+        }
+    }
+
+    pub async fn hub_reports(&self, hub: &str, name: &str, expected: usize) {
+        eventually(&format!("{name} to be {expected} at {hub}"), async || {
+            let metrics = Metrics::scrape(&self.manifest().ops[hub]).await?;
+            let value = metrics.sum(&format!("roadstead_hub_{name}"), &[]);
+            ensure!(value == expected as f64, "it is {value}");
+            Ok(())
+        })
+        .await;
+    }
+
+    /// Besides the recorded faults, this undoes `leave`, a cordon and a skipped rebuild.
     pub(super) async fn restore(&self, faults: Faults) {
         for process in &faults.paused {
             self.resume(process);
@@ -158,15 +193,16 @@ impl Sandbox {
             });
             match registration.await {
                 None => self.join(member).await,
-                Some(it) if it["spec"]["cordoned"] == true => {
-                    hub.patch(
-                        "MemberCluster",
-                        member,
-                        json!({"spec": {"cordoned": false}}),
-                    )
-                    .await;
+                Some(it) => {
+                    if it["spec"]["cordoned"] == true {
+                        let patch = json!({"spec": {"cordoned": false}});
+                        hub.patch("MemberCluster", member, patch).await;
+                    }
+                    if !it["metadata"]["annotations"][SKIP_REBUILD].is_null() {
+                        let patch = json!({"metadata": {"annotations": {SKIP_REBUILD: null}}});
+                        hub.patch("MemberCluster", member, patch).await;
+                    }
                 }
-                Some(_) => {}
             }
         }
         self.settled().await;

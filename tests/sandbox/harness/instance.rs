@@ -15,6 +15,9 @@ pub struct Options {
     /// Most preferred first.
     pub members: Vec<&'static str>,
     pub simulated_nodes: u16,
+    pub store_members: u16,
+    /// Whether the hubs can be cut off from the store.
+    pub store_links: bool,
     /// Only control planes, CRDs and accounts. `Sandbox::start` adds a process.
     pub bare: bool,
 }
@@ -24,6 +27,8 @@ impl Default for Options {
         Self {
             members: vec!["eu", "us"],
             simulated_nodes: 4,
+            store_members: 1,
+            store_links: false,
             bare: false,
         }
     }
@@ -38,6 +43,7 @@ pub struct Manifest {
     pub cert: PathBuf,
     pub key: PathBuf,
     pub replicas: BTreeMap<String, String>,
+    pub store: BTreeMap<String, String>,
     pub ops: BTreeMap<String, String>,
     pub links: BTreeMap<String, Links>,
 }
@@ -67,6 +73,8 @@ impl Instance {
             .arg(format!("--dir={}", dir.display()))
             .arg(format!("--members={}", options.members.join(",")))
             .arg(format!("--simulated-nodes={}", options.simulated_nodes))
+            .arg(format!("--store-members={}", options.store_members))
+            .args(options.store_links.then_some("--store-links"))
             .args(options.bare.then_some("--bare"))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

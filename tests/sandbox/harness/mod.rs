@@ -32,6 +32,7 @@ mod wait;
 pub use api::{Api, Reply, v1};
 pub use cli::{Outcome, roadstead, run};
 pub use cluster::{Cluster, condition};
+pub use faults::SKIP_REBUILD;
 pub use fleets::{process_fleet, resource, simulated_fleet};
 pub use game::{ask, end_match, ping, try_ask};
 pub use instance::{Manifest, Options};
@@ -49,6 +50,6 @@ pub fn text(value: &Value) -> &str {
 }
 
 /// Tests have no `main` in which to choose the provider.
-fn install_crypto() {
+pub fn install_crypto() {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }

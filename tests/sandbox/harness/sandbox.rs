@@ -47,7 +47,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Members `eu` and `us`, each with a process node and four simulated ones.
+    /// Members `eu` and `us`, each with a process node and four simulated ones, and one store member.
     pub async fn shared() -> Self {
         let turn = Turn::Shared(MACHINE.read().await);
         Self::enter(shared_instance(), turn).await
@@ -153,7 +153,7 @@ impl Sandbox {
         Api::new(url, &self.namespace, self.manifest())
     }
 
-    /// The metrics of a hub or an agent, by process name.
+    /// The metrics of a hub, an agent or a store member, by process name.
     pub async fn metrics(&self, process: &str) -> Metrics {
         Metrics::scrape(&self.manifest().ops[process])
             .await
@@ -221,9 +221,13 @@ impl Drop for Sandbox {
 }
 
 fn shared_instance() -> Result<Arc<Instance>, String> {
+    let options = Options {
+        store_links: true,
+        ..Options::default()
+    };
     SHARED
         .lock()
-        .get_or_insert_with(|| Instance::start("shared", Options::default()).map(Arc::new))
+        .get_or_insert_with(|| Instance::start("shared", options).map(Arc::new))
         .clone()
 }
 

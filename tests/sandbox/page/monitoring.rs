@@ -174,6 +174,10 @@ async fn scrape_hub_with_serving_secret(sandbox: &Sandbox, exported: &mut Export
     let ops = free.unwrap().to_string();
     let mut hub = roadstead(["hub", "-n", &sandbox.namespace, "--ops-listen", &ops]);
     hub.args(["--listen=127.0.0.1:0", "--estimator-image=any"])
+        .args([
+            "--store",
+            sandbox.manifest().store["store-0"].trim_start_matches("https://"),
+        ])
         .args(["--ca-secret=absent", "--serving-secret=absent"])
         .env("KUBECONFIG", sandbox.kubeconfig("hub"))
         .stderr(Stdio::null());

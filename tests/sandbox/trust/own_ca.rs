@@ -1,6 +1,9 @@
-//! A hub with Secrets as cert-manager writes them, in one cluster and namespace with an agent.
+//! A hub with Secrets as cert-manager writes them and an etcd of the operator's own, in one cluster
+//! and namespace with an agent.
 
 use std::fs::File;
+
+use roadstead_platform::transport::pki::{Authority, Identity, STORE_SECRET};
 
 use super::*;
 
@@ -35,6 +38,27 @@ async fn install_hub(sandbox: &Sandbox) -> String {
     path.to_str().unwrap().to_owned()
 }
 
+/// Starts the sandbox's store under a CA that the hub does not have, and puts the Secret `etcd` for
+/// its clients in `eu`. Returns its address.
+async fn start_own_etcd(sandbox: &Sandbox) -> &str {
+    let authority = Authority::generate("etcd").unwrap();
+    for (cluster, name, identity) in [
+        ("hub", STORE_SECRET, Identity::Store),
+        ("eu", "etcd", Identity::Hub),
+    ] {
+        let issued = authority.issue(identity, &["127.0.0.1".into()]).unwrap();
+        let data =
+            json!({"ca.crt": authority.cert_pem(), "tls.crt": issued.cert, "tls.key": issued.key});
+        sandbox
+            .cluster(cluster)
+            .system()
+            .apply(secret(name, data))
+            .await;
+    }
+    sandbox.start("store-0").await;
+    sandbox.manifest().store["store-0"].trim_start_matches("https://")
+}
+
 #[tokio::test]
 async fn a_hub_beside_an_agent_follows_cert_manager_and_uninstalls_cleanly() {
     let options = Options {
@@ -45,6 +69,7 @@ async fn a_hub_beside_an_agent_follows_cert_manager_and_uninstalls_cleanly() {
     let sandbox = Sandbox::private(options).await;
     let cluster = sandbox.cluster("eu").system();
     let kubeconfig = install_hub(&sandbox).await;
+    let etcd = start_own_etcd(&sandbox).await;
     let (listen, ops) = (free_address(), free_address());
     let pod = json!({"imagePullSecrets": [{"name": "registry"}], "nodeSelector": {"roadstead.dev/node": "process"}});
     let mut hub = roadstead([
@@ -61,6 +86,7 @@ async fn a_hub_beside_an_agent_follows_cert_manager_and_uninstalls_cleanly() {
         "--serving-secret=serving",
         "--estimator-image=any",
     ])
+    .args(["--store", etcd, "--store-secret=etcd"])
     .arg(format!("--estimator-pod={pod}"))
     .stderr(File::create(sandbox.dir().join("logs/own-hub.log")).unwrap())
     .spawn()
@@ -143,7 +169,9 @@ async fn a_hub_beside_an_agent_follows_cert_manager_and_uninstalls_cleanly() {
         .await;
     };
     under_load(&round, renewals).await;
-    assert_eq!(cluster.find("Secret", "roadstead-ca").await, None);
+    for name in ["roadstead-ca", STORE_SECRET] {
+        assert_eq!(cluster.find("Secret", name).await, None);
+    }
 
     let federated = json!({"policy": "none", "fleet": simulated_fleet(0, 0)});
     let tenant = sandbox.cluster("eu");

@@ -19,7 +19,12 @@ struct Federation {
 
 #[tokio::test]
 async fn a_kubeconfig_is_enough_and_every_credential_rotates_under_load() {
-    let sandbox = Sandbox::private(Options::default()).await;
+    // A store member restarts to trust a new CA, so it takes three to keep serving.
+    let options = Options {
+        store_members: 3,
+        ..Options::default()
+    };
+    let sandbox = Sandbox::private(options).await;
     for member in ["eu", "us"] {
         sandbox.fleet(member, member, simulated_fleet(2, 2)).await;
         sandbox.fleet(member, "both", simulated_fleet(2, 4)).await;

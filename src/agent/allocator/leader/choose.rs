@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use roadstead_model::allocation::{self, Key, Reason, Request};
 use roadstead_model::claims::{self, Edit, FencedAttempt};
 
+use super::errors::behind_others;
 use super::steps::{Choice, LeaderAllocator};
 use crate::keys::{FleetKey, ServerKey};
 use crate::store::Table;
@@ -40,6 +41,10 @@ impl LeaderAllocator {
             };
             return Ok((server, Arc::new(edit)));
         }
+        if self.is_in_other_namespace(table, &request) {
+            let message = "the request id has a server in another namespace";
+            return Err(allocation::Error::new(Reason::RequestIdReused, message));
+        }
         let server = self.free_server(table, &request, fenced.time)?;
         if request.hold_for.is_some() {
             self.state.hold_made.notify_one();
@@ -52,17 +57,26 @@ impl LeaderAllocator {
         Ok((server, edit))
     }
 
+    fn is_in_other_namespace(&self, table: &Table, request: &Request) -> bool {
+        request.other_namespaces.iter().any(|namespace| {
+            let key = Key {
+                namespace: namespace.clone(),
+                request_id: request.request_id.clone(),
+            };
+            !self.servers_of(table, &key).is_empty()
+        })
+    }
+
     /// Finds the best server that is alive and can seat the request.
     fn free_server(
         &self,
         table: &Table,
         request: &Request,
-
         now: Timestamp,
     ) -> Result<ServerKey, allocation::Error> {
         let full = |why| allocation::Error::new(Reason::NoCapacity, why);
         if request.behind_others {
-            return Err(full("other requests wait in front of this one"));
+            return Err(behind_others());
         }
         let fleet_scheduling = |name: &str| {
             let fleet = self.fleets.get(&FleetKey::new(&request.namespace, name))?;

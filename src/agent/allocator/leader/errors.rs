@@ -12,6 +12,11 @@ pub fn unknown_id(key: &Key) -> allocation::Error {
     )
 }
 
+pub fn behind_others() -> allocation::Error {
+    let message = "other requests wait in front of this one";
+    allocation::Error::new(Reason::NoCapacity, message)
+}
+
 pub fn failure(error: &ChangeError) -> allocation::Error {
     let reason = match error {
         ChangeError::Refused(Refusal::IdReused) => Reason::RequestIdReused,

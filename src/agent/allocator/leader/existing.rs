@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use roadstead_api::member::Error;
 use roadstead_model::allocation::{self, Attempt, Key, Reason};
 use roadstead_model::claims::{self, FencedAttempt, Refusal};
+use roadstead_model::resources::game_server::GameServer;
 
 use super::errors::{failure, unknown_id};
 use super::steps::{Choice, FailedTries, LeaderAllocator, Stored};
@@ -33,13 +34,30 @@ impl LeaderAllocator {
     /// This asks the server and not the index, so that the answer waits for an expiry that is still
     /// being written.
     pub(super) async fn commit(&self, key: &Key, game_server: &str, attempt: &Attempt) -> Stored {
-        let choose = |_: &Table, fenced: FencedAttempt| -> Choice {
+        // Repeating a commit writes nothing, so only a read shows that the match has ended since.
+        let is_committed = self.store.transact(|table| {
+            let server = table.projected(&ServerKey::new(&key.namespace, game_server));
+            let claim = server.and_then(|it| claims::of_request(it, &key.request_id));
+            claim.is_some_and(|it| it.hold.is_none())
+        });
+        if is_committed {
+            self.read_claimed(key).await?;
+        }
+        let choose = |table: &Table, fenced: FencedAttempt| -> Choice {
             let id = key.request_id.clone();
-            let edit = move |it: &mut _| claims::commit(it, &id, &fenced);
-            Ok((ServerKey::new(&key.namespace, game_server), Arc::new(edit)))
+            let server = ServerKey::new(&key.namespace, game_server);
+            let edit = Arc::new(move |it: &mut _| claims::commit(it, &id, &fenced));
+            // A commit that comes too late ends the hold, and the id stays until that is stored.
+            let own = self.servers_of(table, key).contains(&server);
+            let edit = (self.state.pending_claims).track(edit, &server, own.then(|| key.clone()));
+            Ok((server, edit))
+        };
+        let has_claim = |server: &GameServer| match &attempt.repeats {
+            Some(earlier) => claims::repeated(server, &key.request_id, earlier).is_some(),
+            None => claims::covers(server, &key.request_id, &attempt.id),
         };
         match self.store_attempt(attempt, choose).await?.0 {
-            Ok(server) if claims::covers(&server, &key.request_id, &attempt.id) => Ok(server),
+            Ok(server) if has_claim(&server) => Ok(server),
             Ok(_) | Err(ChangeError::Refused(Refusal::Unavailable) | ChangeError::Gone) => {
                 let message = format!(
                     "{game_server} is not held for {}: the hold has expired or ended, or was never made",
@@ -54,7 +72,7 @@ impl LeaderAllocator {
     pub(super) async fn release(&self, key: &Key, sent: Timestamp) -> Stored {
         let id = key.request_id.clone();
         let edit = Arc::new(move |it: &mut _| claims::release(it, &id, sent));
-        let released = self.change_claimed(key, edit).await?;
+        let released = self.change_claimed(key, |_| true, edit).await?;
         Ok(released.ok_or_else(|| unknown_id(key))?)
     }
 

@@ -7,6 +7,7 @@ mod errors;
 mod existing;
 mod holds;
 mod pending_claims;
+mod repeats;
 mod reply;
 mod state;
 mod steps;
@@ -30,9 +31,15 @@ impl LeaderAllocator {
         attempt: &Attempt,
     ) -> Result<Allocation, Error> {
         match operation {
-            Operation::Allocate(request) => self.allocate(request.clone(), attempt).await,
+            Operation::Allocate(request) => match &attempt.repeats {
+                Some(earlier) => self.repeat_allocate(request, earlier).await,
+                None => self.allocate(request.clone(), attempt).await,
+            },
             Operation::Get(key) => {
-                let server = self.get(key, attempt).await?;
+                let server = match &attempt.repeats {
+                    Some(earlier) => self.repeat_get(key, earlier).await?,
+                    None => self.get(key, attempt).await?,
+                };
                 Ok(self.describe(&key.request_id, &server))
             }
             Operation::Commit {
@@ -42,7 +49,10 @@ impl LeaderAllocator {
                 Ok(self.describe(&key.request_id, &server))
             }
             Operation::Release { key, sent } => {
-                let server = self.release(key, *sent).await?;
+                let server = match &attempt.repeats {
+                    Some(earlier) => self.repeat_release(key, earlier).await?,
+                    None => self.release(key, *sent).await?,
+                };
                 Ok(Allocation {
                     state: State::Released,
                     expire_time: None,
@@ -112,4 +122,4 @@ impl LeaderAllocator {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

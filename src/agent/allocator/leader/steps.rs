@@ -129,7 +129,9 @@ impl LeaderAllocator {
             claims::revoke(server, |attempt| attempt.id == attempt_id);
             Ok(())
         };
-        self.change_claimed(key, Arc::new(edit)).await.map(drop)
+        self.change_claimed(key, |_| true, Arc::new(edit))
+            .await
+            .map(drop)
     }
 
     /// Lists the servers that have the id, or will have it if a pending write lands.
@@ -143,22 +145,25 @@ impl LeaderAllocator {
         servers
     }
 
-    /// Changes every server that has the id, and gives the first.
+    /// Changes every server that has the id and is `wanted`, with or without its pending changes.
+    /// Gives the first.
     pub(super) async fn change_claimed(
         &self,
         key: &Key,
+        wanted: impl Fn(&GameServer) -> bool,
         edit: Edit,
     ) -> Result<Option<Arc<GameServer>>, Error> {
         let receipts: Vec<_> = self.store.transact(|table| {
-            (self.servers_of(table, key).iter())
-                .map(|server| {
-                    let edit = self
-                        .state
-                        .pending_claims
-                        .track(edit.clone(), server, [key.clone()]);
-                    table.change(server, edit).outcome()
-                })
-                .collect()
+            let mut servers = self.servers_of(table, key);
+            servers.retain(|server| {
+                let versions = [table.stored(server), table.projected(server)];
+                versions.into_iter().flatten().any(|it| wanted(it))
+            });
+            let change = |server: &ServerKey| {
+                let edit = (self.state.pending_claims).track(edit.clone(), server, [key.clone()]);
+                table.change(server, edit).outcome()
+            };
+            servers.iter().map(change).collect()
         });
         let outcomes = join_all(receipts).await;
         self.still_leading()?;

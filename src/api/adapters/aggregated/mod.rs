@@ -124,6 +124,7 @@ async fn create(
         let request_id = fill_metadata(&mut object, group, &namespace, &head.headers)?;
         let served = async {
             let asked = agones::read(object::read(&object["spec"], &namespace)?, request_id)?;
+            object["metadata"]["annotations"][REQUEST_ID] = asked.0.request_id.clone().into();
             if is_dry_run {
                 return Ok(None);
             }
@@ -133,7 +134,8 @@ async fn create(
         let served = served.await;
         match served {
             Ok(None) => {}
-            Ok(Some(reply)) => {
+            Ok(Some((request_id, reply))) => {
+                object["metadata"]["annotations"][REQUEST_ID] = request_id.into();
                 object["metadata"]["name"] = reply.game_server_name.clone().into();
                 object["status"] = object::allocated(reply);
             }
@@ -188,13 +190,13 @@ fn validate_fields(unknown: Vec<String>, options: &Options) -> Result<HeaderMap,
     Ok(warnings)
 }
 
-/// Fills in what an API server would, and the request id, which it returns.
+/// Fills in what an API server would, and returns the request id if the caller gave one.
 fn fill_metadata(
     object: &mut Value,
     group: Group,
     namespace: &str,
     headers: &HeaderMap,
-) -> Result<String, Error> {
+) -> Result<Option<String>, Error> {
     object["apiVersion"] = format!("{}/v1", group.name()).into();
     object["kind"] = KIND.into();
     let metadata = &mut object["metadata"];
@@ -206,13 +208,12 @@ fn fill_metadata(
     let request_id = match metadata["annotations"][REQUEST_ID].as_str() {
         Some(id) => {
             syntax::request_id(&format!("metadata.annotations[{REQUEST_ID}]"), id)?;
-            id.to_owned()
+            Some(id.to_owned())
         }
         None => agones::request_id(headers)?,
     };
     metadata["namespace"] = namespace.into();
     metadata["creationTimestamp"] = format!("{:.0}", Timestamp::now()).into();
-    metadata["annotations"][REQUEST_ID] = request_id.clone().into();
     Ok(request_id)
 }
 

@@ -8,7 +8,8 @@ use super::*;
 fn request(spec: Value) -> Result<Request, Error> {
     let mut object = json!({"spec": spec});
     assert_eq!(schema::prune(&mut object)?, [] as [String; 0]);
-    let asked = object::read(&object["spec"], "games").and_then(|it| agones::read(it, "id".into()));
+    let asked =
+        object::read(&object["spec"], "games").and_then(|it| agones::read(it, Some("id".into())));
     Ok(asked.map_err(object::rename_field)?.0)
 }
 
@@ -35,7 +36,7 @@ fn every_field_means_what_it_does_in_the_allocation_service() {
     message["namespace"] = "games".into();
     let message = crate::encoding::json::decode(message.to_string().as_bytes()).unwrap();
     let ours = request(spec).unwrap();
-    assert_eq!(ours, agones::read(message, "id".into()).unwrap().0);
+    assert_eq!(ours, agones::read(message, Some("id".into())).unwrap().0);
     assert_eq!(ours.fleet.as_deref(), Some("arena"));
 }
 

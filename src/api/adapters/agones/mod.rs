@@ -20,7 +20,6 @@ use roadstead_proto::agones_allocation::{AllocationRequest, AllocationResponse};
 use serde_json::json;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
-use uuid::Uuid;
 
 pub(super) use self::request::read;
 use crate::access::Verb;
@@ -86,20 +85,22 @@ async fn allocate(
     message: AllocationRequest,
 ) -> Result<(HeaderMap, AllocationResponse), Error> {
     let asked = read(message, request_id(headers)?)?;
+    let (request_id, reply) = serve(service, call, Verb::Create, asked).await?;
     let mut headers = HeaderMap::new();
-    if let Ok(id) = HeaderValue::from_str(&asked.0.request_id) {
+    if let Ok(id) = HeaderValue::from_str(&request_id) {
         headers.insert(REQUEST_ID_HEADER, id);
     }
-    Ok((headers, serve(service, call, Verb::Create, asked).await?))
+    Ok((headers, reply))
 }
 
 /// Checks that the caller may do `verb`, and then allocates the request that [`read`] returned.
+/// The reply comes with its request id, since a hub replaces one that was generated.
 pub(super) async fn serve(
     service: &Service,
     call: &Call,
     verb: Verb,
     (mut request, policy_labels): (Request, request::Labels),
-) -> Result<AllocationResponse, Error> {
+) -> Result<(String, AllocationResponse), Error> {
     let deadline = deadline(call, DEFAULT_TIMEOUT);
     (service.authorize(call, verb, &request.namespace, deadline)).await?;
     let policy = (service.catalog).policy(&request.namespace, &policy_labels)?;
@@ -112,19 +113,22 @@ pub(super) async fn serve(
         deadline,
     )
     .await?;
-    Ok(reply::write(allocation, routed))
+    Ok((
+        allocation.request_id.clone(),
+        reply::write(allocation, routed),
+    ))
 }
 
-pub(super) fn request_id(headers: &HeaderMap) -> Result<String, Error> {
+pub(super) fn request_id(headers: &HeaderMap) -> Result<Option<String>, Error> {
     let Some(header) = headers.get(REQUEST_ID_HEADER).filter(|it| !it.is_empty()) else {
-        return Ok(Uuid::new_v4().to_string());
+        return Ok(None);
     };
     let text = String::from_utf8_lossy(header.as_bytes());
     // Some HTTP libraries send the key as a structured field, which is in quotes.
     let unquoted = text.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
     let id = unquoted.unwrap_or(&text);
     syntax::request_id(REQUEST_ID_HEADER, id)?;
-    Ok(id.to_owned())
+    Ok(Some(id.to_owned()))
 }
 
 /// Agones does not tell a missing fleet from a full one, and has no code for a missing policy.

@@ -7,16 +7,19 @@ use roadstead_model::allocation::wire::map_values;
 use roadstead_model::allocation::{Error, Operator, Request, Selector, syntax};
 use roadstead_model::resources::game_server::AGONES_FLEET_LABEL;
 use roadstead_proto::{agones_allocation as agones, v1};
+use uuid::Uuid;
 
 pub type Labels = BTreeMap<String, String>;
 
 const MAX_POLICY_LABELS: usize = 64;
 
-/// Returns the request, and the labels that its policy must have.
+/// Returns the request, and the labels that its policy must have. A request without an id gets
+/// a new one.
 pub fn read(
     message: agones::AllocationRequest,
-    request_id: String,
+    request_id: Option<String>,
 ) -> Result<(Request, Labels), Error> {
+    let id_is_generated = request_id.is_none();
     let field_names = FieldNames::of(&message);
     let scheduling = message.scheduling().as_str_name().into();
     let mut selectors = message.game_server_selectors;
@@ -27,7 +30,7 @@ pub fn read(
     let metadata = message.metadata.or(message.meta_patch);
     let ours = v1::AllocateRequest {
         namespace: message.namespace,
-        request_id,
+        request_id: request_id.unwrap_or_else(|| Uuid::new_v4().to_string()),
         selectors: selectors.into_iter().map(selector).collect(),
         metadata: metadata.map(|it| v1::MetadataPatch {
             labels: it.labels,
@@ -48,6 +51,7 @@ pub fn read(
         ..Default::default()
     };
     let mut request = Request::try_from(ours).map_err(|error| field_names.rename_field(error))?;
+    request.id_is_generated = id_is_generated;
     request.fleet = sole_fleet(&request.selectors);
     Ok((request, policy_labels(message.multi_cluster_setting)?))
 }

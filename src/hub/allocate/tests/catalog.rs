@@ -8,7 +8,7 @@ use crate::allocate::catalog::HubCatalog;
 
 #[tokio::test(start_paused = true)]
 async fn labels_choose_a_policy_of_the_namespace() {
-    let (_, _, hub) = world(1, 1);
+    let (_, _, hub) = world(1, 1).await;
     hub.federation.send_modify(|federation| {
         let policies = &mut std::sync::Arc::make_mut(federation).policies;
         let model = policies.values().next().unwrap().as_ref().clone();
@@ -41,7 +41,7 @@ async fn labels_choose_a_policy_of_the_namespace() {
 
 #[tokio::test(start_paused = true)]
 async fn a_build_is_found_under_the_hubs_name_for_its_namespace() {
-    let (_, _, hub) = world(1, 1);
+    let (_, _, hub) = world(1, 1).await;
     let fleet = |namespace: &str, build: &str| wire::Fleet {
         namespace: namespace.into(),
         name: "arena".into(),

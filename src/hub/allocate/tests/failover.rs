@@ -2,7 +2,7 @@ use super::*;
 
 #[tokio::test(start_paused = true)]
 async fn a_full_member_spills_and_a_full_federation_says_so_at_once() {
-    let (_eu, _us, hub) = world(1, 1);
+    let (_eu, _us, hub) = world(1, 1).await;
     assert_eq!(hub.allocate("a").await, "eu-1");
     assert_eq!(hub.allocate("b").await, "us-1");
     let (told, took) = timed(hub.allocate("c")).await;
@@ -12,7 +12,7 @@ async fn a_full_member_spills_and_a_full_federation_says_so_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_member_that_looks_empty_is_asked_last_but_is_asked() {
-    let (eu, _us, hub) = world(0, 1);
+    let (eu, _us, hub) = world(0, 1).await;
     eu.state.lock().ready = 1;
     assert_eq!(hub.allocate("a").await, "us-1");
     assert_eq!(hub.allocate("b").await, "eu-1");
@@ -20,7 +20,7 @@ async fn a_member_that_looks_empty_is_asked_last_but_is_asked() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dead_member_costs_the_first_requests_under_a_second_and_rejoins() {
-    let (eu, _us, hub) = world(5, 201);
+    let (eu, _us, hub) = world(5, 201).await;
     eu.cut(Fault::Swallow);
     let burst = (0..200).map(|id| hub.send(request(&id.to_string()), SECOND * 2));
     let (told, took) = timed(join_all(burst)).await;
@@ -37,7 +37,7 @@ async fn a_dead_member_costs_the_first_requests_under_a_second_and_rejoins() {
 
 #[tokio::test(start_paused = true)]
 async fn nobody_waits_for_a_dead_member_when_another_has_answered() {
-    let (eu, _us, hub) = world(1, 0);
+    let (eu, _us, hub) = world(1, 0).await;
     eu.set_up(false);
     for (request, expected) in [
         (request("a"), "NO_CAPACITY eu=UNREACHABLE us=NO_CAPACITY"),
@@ -51,12 +51,12 @@ async fn nobody_waits_for_a_dead_member_when_another_has_answered() {
             (expected.into(), ROUND_TRIP)
         );
     }
-    assert_eq!(hub.get("c").await, "NOT_FOUND eu=UNREACHABLE us=NOT_FOUND");
+    assert_eq!(hub.get("c").await, "NOT_FOUND");
 }
 
 #[tokio::test(start_paused = true)]
 async fn with_every_member_down_it_tries_until_the_deadline() {
-    let (eu, us, hub) = world(1, 1);
+    let (eu, us, hub) = world(1, 1).await;
     eu.set_up(false);
     us.set_up(false);
     let (told, took) = timed(hub.allocate("a")).await;
@@ -72,7 +72,7 @@ async fn with_every_member_down_it_tries_until_the_deadline() {
 
 #[tokio::test(start_paused = true)]
 async fn a_member_that_pongs_but_finishes_nothing_is_passed_over_for_a_while() {
-    let (eu, _us, hub) = world(5, 5);
+    let (eu, _us, hub) = world(5, 5).await;
     eu.set_fault(Fault::Swallow);
     assert_eq!(hub.send(request("a"), SECOND * 2).await, "us-1");
     assert_eq!(timed(hub.allocate("b")).await, ("us-2".into(), ROUND_TRIP));
@@ -91,7 +91,7 @@ async fn a_member_that_pongs_but_finishes_nothing_is_passed_over_for_a_while() {
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_distant_member_is_not_taken_for_dead() {
-    let (eu, us, hub) = world(5, 5);
+    let (eu, us, hub) = world(5, 5).await;
     for (id, delay, timeout) in [("a", 900, SECOND), ("b", 2900, TIMEOUT)] {
         eu.set_fault(Fault::Slow(Duration::from_millis(delay)));
         assert!(hub.send(request(id), timeout).await.starts_with("eu-"));
@@ -101,7 +101,7 @@ async fn a_slow_distant_member_is_not_taken_for_dead() {
 
 #[tokio::test(start_paused = true)]
 async fn a_member_with_seats_and_no_ready_server_keeps_its_turn() {
-    let (eu, _us, hub) = world(0, 5);
+    let (eu, _us, hub) = world(0, 5).await;
     eu.state.lock().seats = 1;
     hub.catch_up();
     assert_eq!(hub.send(for_seat("a"), TIMEOUT).await, "eu-lobby");
@@ -114,7 +114,7 @@ async fn a_member_with_seats_and_no_ready_server_keeps_its_turn() {
 #[tokio::test(start_paused = true)]
 async fn requests_follow_a_fleet_that_moves_among_five_members() {
     let members = ["a", "b", "c", "d", "e"].map(|name| Fake::new(name, 0));
-    let hub = Replica::new(&members.each_ref());
+    let hub = Replica::new(&members.each_ref()).await;
     for (id, home) in [("first", &members[3]), ("moved", &members[1])] {
         for member in &members {
             member.state.lock().lacks_fleet = member.name != home.name;
@@ -138,8 +138,9 @@ async fn requests_follow_a_fleet_that_moves_among_five_members() {
 
 #[tokio::test(start_paused = true)]
 async fn a_busy_member_keeps_its_burst() {
-    let (eu, us, hub) = world(8, 8);
+    let (eu, us, hub) = world(8, 8).await;
     let queued = (1..=8).map(async |target| {
+        sleep(ROUND_TRIP * target).await;
         eu.set_fault(Fault::Delay(SECOND * target));
         hub.allocate(&target.to_string()).await
     });
@@ -149,7 +150,7 @@ async fn a_busy_member_keeps_its_burst() {
 
 #[tokio::test(start_paused = true)]
 async fn the_last_member_is_waited_for_until_the_deadline_and_no_longer() {
-    let (eu, us, hub) = world(1, 1);
+    let (eu, us, hub) = world(1, 1).await;
     eu.state.lock().ready = 0;
     us.set_fault(Fault::Swallow);
     let expected = "DEADLINE eu=NO_CAPACITY us=DEADLINE";
@@ -158,7 +159,7 @@ async fn the_last_member_is_waited_for_until_the_deadline_and_no_longer() {
 
 #[tokio::test(start_paused = true)]
 async fn invalid_input_is_not_retried() {
-    let (eu, us, hub) = world(1, 1);
+    let (eu, us, hub) = world(1, 1).await;
     eu.set_fault(Fault::Refuse(Reason::InvalidRequest));
     assert_eq!(
         hub.allocate("a").await,
@@ -170,7 +171,7 @@ async fn invalid_input_is_not_retried() {
 #[tokio::test(start_paused = true)]
 async fn retries_at_a_struggling_member_stay_within_the_budget() {
     let eu = Fake::new("eu", 1);
-    let hub = Replica::new(&[&eu]);
+    let hub = Replica::new(&[&eu]).await;
     eu.set_fault(Fault::Refuse(Reason::Overloaded));
     let burst = (0..1000).map(|id| hub.send(request(&id.to_string()), SECOND * 5));
     let (told, took) = timed(join_all(burst)).await;
@@ -181,7 +182,7 @@ async fn retries_at_a_struggling_member_stay_within_the_budget() {
 
 #[tokio::test(start_paused = true)]
 async fn a_policy_that_is_missing_or_admits_nobody_is_named() {
-    let (eu, us, hub) = world(1, 1);
+    let (eu, us, hub) = world(1, 1).await;
     let mut elsewhere = request("a");
     elsewhere.policy = "absent".into();
     assert_eq!(hub.send(elsewhere, TIMEOUT).await, "NO_POLICY");
@@ -195,7 +196,7 @@ async fn a_policy_that_is_missing_or_admits_nobody_is_named() {
 
 #[tokio::test(start_paused = true)]
 async fn a_member_hears_its_own_namespace_and_the_reply_names_the_member() {
-    let (eu, us, hub) = world(1, 0);
+    let (eu, us, hub) = world(1, 0).await;
     us.set_up(false);
     hub.edit("eu", |eu| {
         eu.spec.region = "eu-west".into();

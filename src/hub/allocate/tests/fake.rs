@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use roadstead_api::member::{Error, Member};
 use roadstead_model::allocation::{
-    self, Allocation, Attempt, Key, Operation, Reason, Request, State, Superseded,
+    self, Allocation, Attempt, Key, Operation, Reason, Request, State,
 };
 use roadstead_proto::estimator as wire;
 use tokio::sync::watch;
@@ -26,6 +26,8 @@ pub enum Fault {
     /// Calls take effect, and fail at once.
     BreakReplies,
     Refuse(Reason),
+    /// Every attempt is recorded, as by an agent of the last release.
+    IgnoreRepeats,
     /// Refuses as an agent does that would not be in time, and asks for this pause.
     Busy(Duration),
     /// Replies take this long.
@@ -37,8 +39,7 @@ pub enum Fault {
 pub struct Claim {
     server: String,
     fingerprint: String,
-    attempts: Vec<String>,
-    supersedes: Vec<Superseded>,
+    pub attempts: Vec<String>,
     held_until: Option<Instant>,
     /// It is a seat in the lobby, not a server of its own.
     seat: bool,
@@ -56,6 +57,8 @@ pub struct FakeState {
     pub claims: BTreeMap<Key, Claim>,
     pub fault: Fault,
     pub lacks_fleet: bool,
+    /// How many calls of any kind were sent here.
+    pub calls: usize,
     /// How many attempts to allocate were sent here.
     pub asked: usize,
     given: usize,
@@ -76,6 +79,17 @@ fn refusal(reason: Reason) -> Error {
 }
 
 impl FakeState {
+    /// Finds the claim that the attempt is about, and records it there unless it is a repeat.
+    fn disclose(&mut self, key: &Key, attempt: &Attempt) -> Option<&mut Claim> {
+        let claim = self.claims.get_mut(key)?;
+        match &attempt.repeats {
+            None => claim.attempts.push(attempt.id.clone()),
+            Some(earlier) if (earlier.attempt.iter()).all(|id| claim.attempts.contains(id)) => {}
+            Some(_) => return None,
+        }
+        Some(claim)
+    }
+
     fn expire_holds(&mut self) {
         if !self.has_held {
             return;
@@ -126,6 +140,10 @@ impl Fake {
             .values()
             .filter(|at| at.elapsed().as_secs() < 3)
             .count()
+    }
+
+    pub fn calls(&self) -> usize {
+        self.state.lock().calls
     }
 
     pub fn asked(&self) -> usize {
@@ -183,23 +201,8 @@ impl Fake {
 
     pub fn snapshot(&self) -> wire::Update {
         let state = self.state.lock();
-        let superseded = |earlier: &Superseded| wire::Superseded {
-            member: earlier.member.clone(),
-            attempt: earlier.attempt.clone(),
-            expires_unix_ms: earlier.expires.as_millisecond(),
-        };
-        let claims = state.claims.iter().map(|(key, claim)| wire::Claim {
-            namespace: key.namespace.clone(),
-            request_id: key.request_id.clone(),
-            game_server: claim.server.clone(),
-            attempts: claim.attempts.clone(),
-            supersedes: claim.supersedes.iter().map(superseded).collect(),
-            removed: false,
-            held: claim.held_until.is_some(),
-        });
         wire::Update {
             fresh: true,
-            claims: claims.collect(),
             fleets: vec![wire::Fleet {
                 namespace: "games".into(),
                 name: "arena".into(),
@@ -232,7 +235,8 @@ fn take(
 ) -> Result<Allocation, Error> {
     let (key, fingerprint) = (request.key(), request.fingerprint());
     let seat = request.may_share() && state.seats > 0;
-    if !state.claims.contains_key(&key) {
+    let is_another = attempt.repeats.is_some() && state.disclose(&key, &attempt).is_none();
+    if is_another || !state.claims.contains_key(&key) {
         if request.fleet.as_deref() != Some("arena") || state.lacks_fleet {
             return Err(refusal(Reason::NotFound));
         }
@@ -261,13 +265,13 @@ fn take(
         seat,
         fingerprint: fingerprint.clone(),
         attempts: Vec::new(),
-        supersedes: Vec::new(),
     });
     if claim.fingerprint != fingerprint {
         return Err(refusal(Reason::RequestIdReused));
     }
-    claim.attempts.push(attempt.id);
-    claim.supersedes.extend(attempt.supersedes);
+    claim
+        .attempts
+        .extend(attempt.repeats.is_none().then_some(attempt.id));
     Ok(given(&key, claim))
 }
 
@@ -287,12 +291,8 @@ impl Fake {
 
     async fn get(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
         self.exchange(|state| {
-            let claim = state
-                .claims
-                .get_mut(&key)
-                .ok_or(refusal(Reason::NotFound))?;
-            claim.attempts.push(attempt.id);
-            Ok(given(&key, claim))
+            let claim = state.disclose(&key, &attempt);
+            Ok(given(&key, claim.ok_or(refusal(Reason::NotFound))?))
         })
         .await
     }
@@ -304,18 +304,21 @@ impl Fake {
         attempt: Attempt,
     ) -> Result<Allocation, Error> {
         self.exchange(|state| {
-            let claim = state.claims.get_mut(&key).filter(|it| it.server == server);
+            let claim = state
+                .disclose(&key, &attempt)
+                .filter(|it| it.server == server);
             let claim = claim.ok_or(refusal(Reason::NotFound))?;
             claim.held_until = None;
-            claim.attempts.push(attempt.id);
             Ok(given(&key, claim))
         })
         .await
     }
 
-    async fn release(&self, key: Key) -> Result<Allocation, Error> {
+    async fn release(&self, key: Key, attempt: Attempt) -> Result<Allocation, Error> {
         self.exchange(|state| {
-            let claim = state.claims.remove(&key).ok_or(refusal(Reason::NotFound))?;
+            let is_there = state.disclose(&key, &attempt).is_some();
+            let claim = is_there.then(|| state.claims.remove(&key)).flatten();
+            let claim = claim.ok_or(refusal(Reason::NotFound))?;
             Ok(Allocation {
                 state: State::Released,
                 ..given(&key, &claim)
@@ -327,14 +330,22 @@ impl Fake {
 
 #[tonic::async_trait]
 impl Member for Fake {
-    async fn perform(&self, operation: Operation, attempt: Attempt) -> Result<Allocation, Error> {
+    async fn perform(
+        &self,
+        operation: Operation,
+        mut attempt: Attempt,
+    ) -> Result<Allocation, Error> {
+        self.state.lock().calls += 1;
+        if let Fault::IgnoreRepeats = self.state.lock().fault {
+            attempt.repeats = None;
+        }
         match operation {
             Operation::Allocate(request) => self.allocate(request, attempt).await,
             Operation::Get(key) => self.get(key, attempt).await,
             Operation::Commit {
                 key, game_server, ..
             } => self.commit(key, game_server, attempt).await,
-            Operation::Release { key, .. } => self.release(key).await,
+            Operation::Release { key, .. } => self.release(key, attempt).await,
         }
     }
 

@@ -10,16 +10,16 @@ fn in_studio(request_id: &str) -> Request {
 }
 
 /// One member, and a second namespace.
-fn tenants(ready: u32) -> (Fake, Replica) {
+async fn tenants(ready: u32) -> (Fake, Replica) {
     let eu = Fake::new("eu", ready);
-    let hub = Replica::new(&[&eu]);
+    let hub = Replica::new(&[&eu]).await;
     hub.set_policy("studio", json!({"targets": [{"cluster": "eu"}]}));
     (eu, hub)
 }
 
 #[tokio::test(start_paused = true)]
 async fn concurrent_requests_do_not_spend_the_same_server() {
-    let (eu, us, hub) = world(10, 10);
+    let (eu, us, hub) = world(10, 10).await;
     let burst = (0..20).map(|id| hub.send(request(&id.to_string()), TIMEOUT));
     assert_eq!(timed(join_all(burst)).await.1, ROUND_TRIP);
     assert_eq!(
@@ -41,7 +41,7 @@ async fn concurrent_requests_do_not_spend_the_same_server() {
 
 #[tokio::test(start_paused = true)]
 async fn an_attempt_that_fails_spends_nothing() {
-    let (eu, _us, hub) = world(1, 5);
+    let (eu, _us, hub) = world(1, 5).await;
     eu.set_fault(Fault::Refuse(Reason::Unreachable));
     assert_eq!(hub.allocate("a").await, "us-1");
     eu.heal();
@@ -57,7 +57,7 @@ async fn the_first_priority_fills_and_the_overflow_splits_by_weight() {
         ("drained", 10),
     ];
     let members = members.map(|(name, ready)| Fake::new(name, ready));
-    let hub = Replica::new(&members.each_ref());
+    let hub = Replica::new(&members.each_ref()).await;
     let policy = |drained: u32| {
         json!({"targets": [
             {"cluster": "drained", "priority": 0, "weight": drained},
@@ -82,7 +82,12 @@ async fn the_first_priority_fills_and_the_overflow_splits_by_weight() {
 #[tokio::test(start_paused = true)]
 async fn three_replicas_with_lagging_streams_give_out_every_server_once() {
     let (eu, us) = (Fake::new("eu", 2000), Fake::new("us", 2000));
-    let hubs = [(); 3].map(|()| Replica::new(&[&eu, &us]));
+    let (members, first) = ([&eu, &us], Replica::new(&[&eu, &us]).await);
+    let hubs = [
+        first.sibling(&members).await,
+        first.sibling(&members).await,
+        first,
+    ];
     let client = async |client: usize| {
         let mut told = Vec::new();
         for turn in 0..80 {
@@ -98,7 +103,7 @@ async fn three_replicas_with_lagging_streams_give_out_every_server_once() {
 
 #[tokio::test(start_paused = true)]
 async fn past_its_limit_a_namespace_is_refused_at_once_and_another_is_served() {
-    let (eu, hub) = tenants(10_000);
+    let (eu, hub) = tenants(10_000).await;
     eu.set_fault(Fault::Slow(SECOND));
     let flood = (0..MAX_CALLS / 2).map(|id| hub.send(request(&id.to_string()), TIMEOUT));
     let latecomers = async {
@@ -116,28 +121,29 @@ async fn past_its_limit_a_namespace_is_refused_at_once_and_another_is_served() {
 
 #[tokio::test(start_paused = true)]
 async fn a_namespace_that_owes_too_many_revocations_loses_none_and_delays_no_other() {
-    use futures::FutureExt;
-
-    let (eu, hub) = tenants(20_000);
-    let hang_up = |request| tokio::task::unconstrained(hub.send(request, TIMEOUT)).now_or_never();
-    let refusal = (0..).find(|id| {
-        hang_up(request(&id.to_string()));
-        eu.asked() == *id
-    });
-    assert_eq!(refusal, Some(10_000));
-    hang_up(in_studio("a"));
-    assert_eq!(eu.matches(), 10_001);
+    let (eu, hub) = tenants(20_000).await;
+    let hang_up = async |request| {
+        let _ = tokio::time::timeout(ROUND_TRIP / 2, hub.send(request, TIMEOUT)).await;
+    };
+    // The revocations get no answer, and so pile up.
+    eu.set_fault(Fault::Swallow);
+    for batch in 0..41 {
+        join_all((0..250).map(|id| hang_up(request(&format!("{batch}.{id}"))))).await;
+    }
+    assert_eq!(eu.asked(), 10_000);
+    eu.heal();
+    hang_up(in_studio("a")).await;
+    assert_eq!(eu.matches(), 1);
 
     sleep(ROUND_TRIP * 3).await;
-    let claims = &eu.state.lock().claims;
-    assert!(claims.len() > 9000 && claims.keys().all(|key| key.namespace == "games"));
+    assert_eq!(eu.matches(), 0);
     assert_eq!(hub.metrics.revocations_pending.get(), 10_001);
 }
 
 #[tokio::test(start_paused = true)]
 async fn at_any_rate_an_allocation_takes_one_round_trip_and_waits_for_no_timer() {
     for per_second in [1, 100, 500] {
-        let (eu, _us, hub) = world(per_second, 0);
+        let (eu, _us, hub) = world(per_second, 0).await;
         let paced = (0..per_second).map(async |id| {
             sleep(SECOND * id / per_second).await;
             timed(hub.allocate(&id.to_string())).await.1
@@ -150,7 +156,7 @@ async fn at_any_rate_an_allocation_takes_one_round_trip_and_waits_for_no_timer()
 
 #[tokio::test(start_paused = true)]
 async fn a_member_that_would_be_late_gets_only_a_few_such_requests_at_once() {
-    let (eu, hub) = tenants(1000);
+    let (eu, hub) = tenants(1000).await;
     let served = async |name: &str, timeout, make: fn(&str) -> Request| {
         let calls = (0..100).map(|id| hub.send(make(&format!("{name}-{id}")), timeout));
         let told = join_all(calls).await;
@@ -179,7 +185,7 @@ async fn overload_spills_to_a_member_with_the_fleet_and_spares_one_without() {
         (true, "us-1"),
         (false, "OVERLOADED eu=OVERLOADED us=NOT_FOUND"),
     ] {
-        let (eu, us, hub) = world(10, 10);
+        let (eu, us, hub) = world(10, 10).await;
         if !has_fleet {
             us.state.lock().lacks_fleet = true;
             hub.catch_up();
@@ -191,9 +197,9 @@ async fn overload_spills_to_a_member_with_the_fleet_and_spares_one_without() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_retry_finds_its_server_at_a_busy_member_though_the_stream_lags() {
-    let (eu, us, hub) = world(10, 10);
-    assert_eq!(Replica::new(&[&eu, &us]).allocate("a").await, "eu-1");
+async fn a_retry_finds_its_server_at_a_busy_member() {
+    let (eu, us, hub) = world(10, 10).await;
+    assert_eq!(hub.sibling(&[&eu, &us]).await.allocate("a").await, "eu-1");
     eu.set_fault(Fault::Busy(SECOND));
     assert_eq!(hub.allocate("b").await, "us-1");
     eu.heal();
@@ -202,7 +208,7 @@ async fn a_retry_finds_its_server_at_a_busy_member_though_the_stream_lags() {
 
 #[tokio::test(start_paused = true)]
 async fn a_flood_waits_at_the_hub_and_what_would_be_late_never_reaches_the_member() {
-    let (eu, hub) = tenants(10_000);
+    let (eu, hub) = tenants(10_000).await;
     eu.set_fault(Fault::Slow(SECOND * 3 / 10));
     let flood = (0..3000).map(|id| timed(hub.send(request(&id.to_string()), SECOND * 2)));
     let outcomes = join_all(flood).await;
@@ -216,27 +222,9 @@ async fn a_flood_waits_at_the_hub_and_what_would_be_late_never_reaches_the_membe
 }
 
 #[tokio::test(start_paused = true)]
-async fn without_a_stream_a_full_queue_sends_no_retry_to_a_second_member() {
-    let (eu, us, hub) = world(1000, 10);
-    assert_eq!(Replica::new(&[&eu, &us]).allocate("a").await, "eu-1");
-    hub.lose_estimators();
-    eu.set_fault(Fault::Slow(SECOND * 2));
-    let flood = (0..MAX_IN_FLIGHT).map(|id| hub.send(request(&id.to_string()), TIMEOUT));
-    let retry = async {
-        sleep(SECOND / 10).await;
-        hub.send(request("a"), SECOND).await
-    };
-    assert_eq!(
-        tokio::join!(join_all(flood), retry).1,
-        "OVERLOADED eu=OVERLOADED"
-    );
-    assert_eq!(us.matches(), 0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_full_queue_spills_new_requests_but_no_retry_though_the_stream_lags() {
-    let (eu, us, hub) = world(10_000, 10_000);
-    assert_eq!(Replica::new(&[&eu, &us]).allocate("a").await, "eu-1");
+async fn a_full_queue_spills_new_requests_but_no_retry() {
+    let (eu, us, hub) = world(10_000, 10_000).await;
+    assert_eq!(hub.sibling(&[&eu, &us]).await.allocate("a").await, "eu-1");
     eu.set_fault(Fault::Slow(SECOND * 3 / 10));
     let flood = (0..4000).map(|id| hub.send(request(&id.to_string()), TIMEOUT));
     let latecomers = async {
@@ -251,7 +239,7 @@ async fn a_full_queue_spills_new_requests_but_no_retry_though_the_stream_lags() 
 
 #[tokio::test(start_paused = true)]
 async fn a_member_that_is_down_is_no_reason_to_ask_a_busy_one_again() {
-    let (eu, us, hub) = world(1000, 10);
+    let (eu, us, hub) = world(1000, 10).await;
     us.set_up(false);
     eu.set_fault(Fault::Busy(SECOND));
     hub.send(request("a"), SECOND).await;

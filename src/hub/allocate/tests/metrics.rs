@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test(start_paused = true)]
 async fn a_call_is_counted_once_even_if_its_caller_hangs_up() {
-    let (_eu, _us, hub) = world(2, 0);
+    let (_eu, _us, hub) = world(2, 0).await;
     let counts = || {
         let outcomes = [None, Some(Reason::Deadline), Some(Reason::NoCapacity)];
         outcomes.map(|failure| hub.metrics.allocations(failure))

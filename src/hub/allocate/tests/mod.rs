@@ -3,13 +3,13 @@
 mod catalog;
 mod failover;
 mod fake;
-mod fake_pages;
+mod fake_store;
 mod holds;
-mod journal;
 mod load;
 mod metrics;
 mod request_ids;
 mod revocation;
+mod store;
 mod waiting;
 mod world;
 
@@ -32,11 +32,10 @@ async fn timed<T>(call: impl Future<Output = T>) -> (T, Duration) {
     (call.await, started.elapsed())
 }
 
-/// Another replica's link to the same member. It starts down.
+/// Another replica's link to the same member.
 fn second_link(member: &Fake) -> Fake {
     let mut link = Fake::new(member.name, 0);
     link.state = member.state.clone();
-    link.set_up(false);
     link
 }
 
@@ -61,5 +60,12 @@ fn for_seat(request_id: &str) -> Request {
     Request {
         selectors: vec![running, Selector::default()],
         ..request(request_id)
+    }
+}
+
+fn without_id() -> Request {
+    Request {
+        id_is_generated: true,
+        ..request(&uuid::Uuid::new_v4().to_string())
     }
 }

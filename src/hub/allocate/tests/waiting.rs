@@ -13,8 +13,8 @@ fn patient(request_id: impl ToString) -> Request {
 }
 
 /// Two members with nothing Ready, and room for this many more.
-fn idle(eu_room: u32, us_room: u32) -> (Fake, Fake, Arc<Replica>) {
-    let (eu, us, hub) = world(0, 0);
+async fn idle(eu_room: u32, us_room: u32) -> (Fake, Fake, Arc<Replica>) {
+    let (eu, us, hub) = world(0, 0).await;
     (eu.state.lock().room, us.state.lock().room) = (eu_room, us_room);
     hub.catch_up();
     (eu, us, Arc::new(hub))
@@ -36,7 +36,7 @@ async fn line_up(
 #[tokio::test(start_paused = true)]
 async fn demand_goes_to_the_first_member_with_room_and_stays_there() {
     for (eu_room, expected) in [(20, (10, 0)), (4, (4, 6)), (0, (0, 10))] {
-        let (eu, us, hub) = idle(eu_room, 20);
+        let (eu, us, hub) = idle(eu_room, 20).await;
         line_up(&hub, (0..10).map(patient)).await;
         for _ in 0..40 {
             assert_eq!((eu.demand(), us.demand()), expected);
@@ -47,7 +47,7 @@ async fn demand_goes_to_the_first_member_with_room_and_stays_there() {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_that_another_member_can_serve_raises_no_demand() {
-    let (eu, us, hub) = idle(5, 5);
+    let (eu, us, hub) = idle(5, 5).await;
     us.state.lock().ready = 1;
     assert_eq!(hub.send(patient("a"), TIMEOUT).await, "us-1");
     assert_eq!(eu.demand(), 0);
@@ -55,7 +55,7 @@ async fn a_request_that_another_member_can_serve_raises_no_demand() {
 
 #[tokio::test(start_paused = true)]
 async fn seven_of_ten_are_served_in_order_and_three_who_left_hold_nothing() {
-    let (eu, us, hub) = idle(20, 20);
+    let (eu, us, hub) = idle(20, 20).await;
     let mut calls = line_up(&hub, (0..10).map(patient)).await;
     [7, 3, 0]
         .into_iter()
@@ -76,7 +76,7 @@ async fn seven_of_ten_are_served_in_order_and_three_who_left_hold_nothing() {
 #[tokio::test(start_paused = true)]
 async fn demand_leaves_a_member_that_dies_or_cannot_grow() {
     for dies in [true, false] {
-        let (eu, us, hub) = idle(5, 5);
+        let (eu, us, hub) = idle(5, 5).await;
         line_up(&hub, (0..3).map(patient)).await;
         match dies {
             true => eu.cut(Fault::Swallow),
@@ -90,7 +90,7 @@ async fn demand_leaves_a_member_that_dies_or_cannot_grow() {
 
 #[tokio::test(start_paused = true)]
 async fn without_estimators_demand_widens_and_the_line_is_still_served() {
-    let (eu, us, hub) = idle(5, 5);
+    let (eu, us, hub) = idle(5, 5).await;
     hub.lose_estimators();
     let calls = line_up(&hub, (0..2).map(patient)).await;
     sleep(SECOND * 4).await;
@@ -106,7 +106,7 @@ async fn without_estimators_demand_widens_and_the_line_is_still_served() {
 
 #[tokio::test(start_paused = true)]
 async fn players_who_can_use_only_a_full_region_hold_up_no_others() {
-    let (_eu, us, hub) = idle(0, 0);
+    let (_eu, us, hub) = idle(0, 0).await;
     hub.set_policy(
         "games",
         json!({"targets": [{"clusterSelector": {}}], "maxLatencyMs": 100}),
@@ -125,7 +125,7 @@ async fn players_who_can_use_only_a_full_region_hold_up_no_others() {
 
 #[tokio::test(start_paused = true)]
 async fn a_member_that_is_stuck_does_not_keep_the_line_from_another() {
-    let (eu, us, hub) = idle(5, 5);
+    let (eu, us, hub) = idle(5, 5).await;
     us.set_fault(Fault::Swallow);
     let mut calls = line_up(&hub, [patient("a")]).await;
     sleep(SECOND * 4).await;
@@ -138,7 +138,7 @@ async fn a_member_that_is_stuck_does_not_keep_the_line_from_another() {
 
 #[tokio::test(start_paused = true)]
 async fn nobody_waits_for_a_fleet_that_does_not_exist() {
-    let (_eu, _us, hub) = idle(5, 5);
+    let (_eu, _us, hub) = idle(5, 5).await;
     let mut typo = patient("a");
     typo.fleet = Some("typo".into());
     let expected = "NOT_FOUND eu=NOT_FOUND us=NOT_FOUND";
@@ -151,7 +151,7 @@ async fn nobody_waits_for_a_fleet_that_does_not_exist() {
 #[tokio::test(start_paused = true)]
 async fn a_brief_wait_behind_others_costs_the_only_member_with_the_fleet_one_call() {
     let asked_with = async |waiters: usize| {
-        let (eu, us, hub) = idle(500, 0);
+        let (eu, us, hub) = idle(500, 0).await;
         us.state.lock().lacks_fleet = true;
         hub.catch_up();
         line_up(&hub, [patient("front")]).await;

@@ -1,6 +1,7 @@
 //! Hub replicas in front of members in memory.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use roadstead_api::Allocator;
@@ -11,34 +12,27 @@ use roadstead_platform::telemetry::Ops;
 use roadstead_proto::estimator as wire;
 use serde_json::Value;
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::fake::Fake;
-use super::fake_pages::FakePages;
+use super::fake_store::{Connections, HubCluster};
 use crate::allocate::HubAllocator;
 use crate::members::connection::MemberConnection;
 use crate::members::directory::{Federation, RegisteredMember};
 use crate::members::estimate::Estimate;
 use crate::metrics::Metrics;
-use crate::request_ids::hints::Hints;
-use crate::request_ids::journal::Journal;
-use crate::request_ids::journal_reader::JournalReader;
-use crate::request_ids::revocations::Revocations;
-use crate::request_ids::sweep::Sweep;
+use crate::request_ids::RequestIds;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Replica {
     pub allocator: HubAllocator,
     pub metrics: Metrics,
-    members: Vec<Fake>,
     pub federation: watch::Sender<Arc<Federation>>,
-    pub journal: Journal,
-    pub fake_pages: FakePages,
-    pub revocations: Revocations,
-    _sweep: AbortOnDropHandle<()>,
-    _writer: AbortOnDropHandle<()>,
+    pub request_ids: RequestIds,
+    pub connections: Arc<Connections>,
+    work: AbortOnDropHandle<()>,
 }
 
 pub fn key(request_id: &str) -> Key {
@@ -73,8 +67,19 @@ pub fn told(outcome: Outcome) -> String {
 }
 
 impl Replica {
-    /// Its policy prefers the members in the order given. It starts with fresh estimates.
-    pub fn new(members: &[&Fake]) -> Self {
+    /// Starts the first replica of a hub.
+    pub async fn new(members: &[&Fake]) -> Self {
+        Self::start(Arc::default(), members).await
+    }
+
+    /// Starts another replica of the same hub.
+    pub async fn sibling(&self, members: &[&Fake]) -> Self {
+        Self::start(self.connections.cluster.clone(), members).await
+    }
+
+    /// Its policy prefers the members in the order given. It starts with fresh estimates, and has
+    /// had the time to fill a new store.
+    pub async fn start(cluster: Arc<HubCluster>, members: &[&Fake]) -> Self {
         let mut federation = Federation::default();
         let mut targets = Vec::new();
         for (priority, member) in members.iter().enumerate() {
@@ -100,44 +105,56 @@ impl Replica {
 
         let (federation, directory) = watch::channel(Arc::new(federation));
         let metrics = Metrics::new(&Ops::new());
-        let (journal, fake_pages) = (
-            Journal::new(metrics.revocations_unstored.clone()),
-            FakePages::default(),
-        );
-        let writer = {
-            let (journal, fake_pages) = (journal.clone(), fake_pages.clone());
-            async move { journal.write(|page| fake_pages.clone().create(page)).await }
-        };
-        let revocations = Revocations::new(journal.clone(), metrics.clone());
-        let hints = Hints::new(revocations.clone());
-        let sweep = Sweep::new(hints.clone(), revocations.clone(), metrics.clone());
-        let replica = Self {
-            _sweep: AbortOnDropHandle::new(tokio::spawn(sweep.run(directory.clone()))),
-            _writer: AbortOnDropHandle::new(tokio::spawn(writer)),
-            allocator: HubAllocator::new(directory, hints, revocations.clone(), metrics.clone()),
+        let connections = Arc::new(Connections {
+            cluster,
             members: members.iter().copied().cloned().collect(),
+            is_cut_from_store: false.into(),
+            transactions: 0.into(),
+        });
+        let (request_ids, work) = RequestIds::start(
+            vec![connections.clone()],
+            "/roadstead",
+            connections.clone(),
+            directory.clone(),
+            metrics.clone(),
+        );
+        let replica = Self {
+            work: AbortOnDropHandle::new(tokio::spawn(work)),
+            allocator: HubAllocator::new(directory, request_ids.clone(), metrics.clone()),
             metrics,
             federation,
-            journal,
-            fake_pages,
-            revocations,
+            request_ids,
+            connections,
         };
         replica.catch_up();
+        sleep(Duration::from_secs(2)).await;
         replica
     }
 
-    /// It sees only the pages that a test shows it.
-    pub fn reader(&self) -> JournalReader {
-        JournalReader::new(
-            self.journal.clone(),
-            self.revocations.clone(),
-            self.metrics.clone(),
-        )
+    pub fn cut_from_store(&self, is_cut: bool) {
+        (self.connections.is_cut_from_store).store(is_cut, Ordering::Relaxed);
+    }
+
+    /// Nothing that the replica does from here on reaches the store or a member. It needs links
+    /// of its own.
+    pub fn kill(&self) {
+        self.cut_from_store(true);
+        self.work.abort();
+        for member in &self.connections.members {
+            member.set_up(false);
+        }
+    }
+
+    /// Returns the keys in the store that belong to request ids.
+    pub fn stored_keys(&self) -> Vec<String> {
+        let mut keys = self.connections.cluster.etcd.keys();
+        keys.retain(|it| it.contains("/games/"));
+        keys
     }
 
     /// Streams lag until a test calls this.
     pub fn catch_up(&self) {
-        for member in &self.members {
+        for member in &self.connections.members {
             self.catch_up_with(member);
         }
     }
@@ -150,12 +167,21 @@ impl Replica {
         connection.gains.send_replace(());
     }
 
-    /// The member's stream shows these claims come and go, between two sweeps.
-    pub fn glimpse(&self, member: &str, mut update: wire::Update) {
-        let connection = &self.federation.borrow().members[member].connection;
-        connection.estimate.write().apply(update.clone());
-        update.claims.iter_mut().for_each(|it| it.removed = true);
-        connection.estimate.write().apply(update);
+    /// The match ends by itself, and the member's stream says so.
+    pub fn see_end(&self, member: &Fake, request_id: &str) {
+        member.state.lock().claims.remove(&key(request_id));
+        let ended = wire::Claim {
+            namespace: "games".into(),
+            request_id: request_id.into(),
+            removed: true,
+            ..Default::default()
+        };
+        let connection = &self.federation.borrow().members[member.name].connection;
+        connection.estimate.write().apply(wire::Update {
+            fresh: true,
+            claims: vec![ended],
+            ..Default::default()
+        });
     }
 
     pub fn set_policy(&self, namespace: &str, spec: Value) {
@@ -220,8 +246,8 @@ impl Replica {
 }
 
 /// `eu` is preferred to `us`.
-pub fn world(eu_ready: u32, us_ready: u32) -> (Fake, Fake, Replica) {
+pub async fn world(eu_ready: u32, us_ready: u32) -> (Fake, Fake, Replica) {
     let (eu, us) = (Fake::new("eu", eu_ready), Fake::new("us", us_ready));
-    let hub = Replica::new(&[&eu, &us]);
+    let hub = Replica::new(&[&eu, &us]).await;
     (eu, us, hub)
 }

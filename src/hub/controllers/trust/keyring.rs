@@ -17,8 +17,8 @@ use tokio::time::{sleep, timeout};
 
 use super::adoption::KeyringAdoption;
 use super::args::Args;
-use super::rotation;
 use super::rotation::DEFAULT_OVERLAP;
+use super::{rotation, store};
 use crate::members::dialer::Dialer;
 use crate::members::directory::Directory;
 
@@ -34,16 +34,19 @@ pub struct KeyringManager {
     namespace: String,
     /// This is the Secret that `--ca-secret` names. The hub never writes to it.
     given_secret: Option<String>,
+    /// These members of the store, as `HOST:PORT`, have their certificate from this keyring.
+    store_endpoints: Vec<String>,
 }
 
 impl KeyringManager {
-    pub fn new(client: &Client, namespace: &str, args: &Args) -> Self {
+    pub fn new(client: &Client, namespace: &str, args: &Args, store_endpoints: &[String]) -> Self {
         Self {
             secrets: Api::namespaced(client.clone(), namespace),
             adoption: KeyringAdoption::default(),
             client: client.clone(),
             namespace: namespace.to_owned(),
             given_secret: args.ca_secret.clone(),
+            store_endpoints: store_endpoints.to_vec(),
         }
     }
 
@@ -62,6 +65,7 @@ impl KeyringManager {
         let keyring = Keyring::from_secret(&stored)
             .with_context(|| format!("Secret {KEYRING_SECRET} is damaged; delete it"))?;
         self.publish(&keyring).await?;
+        store::create_certificate(&self.secrets, &keyring, &self.store_endpoints).await?;
         Ok(keyring)
     }
 
@@ -92,6 +96,7 @@ impl KeyringManager {
     pub async fn lead(&self, dialer: watch::Receiver<Dialer>, directory: &Directory) {
         tokio::join!(
             self.keep_published(dialer.clone()),
+            store::keep_certificate(&self.secrets, dialer.clone(), &self.store_endpoints),
             self.keep_rotating(dialer, directory)
         );
     }
@@ -184,13 +189,19 @@ impl KeyringManager {
             .map(|it| rotation::wanted(it, now).map(Arc::new))
             .transpose();
         let overlap = source.map_or(Ok(DEFAULT_OVERLAP), rotation::overlap);
-        let new = rotation::step(
-            &keyring,
-            wanted.as_ref().ok().cloned().flatten(),
-            *overlap.as_ref().unwrap_or(&DEFAULT_OVERLAP),
-            self.adoption.is_complete(directory, &keyring),
-            now,
-        );
+        let step = |is_adopted| {
+            let wanted = wanted.as_ref().ok().cloned().flatten();
+            let overlap = *overlap.as_ref().unwrap_or(&DEFAULT_OVERLAP);
+            rotation::step(&keyring, wanted, overlap, is_adopted, now)
+        };
+        let mut new = step(false);
+        // The store is asked last, and only when its answer decides.
+        if let Some(early) = step(self.adoption.is_complete(directory, &keyring))
+            && Some(&early) != new.as_ref()
+            && store::is_ready_for(&early, &self.store_endpoints).await
+        {
+            new = Some(early);
+        }
         if let Some(new) = new
             && self.store(new.to_secret(), stored).await?.is_some()
         {

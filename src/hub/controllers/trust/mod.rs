@@ -1,4 +1,4 @@
-//! The federation's CA, which the leader rotates, and this replica's own certificates.
+//! The federation's CA, which the leader rotates, this replica's certificates and the store's.
 //!
 //! ```text
 //! the CA's Secret ─► KeyringManager ─► the keyring's Secret ─► every replica's certificate
@@ -11,6 +11,7 @@ mod args;
 mod certificates;
 mod keyring;
 mod rotation;
+mod store;
 
 pub use self::adoption::{KeyringAdoption, MemberRole};
 pub use self::args::Args;

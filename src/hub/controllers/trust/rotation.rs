@@ -23,7 +23,7 @@ pub const SETTLE: SignedDuration = SignedDuration::from_secs(2);
 const STRAGGLER_GRACE: SignedDuration = SignedDuration::from_mins(10);
 
 /// Returns the keyring's next state, if one is due. `wanted` is the CA in the CA's Secret, and
-/// `is_adopted` says whether every agent and estimator has what `keyring` holds.
+/// `is_adopted` says whether every other role has what `keyring` holds.
 pub fn step(
     keyring: &Keyring,
     wanted: Option<Arc<Authority>>,

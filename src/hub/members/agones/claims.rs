@@ -2,11 +2,10 @@
 
 use aws_lc_rs::digest::{SHA256, digest};
 use kube::ResourceExt;
-use roadstead_model::allocation::{Attempt, Error, Request, Superseded};
+use roadstead_model::allocation::{Attempt, Earlier, Error, Request};
 use roadstead_model::resources::agones::{Claim, Server};
-use roadstead_model::resources::game_server::SupersededAttempt;
 
-/// A claim lists at most this many attempts, and supersedes at most as many.
+/// A claim lists at most this many attempts.
 const MAX_ATTEMPTS: usize = 8;
 const LABEL_BYTES: usize = 16;
 
@@ -34,35 +33,32 @@ pub fn new(request: &Request, attempt: &Attempt) -> Claim {
         attempts: Vec::new(),
         kept: false,
         shared: request.may_share(),
-        supersedes: Vec::new(),
     };
     with_attempt(blank, attempt)
 }
 
-/// Concurrent calls at two replicas can each take a server. From then on, both choose the same.
-pub fn holder<'a>(servers: &'a [Server], request_id: &str) -> Option<(&'a Server, Claim)> {
-    let claims = servers.iter().filter_map(|it| Some((it, it.live_claim()?)));
-    (claims.filter(|(_, claim)| claim.request_id == request_id))
-        .min_by_key(|(server, claim)| (claim.expires, server.name_any()))
+/// Returns the live claim that covers the earlier attempt. An id can have several, while those of
+/// abandoned attempts wait to be revoked, and the latest is then the one that a caller may have.
+pub fn holder(
+    servers: Vec<Server>,
+    request_id: &str,
+    earlier: &Earlier,
+) -> Option<(Server, Claim)> {
+    let covers = |claim: &Claim| {
+        let is_listed = (earlier.attempt.as_ref()).is_none_or(|it| claim.attempts.contains(it));
+        claim.request_id == request_id && (is_listed || claim.kept)
+    };
+    let claims = (servers.into_iter()).filter_map(|it| it.live_claim().map(|claim| (it, claim)));
+    (claims.filter(|(_, claim)| covers(claim)))
+        .max_by_key(|(server, claim)| (claim.expires, server.name_any()))
 }
 
 pub fn with_attempt(mut claim: Claim, attempt: &Attempt) -> Claim {
     match claim.attempts.len() < MAX_ATTEMPTS {
+        _ if claim.attempts.contains(&attempt.id) => {}
         true => claim.attempts.push(attempt.id.clone()),
         false => claim.kept = true,
     }
-    let stored = |it: &Superseded| SupersededAttempt {
-        member: it.member.clone(),
-        attempt: it.attempt.clone(),
-        expires: it.expires,
-    };
-    for earlier in attempt.supersedes.iter().map(stored) {
-        if !claim.supersedes.contains(&earlier) {
-            claim.supersedes.push(earlier);
-        }
-    }
-    let surplus = claim.supersedes.len().saturating_sub(MAX_ATTEMPTS);
-    claim.supersedes.drain(..surplus);
     claim
 }
 

@@ -1,6 +1,5 @@
 //! Reads and changes an Agones cluster's servers through its API server.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,24 +36,29 @@ impl Servers {
         }
     }
 
-    /// Returns the servers that are labelled with the request id, whether or not their claim is
-    /// live, and the `known` one. A consistent list can read every server of the namespace from
-    /// etcd, so the API server's cache gives the names, and only those servers are read afresh.
-    pub async fn find(&self, key: &Key, known: Option<String>) -> Result<Vec<Server>, Error> {
-        let selector = format!("{REQUEST_LABEL}={}", claims::label(&key.request_id));
-        let params = ListParams::default().labels(&selector).match_any();
+    #[cfg(test)]
+    pub fn with_client(client: Client) -> Self {
+        let text = Arc::<[u8]>::from([]);
+        Self {
+            client: Mutex::new(Some((text.clone(), client))),
+            ..Self::new(watch::channel(Some(text)).1, false)
+        }
+    }
+
+    /// Returns the server with that name, or else all that are labelled with the request id,
+    /// whether or not their claim is live. Both reads are consistent. The name saves a list, for
+    /// which an API server may read every server of the namespace from etcd.
+    pub async fn find(&self, key: &Key, name: Option<&str>) -> Result<Vec<Server>, Error> {
         let read = async {
             let api = self.api(&key.namespace).await?;
-            let listed = self.send(api.list(&params)).await;
-            let listed = listed.map_err(|error| failed("list", &error))?.items;
-            let mut names = BTreeSet::from_iter(known);
-            names.extend(listed.iter().map(ResourceExt::name_any));
-            let mut servers = Vec::new();
-            for name in names {
-                let server = self.send(api.get_opt(&name)).await;
-                servers.extend(server.map_err(|error| failed("read", &error))?);
+            if let Some(name) = name {
+                let server = self.send(api.get_opt(name)).await;
+                return Ok(Vec::from_iter(server.map_err(|it| failed("read", &it))?));
             }
-            Ok::<_, Error>(servers)
+            let selector = format!("{REQUEST_LABEL}={}", claims::label(&key.request_id));
+            let params = ListParams::default().labels(&selector);
+            let listed = self.send(api.list(&params)).await;
+            Ok::<_, Error>(listed.map_err(|error| failed("list", &error))?.items)
         };
         // A read that fails has changed nothing, so it leaves no attempt to revoke.
         let refusal = |error: Error| refuse(Reason::Unreachable, &error.to_string());

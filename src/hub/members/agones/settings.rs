@@ -34,14 +34,14 @@ impl Settings {
         Self {
             kubeconfig: watch::Sender::default(),
             allocator_spec,
-            reclaim: Arc::default(),
+            reclaim: Arc::new(profile.spec.reclaims().into()),
             _task: AbortOnDropHandle::new(task),
         }
     }
 
     pub fn update(&self, profile: &MemberProfile) {
-        let reclaim = profile.spec.agones.as_ref().is_some_and(|it| it.reclaim);
-        self.reclaim.store(reclaim, Ordering::Relaxed);
+        self.reclaim
+            .store(profile.spec.reclaims(), Ordering::Relaxed);
         let new = Self::allocator_spec(profile);
         (self.allocator_spec).send_if_modified(|old| std::mem::replace(old, new) != *old);
     }

@@ -3,22 +3,24 @@ use roadstead_model::allocation::{
     PriorityKind, Request, Scheduling, Selector, ServerState, Session,
 };
 use roadstead_model::resources::agones::{Claim, Server};
+use roadstead_model::resources::member_cluster::MemberClusterSpec;
 use serde_json::{Value, json};
 
 use super::claims;
 use super::claims::Edit;
 use super::wire;
 
-fn attempt(id: &str) -> Attempt {
+pub fn attempt(id: &str) -> Attempt {
     Attempt {
         deadline: None,
         id: id.into(),
         expires: "2030-01-01T00:00:10Z".parse().unwrap(),
-        supersedes: Vec::new(),
+        repeats: None,
+        prefers: None,
     }
 }
 
-fn request() -> Request {
+pub fn request() -> Request {
     Request {
         namespace: "games".into(),
         request_id: "abc".into(),
@@ -89,20 +91,30 @@ fn only_a_server_that_nobody_else_can_know_of_is_reclaimed() {
 }
 
 #[test]
-fn a_claim_is_bounded_and_every_replica_finds_the_same_one() {
+fn a_claim_is_bounded_and_its_label_is_stable() {
     let first = claims::new(&request(), &attempt("a"));
     let worn = (0..20).fold(first.clone(), |claim, n| {
         claims::with_attempt(claim, &attempt(&n.to_string()))
     });
     assert_eq!((worn.attempts.len(), worn.kept), (8, true));
 
-    let mut servers = ["c", "b", "a"].map(|name| server(name, "Allocated", "01", &first));
-    servers[2].status.state = "Ready".into();
-    let (found, _) = claims::holder(&servers, "abc").unwrap();
-    assert_eq!(found.metadata.name.as_deref(), Some("b"));
-    assert!(claims::holder(&servers, "other").is_none());
     // Live servers carry it, so it must not change. It is the start of SHA-256's test vector.
     assert_eq!(claims::label("abc"), "ba7816bf8f01cfea414140de5dae2223");
+}
+
+#[test]
+fn abandoned_servers_are_reclaimed_unless_that_is_turned_off() {
+    for (agones, expected) in [
+        (Value::Null, true),
+        (json!({}), true),
+        (json!({"reclaim": false}), false),
+    ] {
+        let spec = MemberClusterSpec {
+            agones: serde_json::from_value(agones).unwrap(),
+            ..MemberClusterSpec::default()
+        };
+        assert_eq!(spec.reclaims(), expected);
+    }
 }
 
 #[test]

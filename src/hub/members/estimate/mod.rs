@@ -1,5 +1,4 @@
-//! A member's Ready servers and live claims, as its estimator reports them. All of it may be out of
-//! date.
+//! A member's Ready servers and fleets, as its estimator reports them. All of it may be out of date.
 
 mod deductions;
 mod summary;
@@ -8,17 +7,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 // Every call looks into these at every member, and the standard hash is several times slower.
-use ahash::{HashMap, HashSet};
-use jiff::Timestamp;
-use roadstead_model::allocation::{Key, Request, Selector, ServerState, Superseded};
+use ahash::HashMap;
+use roadstead_model::allocation::{Key, Request, Selector, ServerState};
 use roadstead_model::resources::fleet::BUILD_LABEL;
 use roadstead_model::routing::Availability;
 use roadstead_proto::estimator as wire;
 
 use self::deductions::{Deductions, Pool};
 
-/// The sweep collects changes twice a second. Any beyond this many are dropped.
-const MAX_CHANGES: usize = 100_000;
+/// Ended matches are collected twice a second. Any beyond this many are found by a slower check.
+const MAX_ENDED: usize = 10_000;
+/// One member's estimate may take about this much memory. That is over 100,000 pools.
+const MAX_BYTES: usize = 64 << 20;
+/// Each string is taken to cost this much beside its text.
+const STRING_BYTES: usize = 48;
 
 type Labels = BTreeMap<String, String>;
 type ByNamespace<K, V> = HashMap<String, BTreeMap<K, V>>;
@@ -33,14 +35,12 @@ pub struct Estimate {
     /// The keys of these two are the fleets' names.
     occupancies: ByNamespace<String, Occupancy>,
     fleets: ByNamespace<String, Fleet>,
-    /// The claims are kept by request, and then by server.
-    claims: HashMap<Key, BTreeMap<String, Claim>>,
-    /// These are the keys of the few claims that supersede anything.
-    superseding: HashSet<Key>,
-    /// These are the keys whose claims were added or changed since `take_changed`.
-    changed: Vec<Key>,
-    /// These are the claims that were removed since `take_ended`.
-    ended: Vec<(Key, Claim)>,
+    /// These requests' claims were removed since `take_ended`.
+    ended: Vec<Key>,
+    /// Every end of a match has been noted since `take_gap`. A new stream begins with a gap.
+    is_unbroken: bool,
+    /// This is about how much memory the tables take.
+    bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,14 +61,7 @@ struct Occupancy {
 struct Fleet {
     labels: Labels,
     room: u32,
-}
-
-pub struct Claim {
-    /// These attempts were answered with this server.
-    pub attempts: Vec<String>,
-    /// It is a hold that has not been committed.
-    pub held: bool,
-    supersedes: Vec<Superseded>,
+    size: usize,
 }
 
 impl Estimate {
@@ -90,6 +83,7 @@ impl Estimate {
             ready,
         } in update.pools
         {
+            let size = size_of_entry(&namespace, &fleet, &labels);
             let pool = Arc::new(Pool {
                 namespace: namespace.clone(),
                 fleet,
@@ -101,6 +95,7 @@ impl Estimate {
                 pool,
                 (ready > 0).then_some(ready),
             );
+            self.resize((ready > 0).then_some(size), before.map(|_| size));
             gained |= ready > before.unwrap_or(0);
         }
         for wire::Occupancy {
@@ -114,7 +109,10 @@ impl Estimate {
                 servers,
                 with_seats,
             });
-            let before = put(&mut self.occupancies, namespace, fleet, now).unwrap_or_default();
+            let size = size_of_entry(&namespace, &fleet, &Labels::new());
+            let before = put(&mut self.occupancies, namespace, fleet, now);
+            self.resize(now.map(|_| size), before.map(|_| size));
+            let before = before.unwrap_or_default();
             gained |= servers > before.servers || with_seats > before.with_seats;
         }
         for wire::Fleet {
@@ -125,12 +123,10 @@ impl Estimate {
             room,
         } in update.fleets
         {
-            put(
-                &mut self.fleets,
-                namespace,
-                name,
-                (!removed).then_some(Fleet { labels, room }),
-            );
+            let size = size_of_entry(&namespace, &name, &labels);
+            let now = (!removed).then_some(Fleet { labels, room, size });
+            let before = put(&mut self.fleets, namespace, name, now);
+            self.resize((!removed).then_some(size), before.map(|it| it.size));
         }
         gained
     }
@@ -140,32 +136,22 @@ impl Estimate {
             namespace: claim.namespace,
             request_id: claim.request_id,
         };
-        let servers = self.claims.entry(key.clone()).or_default();
-        if claim.removed {
-            let ended = servers.remove(&claim.game_server);
-            if self.ended.len() < MAX_CHANGES {
-                self.ended.extend(ended.map(|claim| (key.clone(), claim)));
-            }
-        } else {
-            let kept = Claim {
-                attempts: claim.attempts,
-                held: claim.held,
-                supersedes: claim.supersedes.into_iter().map(superseded).collect(),
-            };
-            servers.insert(claim.game_server, kept);
+        if !claim.removed {
             self.deductions.restore(&key);
-            if self.changed.len() < MAX_CHANGES {
-                self.changed.push(key.clone());
-            }
+        } else if self.ended.len() < MAX_ENDED && key.validate().is_ok() {
+            self.ended.push(key);
+        } else {
+            self.note_gap();
         }
-        if servers.values().any(|claim| !claim.supersedes.is_empty()) {
-            self.superseding.insert(key);
-            return;
-        }
-        self.superseding.remove(&key);
-        if servers.is_empty() {
-            self.claims.remove(&key);
-        }
+    }
+
+    fn resize(&mut self, added: Option<usize>, removed: Option<usize>) {
+        self.bytes = (self.bytes + added.unwrap_or(0)).saturating_sub(removed.unwrap_or(0));
+    }
+
+    /// A faulty member must not use up the memory that the others need.
+    pub fn is_too_large(&self) -> bool {
+        self.bytes > MAX_BYTES
     }
 
     pub fn mark_stale(&mut self) {
@@ -220,7 +206,7 @@ impl Estimate {
 
     /// Deducts the server that an attempt is about to take. Returns false if it may well take none.
     pub fn deduct(&mut self, key: &Key, request: &Request) -> bool {
-        if request.behind_others || request.may_share() || self.claims.contains_key(key) {
+        if request.behind_others || request.may_share() {
             return false;
         }
         let pool = self.free_pool(&key.namespace, request).cloned();
@@ -251,34 +237,17 @@ impl Estimate {
             .map(|(namespace, _)| namespace.as_str())
     }
 
-    /// Returns a claim for each server that the request has.
-    pub fn claims(&self, key: &Key) -> impl Iterator<Item = &Claim> {
-        self.claims.get(key).into_iter().flat_map(BTreeMap::values)
+    pub fn note_gap(&mut self) {
+        self.is_unbroken = false;
     }
 
-    pub fn shows(&self, key: &Key, attempt: &str) -> bool {
-        (self.claims(key).flat_map(|claim| &claim.attempts)).any(|id| id == attempt)
+    /// Returns whether the end of a match may have been missed since the last call.
+    pub fn take_gap(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_unbroken, self.freshness == Freshness::Fresh)
+            || self.freshness != Freshness::Fresh
     }
 
-    pub fn superseded_by(&self, key: &Key) -> impl Iterator<Item = &Superseded> {
-        // Every call asks this of every member, and an empty set answers without hashing.
-        let claims = self.superseding.contains(key).then(|| self.claims(key));
-        claims
-            .into_iter()
-            .flatten()
-            .flat_map(|claim| &claim.supersedes)
-    }
-
-    pub fn all_superseded(&self) -> impl Iterator<Item = (&Key, &Superseded)> {
-        let of = |key| self.superseded_by(key).map(move |attempt| (key, attempt));
-        self.superseding.iter().flat_map(of)
-    }
-
-    pub fn take_changed(&mut self) -> Vec<Key> {
-        std::mem::take(&mut self.changed)
-    }
-
-    pub fn take_ended(&mut self) -> Vec<(Key, Claim)> {
+    pub fn take_ended(&mut self) -> Vec<Key> {
         std::mem::take(&mut self.ended)
     }
 }
@@ -291,12 +260,10 @@ fn allows_fleet(request: &Request, fleet: &str) -> bool {
     request.fleet.as_deref().is_none_or(|name| name == fleet)
 }
 
-fn superseded(attempt: wire::Superseded) -> Superseded {
-    Superseded {
-        member: attempt.member,
-        attempt: attempt.attempt,
-        expires: Timestamp::from_millisecond(attempt.expires_unix_ms).unwrap_or_default(),
-    }
+fn size_of_entry(namespace: &String, name: &String, labels: &Labels) -> usize {
+    let strings = labels.iter().flat_map(|(key, value)| [key, value]);
+    let strings = strings.chain([namespace, name]);
+    strings.map(|it| it.len() + STRING_BYTES).sum()
 }
 
 /// Sets or removes an entry, and returns the old one.

@@ -135,3 +135,21 @@ fn room_is_that_of_the_fleets_whose_servers_would_match() {
         );
     }
 }
+
+#[test]
+fn the_size_follows_what_is_kept_and_not_what_has_passed() {
+    let mut estimate = Estimate::default();
+    let mut update = duel_pool(1);
+    update.pools[0].labels = mode(&"x".repeat(MAX_BYTES / 8));
+    for ready in [1, 2, 0].repeat(10) {
+        update.pools[0].ready = ready;
+        estimate.apply(update.clone());
+        assert!(!estimate.is_too_large());
+    }
+    update.pools[0].ready = 1;
+    for fleet in 0..8 {
+        update.pools[0].fleet = fleet.to_string();
+        estimate.apply(update.clone());
+    }
+    assert!(estimate.is_too_large());
+}

@@ -41,6 +41,19 @@ impl std::fmt::Display for LinkAddress {
     }
 }
 
+/// Opens the channels of a link.
+#[tonic::async_trait]
+pub trait Dial: Clone + Send + Sync {
+    async fn open(&self, address: &LinkAddress, agent: &Identity) -> anyhow::Result<Channel>;
+}
+
+#[tonic::async_trait]
+impl Dial for Dialer {
+    async fn open(&self, address: &LinkAddress, agent: &Identity) -> anyhow::Result<Channel> {
+        address.dial(self, agent).await
+    }
+}
+
 impl LinkAddress {
     /// Each replica finds the agent's pods itself, so it needs neither its leader nor its own API
     /// server. The client is a new one, since an old one's connections may be frozen.

@@ -24,9 +24,8 @@ use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::IntervalStream;
 use tonic::transport::Channel;
 
-use self::address::{CONNECT_TIMEOUT, LinkAddress};
+use self::address::{CONNECT_TIMEOUT, Dial, LinkAddress};
 use self::pulse::{AnswerFlag, MAX_SILENCE, PING, PulseEnded, listen, ticks};
-use super::dialer::Dialer;
 use super::redial::Redial;
 
 /// A balancer may lead to the same replica every time, so looking for the leader backs off to this.
@@ -109,7 +108,7 @@ impl LinkConnector {
     pub async fn run(
         self,
         addresses: watch::Receiver<Vec<LinkAddress>>,
-        mut dialer: watch::Receiver<Dialer>,
+        mut dialer: watch::Receiver<impl Dial>,
     ) {
         let mut redial = Redial::new(addresses);
         let mut last_error = String::new();
@@ -146,7 +145,7 @@ impl LinkConnector {
         &self,
         mut current: OpenChannel,
         redial: &mut Redial<LinkAddress>,
-        dialer: &mut watch::Receiver<Dialer>,
+        dialer: &mut watch::Receiver<impl Dial>,
         served: &mut bool,
     ) -> anyhow::Error {
         loop {
@@ -194,7 +193,7 @@ impl LinkConnector {
         &self,
         relaying: &Notify,
         redial: &mut Redial<LinkAddress>,
-        dialer: &mut watch::Receiver<Dialer>,
+        dialer: &mut watch::Receiver<impl Dial>,
     ) -> OpenChannel {
         let mut pauses = ExponentialBuilder::new()
             .with_min_delay(PING)
@@ -219,7 +218,7 @@ impl LinkConnector {
     async fn find_successor(
         &self,
         redial: &mut Redial<LinkAddress>,
-        dialer: &mut watch::Receiver<Dialer>,
+        dialer: &mut watch::Receiver<impl Dial>,
     ) -> anyhow::Result<OpenChannel> {
         redial.worked();
         let mut attempt = pin!(self.open_next(redial, dialer));
@@ -236,7 +235,7 @@ impl LinkConnector {
         &self,
         old: &LinkAddress,
         redial: &mut Redial<LinkAddress>,
-        dialer: &mut watch::Receiver<Dialer>,
+        dialer: &mut watch::Receiver<impl Dial>,
     ) -> anyhow::Result<OpenChannel> {
         let must_go = tokio::select! {
             () = redial.withdrawn(old) => matches!(old, LinkAddress::Direct(_)),
@@ -260,17 +259,17 @@ impl LinkConnector {
     async fn open_next(
         &self,
         redial: &mut Redial<LinkAddress>,
-        dialer: &mut watch::Receiver<Dialer>,
+        dialer: &mut watch::Receiver<impl Dial>,
     ) -> anyhow::Result<OpenChannel> {
         let address = redial.next().await;
         let credentials = dialer.borrow_and_update().clone();
         self.open(address, &credentials).await
     }
 
-    async fn open(&self, address: LinkAddress, dialer: &Dialer) -> anyhow::Result<OpenChannel> {
+    async fn open(&self, address: LinkAddress, dialer: &impl Dial) -> anyhow::Result<OpenChannel> {
         let agent = Identity::Agent(self.member.clone());
         let open = async {
-            let channel = address.dial(dialer, &agent).await?;
+            let channel = dialer.open(&address, &agent).await?;
             let first_pong = async {
                 let mut pongs = if let LinkAddress::Allocator { .. } = address {
                     let follows = false;

@@ -8,6 +8,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::*;
+use crate::members::dialer::Dialer;
 
 /// Refuses every call with its own name.
 struct Replica {
@@ -123,7 +124,8 @@ async fn every_kind_of_call_gives_its_connection_a_sign_of_life() {
         deadline: None,
         id: "attempt".into(),
         expires: now,
-        supersedes: Vec::new(),
+        repeats: None,
+        prefers: None,
     };
     for operation in [
         Operation::Allocate(request.clone()),

@@ -160,6 +160,8 @@ impl PendingDecision<'_> {
                     State::Held => "HELD",
                     _ => "ALLOCATED",
                 };
+                // A generated id takes its last form only at its member.
+                decision.request_id.clone_from(&allocation.request_id);
                 decision.cluster = allocation.cluster.clone();
                 decision.game_server = clip(&allocation.game_server).to_owned();
             }

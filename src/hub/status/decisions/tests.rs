@@ -19,7 +19,10 @@ async fn serve(decisions: &Decisions, namespace: &str, id: &str, failures: &[Rea
             AttemptRecorder::begin(&format!("m{number}"), "allocate").end(Some(*failure));
         }
         AttemptRecorder::begin("us", "allocate").end(None);
-        Ok(Allocation::default())
+        Ok(Allocation {
+            request_id: id.into(),
+            ..Allocation::default()
+        })
     };
     let pending = decisions.begin(&request(namespace, id));
     pending.follow(call).await.unwrap();

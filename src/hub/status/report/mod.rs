@@ -3,6 +3,7 @@
 
 mod observation;
 mod problems;
+pub mod store;
 #[cfg(test)]
 mod tests;
 

@@ -38,7 +38,7 @@ pub fn find(
     found
 }
 
-fn problem(reason: &str, message: impl Into<String>, next_step: impl Into<String>) -> Problem {
+pub fn problem(reason: &str, message: impl Into<String>, next_step: impl Into<String>) -> Problem {
     Problem {
         reason: reason.into(),
         message: message.into(),

@@ -3,10 +3,10 @@
 use roadstead_proto::member as message;
 use tokio::time::Instant;
 
-use super::{read_time, write_time};
-use crate::allocation::{self, Attempt, Key, Superseded};
+use super::{given, read_time, write_time};
+use crate::allocation::{self, Attempt, Earlier, Key};
 
-/// The longest id or member name in an attempt. Servers store these.
+/// The longest id of an attempt. Servers store these.
 const MAX_NAME: usize = 128;
 
 impl From<Key> for message::Key {
@@ -38,37 +38,44 @@ pub fn read_key(key: Option<message::Key>) -> Result<Key, allocation::Error> {
 
 impl From<Attempt> for message::Attempt {
     fn from(attempt: Attempt) -> Self {
-        let write = |earlier: Superseded| message::Superseded {
-            member: earlier.member,
-            attempt: earlier.attempt,
-            expires: Some(write_time(earlier.expires)),
+        let write = |earlier: Earlier| message::Earlier {
+            attempt: earlier.attempt.unwrap_or_default(),
+            game_server: earlier.game_server.unwrap_or_default(),
         };
         Self {
             id: attempt.id,
             expires: Some(write_time(attempt.expires)),
             timeout: (attempt.deadline)
                 .map(|it| it.saturating_duration_since(Instant::now()).into()),
-            supersedes: attempt.supersedes.into_iter().map(write).collect(),
+            repeats: attempt.repeats.map(write),
         }
     }
 }
 
 pub fn read_attempt(attempt: Option<message::Attempt>) -> Result<Attempt, allocation::Error> {
     let attempt = attempt.unwrap_or_default();
-    let read = |earlier: message::Superseded| {
-        Ok(Superseded {
-            member: read_name("attempt.supersedes.member", earlier.member)?,
-            attempt: read_name("attempt.supersedes.attempt", earlier.attempt)?,
-            expires: read_time("attempt.supersedes.expires", earlier.expires)?,
-        })
-    };
     Ok(Attempt {
         id: read_name("attempt.id", attempt.id)?,
         expires: read_time("attempt.expires", attempt.expires)?,
         deadline: (attempt.timeout).and_then(|it| Instant::now().checked_add(it.try_into().ok()?)),
-        supersedes: (attempt.supersedes.into_iter().map(read))
-            .collect::<Result<_, allocation::Error>>()?,
+        repeats: attempt.repeats.map(read_earlier),
+        prefers: None,
     })
+}
+
+/// A release is never recorded, so its attempt may be missing and needs no id.
+pub fn read_release_attempt(attempt: Option<message::Attempt>) -> Attempt {
+    Attempt {
+        repeats: attempt.and_then(|it| it.repeats).map(read_earlier),
+        ..Attempt::unrecorded()
+    }
+}
+
+fn read_earlier(earlier: message::Earlier) -> Earlier {
+    Earlier {
+        attempt: given(earlier.attempt),
+        game_server: given(earlier.game_server),
+    }
 }
 
 pub fn read_name(field: &str, name: String) -> Result<String, allocation::Error> {

@@ -27,6 +27,8 @@ impl TryFrom<v1::AllocateRequest> for Request {
         let request = Self {
             namespace: message.namespace,
             request_id: message.request_id,
+            id_is_generated: false,
+            other_namespaces: Vec::new(),
             fleet: given(message.fleet),
             policy: given(message.policy).unwrap_or_else(|| DEFAULT_POLICY.into()),
             selectors: (message.selectors.into_iter().enumerate().map(read_selector))

@@ -28,9 +28,6 @@ pub struct Claim {
     /// is then never revoked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kept: bool,
-    /// Earlier attempts of this request that the hub gave up on.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub supersedes: Vec<SupersededAttempt>,
     /// Set until the caller commits. The game sees nothing of a claim that has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
@@ -56,17 +53,6 @@ pub struct ClaimAttempt {
     /// The term of the leader that wrote it. Later terms have higher numbers.
     #[schemars(with = "i64")]
     pub epoch: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct SupersededAttempt {
-    /// The member that it was sent to.
-    pub member: String,
-    /// The attempt's id.
-    pub attempt: String,
-    /// When that member stops accepting it.
-    #[schemars(schema_with = "schema::timestamp")]
-    pub expires: Timestamp,
 }
 
 /// The metadata waits here, so a hold that ends leaves none behind.

@@ -11,7 +11,7 @@ mod seats;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-pub use claim::{Claim, ClaimAttempt, Hold, Session, SupersededAttempt};
+pub use claim::{Claim, ClaimAttempt, Hold, Session};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, KubeSchema, ResourceExt};

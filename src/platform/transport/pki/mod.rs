@@ -28,6 +28,8 @@ use crate::cluster::secret_text;
 const DOMAIN: &str = "roadstead.internal";
 /// The name that a cluster's API server expects of the hub or the agent behind our APIServices.
 pub const KUBERNETES_API_HOST: &str = "roadstead-kubernetes-api.roadstead-system.svc";
+/// The hub's leader keeps the store's certificate, its key and the CAs to trust in this Secret.
+pub const STORE_SECRET: &str = "roadstead-store";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Identity {
@@ -40,6 +42,8 @@ pub enum Identity {
     Caller(String),
     /// An agent, as its own sidecars and replicas see it.
     Local,
+    /// Any member of the store, as the hub and the other members see it.
+    Store,
 }
 
 impl Identity {
@@ -50,6 +54,7 @@ impl Identity {
             Self::Agent(member) => format!("{member}.agent.{DOMAIN}"),
             Self::Estimator(member) => format!("{member}.estimator.{DOMAIN}"),
             Self::Local => format!("local.agent.{DOMAIN}"),
+            Self::Store => format!("store.{DOMAIN}"),
             Self::Caller(name) => name.clone(),
         }
     }
@@ -58,7 +63,7 @@ impl Identity {
     fn purposes(&self) -> Vec<ExtendedKeyUsagePurpose> {
         use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
         match self {
-            Self::Hub | Self::Local => vec![ServerAuth, ClientAuth],
+            Self::Hub | Self::Local | Self::Store => vec![ServerAuth, ClientAuth],
             Self::Agent(_) | Self::Estimator(_) => vec![ServerAuth],
             Self::Caller(_) => vec![ClientAuth],
         }

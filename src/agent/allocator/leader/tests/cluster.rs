@@ -64,6 +64,10 @@ impl Leader {
     pub fn allocator(&self) -> &LeaderAllocator {
         &self.0
     }
+
+    pub fn into_allocator(self) -> LeaderAllocator {
+        self.0
+    }
 }
 
 impl Cluster {
@@ -158,6 +162,11 @@ impl Cluster {
 
     pub fn writes(&self) -> u64 {
         self.0.writes.load(SeqCst)
+    }
+
+    /// The server's first claim.
+    pub fn claim(&self, name: &str) -> game_server::Claim {
+        self.0.servers.lock()[name].live_claims()[0].clone()
     }
 
     /// Each server's state and count of `seats`, by name.

@@ -1,7 +1,8 @@
 //! The hard cases of lost replies, each in the one order of events that makes it hard.
 
-mod cluster;
+pub mod cluster;
 mod liveness;
+mod repeats;
 
 use std::time::Duration;
 
