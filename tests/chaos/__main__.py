@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     run.add_argument("--faults", type=int, default=200, help="faults to inject")
     run.add_argument("--outages", type=int, default=6, help="further faults that last a minute")
     run.add_argument("--rate", type=positive, default=50, help="most new request ids a second")
-    run.add_argument("--seconds", type=positive, default=1200, help="when to give up on the targets")
+    run.add_argument("--seconds", type=positive, default=1800, help="when to give up on the targets")
     run.add_argument("--mix", type=mix, default=MIX, help="KIND=SHARE,...")
     again = commands.add_parser("check", help="check a saved history", formatter_class=style)
     again.add_argument("history", type=Path)

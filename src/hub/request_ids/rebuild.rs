@@ -188,7 +188,8 @@ impl Rebuilder {
                 success: vec![ops::nested(ops::compare_and_set(&key, revision, vec![put]))],
                 failure: Vec::new(),
             };
-            let answer = self.records.endpoints.txn(request).await?.responses.pop();
+            let mut reply = self.records.endpoints.txn(request).await?;
+            let answer = reply.responses.pop().filter(|_| reply.succeeded);
             let Some(mut found) = ops::found(answer.context("the store was replaced")?) else {
                 return Ok(());
             };

@@ -12,6 +12,7 @@ use roadstead_proto::etcd::{StatusResponse, TxnRequest, TxnResponse};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::etcd::{Etcd, Unavailable};
+use super::ops;
 use crate::metrics::StoreMetrics;
 
 /// A transaction gets at least the first of these, and the second while its member seems well.
@@ -23,6 +24,9 @@ const TICK: Duration = Duration::from_millis(100);
 const TICKS_UNTIL_DOWN: u32 = 20;
 /// Each member is asked for its status this often, and is avoided if it takes longer to answer.
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
+/// Early releases of etcd 3.4 can lose a read in an election, and then hold up all reads for 7 s.
+/// So for this long, reads go through its log as writes do.
+const AFTER_ELECTION: Duration = Duration::from_secs(8);
 
 pub struct Endpoints {
     members: Vec<Endpoint>,
@@ -36,6 +40,8 @@ pub struct Endpoints {
 struct Endpoint {
     etcd: Arc<dyn Etcd>,
     status: Mutex<Option<StatusResponse>>,
+    /// The last term in which it had a leader, and when that was first seen.
+    term: Mutex<Option<(u64, Instant)>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -83,6 +89,7 @@ impl Endpoints {
         let endpoint = |etcd| Endpoint {
             etcd,
             status: Mutex::default(),
+            term: Mutex::default(),
         };
         Self {
             members: members.into_iter().map(endpoint).collect(),
@@ -94,11 +101,14 @@ impl Endpoints {
     }
 
     /// Tries one member, once.
-    pub async fn txn(&self, request: TxnRequest) -> Result<TxnResponse, Unavailable> {
+    pub async fn txn(&self, mut request: TxnRequest) -> Result<TxnResponse, Unavailable> {
         let (count, turn) = (self.members.len(), self.failures.load(Ordering::Relaxed));
         let rotated = self.members.iter().cycle().skip(turn % count.max(1));
         let best = rotated.take(count).max_by_key(|it| it.role());
         let endpoint = best.ok_or_else(|| Unavailable("it has no member".into()))?;
+        if (endpoint.term.lock()).is_some_and(|(_, since)| since.elapsed() < AFTER_ELECTION) {
+            ops::send_through_log(&mut request);
+        }
         let (sent, leader) = (Instant::now(), endpoint.leader());
         let answer = tokio::select! {
             biased;
@@ -188,6 +198,11 @@ impl Endpoints {
             }
         };
         *self.last_error.lock() = status.as_ref().err().cloned();
+        if let Some(status) = status.as_ref().ok().filter(|it| it.leader != 0) {
+            let mut term = member.term.lock();
+            term.take_if(|(known, _)| *known != status.raft_term);
+            term.get_or_insert((status.raft_term, Instant::now()));
+        }
         *member.status.lock() = status.ok();
         if member.role() != Role::Down {
             self.silent_ticks.store(0, Ordering::Relaxed);
@@ -270,6 +285,47 @@ mod tests {
                 served == is_served && took <= longest,
                 "{delays:?} {took:?}"
             );
+        }
+    }
+
+    /// A member that is elected again at this time, and then answers no read for 7 s.
+    struct LosesRead(Instant);
+
+    #[tonic::async_trait]
+    impl Etcd for LosesRead {
+        async fn txn(&self, request: TxnRequest) -> Result<TxnResponse, Unavailable> {
+            if request.failure.is_empty() {
+                tokio::time::sleep_until(self.0 + SECOND * 7).await;
+            }
+            Ok(TxnResponse {
+                succeeded: request.failure.is_empty(),
+                ..Default::default()
+            })
+        }
+
+        async fn status(&self) -> Result<StatusResponse, Unavailable> {
+            Ok(StatusResponse {
+                leader: 1,
+                raft_term: 1 + u64::from(Instant::now() >= self.0),
+                ..Default::default()
+            })
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn reads_go_through_the_log_only_just_after_an_election() {
+        let member = Arc::new(LosesRead(Instant::now() + SECOND * 20));
+        let endpoints = Endpoints::new(vec![member], Metrics::new(&Ops::new()).store);
+        let reads = async {
+            for (pause, is_plain_read) in [(21, false), (10, true)] {
+                sleep(SECOND * pause).await;
+                let read = timeout(TICK, endpoints.txn(TxnRequest::default())).await;
+                assert_eq!(read.unwrap().unwrap().succeeded, is_plain_read);
+            }
+        };
+        tokio::select! {
+            () = reads => {}
+            () = endpoints.monitor() => unreachable!(),
         }
     }
 }

@@ -71,6 +71,12 @@ pub fn nested(request: TxnRequest) -> RequestOp {
     op(Request::RequestTxn(request))
 }
 
+/// etcd takes a transaction with a nested one for a write, even if that is empty. If the conditions
+/// fail, the reply then has one more response at its end.
+pub fn send_through_log(request: &mut TxnRequest) {
+    request.failure.push(nested(TxnRequest::default()));
+}
+
 pub fn puts(operation: &RequestOp) -> bool {
     match &operation.request {
         Some(Request::RequestPut(_)) => true,
