@@ -3,13 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use roadstead_api::Allocator;
-use roadstead_model::allocation::Key;
 use roadstead_model::resources::allocation_policy::AllocationPolicy;
-use roadstead_model::resources::game_server::GameServer;
 use roadstead_model::routing::MemberProfile;
-use roadstead_platform::cluster::{REQUEST_TIMEOUT, with_deadline};
 use roadstead_platform::telemetry::Ops;
 use roadstead_platform::transport::pki::Identity;
 use roadstead_proto::estimator::Update;
@@ -22,7 +19,9 @@ use crate::members::directory::{Federation, RegisteredMember};
 use crate::members::link::LinkConnector;
 use crate::members::link::address::{Dial, LinkAddress};
 use crate::metrics::Metrics;
-use crate::request_ids::{Cluster, JournalPage, Kubernetes, ListedClaim, RequestIds};
+use crate::request_ids::{
+    Cluster, JournalPage, Kubernetes, ListedClaim, RequestIds, agents_claims,
+};
 pub use crate::store::memory::MemoryEtcd;
 pub use crate::store::{Etcd, Unavailable};
 
@@ -126,20 +125,9 @@ impl Cluster for GivenClients {
     async fn claims(
         &self,
         member: &RegisteredMember,
-        _: Option<String>,
+        from: Option<String>,
     ) -> anyhow::Result<(Vec<ListedClaim>, Option<String>)> {
-        let api = Api::<GameServer>::all(self.members[&member.profile.name].clone());
-        let mut claims = Vec::new();
-        for server in with_deadline(REQUEST_TIMEOUT, api.list(&Default::default())).await? {
-            claims.extend(server.live_claims().iter().map(|claim| ListedClaim {
-                key: Key {
-                    namespace: server.namespace().unwrap_or_default(),
-                    request_id: claim.request_id.clone(),
-                },
-                attempts: claim.attempts.iter().map(|it| it.id.clone()).collect(),
-            }));
-        }
-        Ok((claims, None))
+        agents_claims(self.members[&member.profile.name].clone(), from).await
     }
 
     async fn has_replica_without_store(&self) -> anyhow::Result<bool> {

@@ -177,16 +177,18 @@ impl Store {
 /// Writes one server's queued changes, batch by batch, until none is left.
 async fn run_writer(store: Store, key: ServerKey) {
     let api = Api::<GameServer>::namespaced(store.0.client.clone(), &key.namespace);
-    let mut just_read = false;
-    let next = |table: &mut Table| Some((table.next_batch(&key)?, table.write_span(&key)));
-    while let Some((mut batch, span)) = store.transact(next) {
+    // A read is current only for the changes that were queued before it was sent. This counts them.
+    let mut read_for = None;
+    let next =
+        |table: &mut Table, limit| Some((table.next_batch(&key, limit)?, table.write_span(&key)));
+    while let Some((mut batch, span)) = store.transact(|table| next(table, read_for)) {
         let context = WriteContext {
             health: &store.0.health,
             scheduler: &store.0.scheduler,
             priority: WritePriority::of(&batch.base, &batch.result),
         };
         let mut earlier = EarlierTries::Harmless;
-        let outcome = match action_for(&batch, just_read) {
+        let outcome = match action_for(&batch, read_for.take().is_some()) {
             BatchAction::Nothing => Some(Ok(batch.base.clone())),
             BatchAction::Read => None,
             BatchAction::Write => {
@@ -196,7 +198,6 @@ async fn run_writer(store: Store, key: ServerKey) {
                 writing.instrument(span.clone()).await
             }
         };
-        just_read = false;
         if let Some(outcome) = outcome {
             store.transact(|table| table.settle(&key, batch, outcome));
             continue;
@@ -208,7 +209,7 @@ async fn run_writer(store: Store, key: ServerKey) {
         {
             Ok(found) => {
                 store.transact(|table| table.refresh(&key, &batch.base, found));
-                just_read = true;
+                read_for = Some(batch.verdicts.len());
             }
             Err(error) => store.transact(|table| table.settle(&key, batch, Err(denied(&error)))),
         }

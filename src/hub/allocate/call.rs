@@ -19,15 +19,12 @@ use super::attempt::{Query, WaitLimit, give_up};
 use super::demand::Demand;
 use super::errors::{self, AttemptFailure, RoundError};
 use crate::members::directory::MemberTarget;
-use crate::members::throttle::MAX_ATTEMPT_LIFE;
+use crate::members::throttle::{CLOCK_SKEW, MAX_ATTEMPT_LIFE};
 use crate::metrics::Metrics;
 use crate::request_ids::record::{State, StoredAttempt, new_attempt_id};
 use crate::request_ids::{Blocked, RequestIds, Tracker};
 use crate::status::decisions::AttemptRecorder;
 
-/// An attempt lives at least this long, so that an agent whose clock is a little ahead still
-/// accepts it.
-const MIN_ATTEMPT_LIFE: Duration = Duration::from_secs(2);
 const MAX_CONFIRMATION: Duration = Duration::from_secs(1);
 /// A member that failed a call is asked again for at most this share of all calls, plus a fixed
 /// allowance, so that retries cannot finish off a member that is struggling.
@@ -235,7 +232,7 @@ impl<'a> Call<'a> {
 
         // 3. Use a server only if the id is bound to it. For a request behind others, it never is.
         if let Some(reminder) = reminder.filter(|_| outcome.is_ok()) {
-            self.tracker.revoke(reminder, target.connection());
+            self.tracker.revoke(&reminder, target.connection());
             outcome = Err(AttemptFailure::Full);
         } else if is_recorded && let Ok(allocation) = &outcome {
             // A call without an id can start over without the store, so it keeps time for that.
@@ -334,7 +331,8 @@ impl<'a> Call<'a> {
     }
 
     fn new_attempt(&self, query: Query<'_>) -> Attempt {
-        let life = self.time_left().clamp(MIN_ATTEMPT_LIFE, MAX_ATTEMPT_LIFE);
+        // An agent whose clock is ahead must still accept it.
+        let life = self.time_left().clamp(CLOCK_SKEW, MAX_ATTEMPT_LIFE);
         let now = Timestamp::now();
         let id = new_attempt_id(now);
         let repeats = match query {

@@ -10,6 +10,8 @@ use tokio::time::Instant;
 
 /// An agent may act on an attempt for at most this long.
 pub const MAX_ATTEMPT_LIFE: Duration = Duration::from_secs(10);
+/// A member's clock may be this far ahead of the hub's, or behind it.
+pub const CLOCK_SKEW: Duration = Duration::from_secs(5);
 /// At most this many requests for a new server are in flight at once. Without a bound, a hub that
 /// is short of processor time takes calls in faster than it reads the answers, until every answer
 /// is too late. At a round trip of 200 ms, this still lets 1,280 a second through.

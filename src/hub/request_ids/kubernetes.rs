@@ -89,14 +89,7 @@ impl Cluster for Kubernetes {
             })
             .await;
         }
-        list(client, from, |server: &GameServer| {
-            let claims = server.live_claims().iter().map(|claim| {
-                let attempts = claim.attempts.iter().map(|it| it.id.clone());
-                (claim.request_id.clone(), attempts.collect())
-            });
-            claims.collect()
-        })
-        .await
+        agents_claims(client, from).await
     }
 
     async fn has_replica_without_store(&self) -> anyhow::Result<bool> {
@@ -118,6 +111,21 @@ impl Cluster for Kubernetes {
     async fn delete_page(&self, name: &str) -> anyhow::Result<()> {
         send(async { unless_gone(self.maps.delete(name, &DeleteParams::default()).await) }).await
     }
+}
+
+/// Lists one page of the claims at a member that runs an agent.
+pub async fn agents_claims(
+    client: Client,
+    from: Option<String>,
+) -> anyhow::Result<(Vec<ListedClaim>, Option<String>)> {
+    list(client, from, |server: &GameServer| {
+        let claims = server.live_claims().iter().map(|claim| {
+            let attempts = claim.attempts.iter().map(|it| it.id.clone());
+            (claim.request_id.clone(), attempts.collect())
+        });
+        claims.collect()
+    })
+    .await
 }
 
 /// `claims_of` gives each request id on a server, with its attempts.

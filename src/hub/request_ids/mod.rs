@@ -35,5 +35,7 @@ pub use self::cluster::JournalEntry;
 #[cfg(any(test, feature = "simulation"))]
 pub use self::cluster::{Cluster, JournalPage, ListedClaim};
 pub use self::kubernetes::Kubernetes;
+#[cfg(feature = "simulation")]
+pub use self::kubernetes::agents_claims;
 pub use self::start::RequestIds;
 pub use self::tracker::{Blocked, Tracker};

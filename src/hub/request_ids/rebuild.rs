@@ -189,7 +189,7 @@ impl Rebuilder {
                 failure: Vec::new(),
             };
             let mut reply = self.records.endpoints.txn(request).await?;
-            let answer = reply.responses.pop().filter(|_| reply.succeeded);
+            let answer = reply.responses.pop();
             let Some(mut found) = ops::found(answer.context("the store was replaced")?) else {
                 return Ok(());
             };

@@ -18,11 +18,9 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::record::{Fact, StoredAttempt};
 use super::records::{Records, Versioned};
 use crate::members::connection::MemberConnection;
-use crate::members::throttle::MAX_ATTEMPT_LIFE;
+use crate::members::throttle::{CLOCK_SKEW, MAX_ATTEMPT_LIFE};
 use crate::metrics::{InFlight, Metrics};
 
-/// A member's clock may be this far behind the hub's.
-const CLOCK_SKEW: Duration = Duration::from_secs(5);
 /// A revocation can overtake its attempt, so it is repeated until the attempt has expired.
 /// Jitter adds up to as much again.
 const REPEAT: Duration = Duration::from_secs(1);
@@ -137,13 +135,17 @@ async fn settle(revocation: &Revocation, unconfirmed: TaskTrackerToken) -> Optio
     let key = attempt.key_at_member(&revocation.key);
     let since_expiry = Timestamp::now().duration_since(attempt.expires.unwrap_or_default());
     let harmless_at = Instant::now() + time_until_harmless(since_expiry);
-    let mut unconfirmed = Some(unconfirmed);
+    let (mut unconfirmed, mut is_first) = (Some(unconfirmed), true);
     let mut serving = connection.agent.serving();
     loop {
         serving.has_changed().ok()?;
-        serving.wait_for(|up| *up).await.ok()?;
+        // A link that has died may only have lost its replies, and this replica may not live to see
+        // another. So the first call does not wait for one.
+        if !std::mem::take(&mut is_first) {
+            serving.wait_for(|up| *up).await.ok()?;
+        }
         let permit = connection.revocation_permit(&key.namespace).await?;
-        let sent = Instant::now();
+        let (sent, was_up) = (Instant::now(), *serving.borrow_and_update());
         let call = connection.agent.revoke(key.clone(), attempt.id.clone());
         let confirmed = tokio::select! {
             reply = timeout(CALL_DEADLINE, call) => matches!(reply, Ok(Ok(()))),
@@ -156,7 +158,9 @@ async fn settle(revocation: &Revocation, unconfirmed: TaskTrackerToken) -> Optio
         if confirmed && sent >= harmless_at {
             return Some(());
         }
-        sleep(REPEAT.mul_f64(1.0 + rand::random::<f64>())).await;
+        if was_up {
+            sleep(REPEAT.mul_f64(1.0 + rand::random::<f64>())).await;
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use super::cleanup::Cleanup;
 use super::cluster::Cluster;
 use super::identity::IdentityWatch;
 use super::rebuild::Rebuilder;
-use super::record::Binding;
+use super::record::{Binding, State};
 use super::records::Records;
 use super::revocations::Revocations;
 use super::tracker::{Shared, Tracker};
@@ -98,7 +98,9 @@ impl RequestIds {
         let seen = self.shared.records.read(key, Urgency::CallerWaits).await?;
         Ok(match seen.record.binding() {
             Binding::Bound(attempt) | Binding::Unsure(attempt) => Some(attempt.member),
-            Binding::Busy | Binding::Free => None,
+            // A reply goes out before its attempt is stored as disclosed.
+            Binding::Busy => (seen.record.in_state(State::Open).next()).map(|it| it.member.clone()),
+            Binding::Free => None,
         })
     }
 

@@ -138,7 +138,14 @@ impl Tracker {
                     other => is_rebuilt(context.view, &federation, &namespace).map(|()| other),
                 }
             });
-            match look.await?? {
+            let binding = look.await;
+            // The store may be wiped before the clean-up gets to an attempt that was just taken over.
+            for attempt in self.seen.record.in_state(State::Abandoned) {
+                if let Some(member) = federation.members.get(&attempt.member) {
+                    self.revoke(attempt, &member.connection);
+                }
+            }
+            match binding?? {
                 Binding::Busy => sleep(pause).await,
                 binding => return Ok(binding),
             }
@@ -316,11 +323,9 @@ impl Tracker {
         (self.shared.revocations).start(revocation, Some(self.seen.clone()));
     }
 
-    /// Takes back an attempt that was never opened, and that its member answered all the same.
-    pub fn revoke(&self, attempt: StoredAttempt, connection: &Arc<MemberConnection>) {
-        self.shared
-            .revocations
-            .resume(&self.key, &attempt, connection);
+    /// Takes back an attempt that this tracker did not open.
+    pub fn revoke(&self, attempt: &StoredAttempt, connection: &Arc<MemberConnection>) {
+        (self.shared.revocations).resume(&self.key, attempt, connection);
     }
 
     /// Waits a short while for what was abandoned to be safe from this replica's death.

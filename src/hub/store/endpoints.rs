@@ -106,17 +106,21 @@ impl Endpoints {
         let rotated = self.members.iter().cycle().skip(turn % count.max(1));
         let best = rotated.take(count).max_by_key(|it| it.role());
         let endpoint = best.ok_or_else(|| Unavailable("it has no member".into()))?;
+        let failure_count = request.failure.len();
         if (endpoint.term.lock()).is_some_and(|(_, since)| since.elapsed() < AFTER_ELECTION) {
             ops::send_through_log(&mut request);
         }
         let (sent, leader) = (Instant::now(), endpoint.leader());
-        let answer = tokio::select! {
+        let mut answer = tokio::select! {
             biased;
             answer = endpoint.etcd.txn(request) => answer,
             () = self.give_up(endpoint, leader) => Err(Unavailable("it gave no answer".into())),
         };
-        match &answer {
-            Ok(_) => {
+        match &mut answer {
+            Ok(reply) => {
+                if !reply.succeeded {
+                    reply.responses.truncate(failure_count);
+                }
                 self.silent_ticks.store(0, Ordering::Relaxed);
                 self.metrics.durations.observe(sent.elapsed().as_secs_f64());
             }

@@ -211,8 +211,8 @@ impl Table {
         }
     }
 
-    /// Ends the writer's turn if there is nothing to write.
-    pub(super) fn next_batch(&mut self, key: &ServerKey) -> Option<Batch> {
+    /// Takes at most `limit` changes. Ends the writer's turn if there is nothing to write.
+    pub(super) fn next_batch(&mut self, key: &ServerKey, limit: Option<usize>) -> Option<Batch> {
         let Some(entry) = self
             .entries
             .get(key)
@@ -222,7 +222,7 @@ impl Table {
             return None;
         };
         let mut result = GameServer::clone(&entry.stored);
-        let verdicts = (entry.queue.iter())
+        let verdicts = (entry.queue.iter().take(limit.unwrap_or(usize::MAX)))
             .map(|queued| (queued.edit)(&mut result).map_err(ChangeError::from))
             .collect();
         Some(Batch {

@@ -36,7 +36,7 @@ fn a_lagging_watch_does_not_offer_a_taken_server_again() {
     table.observe(at(8, State::Ready));
     let receipt = table.change(&key(), allocate());
     assert!(!offers(&table) && table.settled(&key()).is_none());
-    let batch = table.next_batch(&key()).unwrap();
+    let batch = table.next_batch(&key(), None).unwrap();
     table.settle(&key(), batch, Ok(Arc::new(at(10, State::Allocated))));
     assert_eq!(
         receipt.outcome().now_or_never().unwrap().unwrap().state(),
@@ -52,9 +52,9 @@ fn a_denied_write_puts_the_server_back() {
     let mut table = Table::default();
     table.observe(at(1, State::Ready));
     table.change(&key(), allocate());
-    let batch = table.next_batch(&key()).unwrap();
+    let batch = table.next_batch(&key(), None).unwrap();
     table.settle(&key(), batch, Err(ChangeError::Denied("quota".into())));
-    assert!(offers(&table) && table.next_batch(&key()).is_none());
+    assert!(offers(&table) && table.next_batch(&key(), None).is_none());
 }
 
 #[test]
@@ -62,9 +62,9 @@ fn after_a_conflict_the_change_is_judged_against_what_was_found() {
     let mut table = Table::default();
     table.observe(at(5, State::Ready));
     table.change(&key(), allocate());
-    let batch = table.next_batch(&key()).unwrap();
+    let batch = table.next_batch(&key(), None).unwrap();
     table.refresh(&key(), &batch.base, Some(at(2, State::Reserved)));
-    let batch = table.next_batch(&key()).unwrap();
+    let batch = table.next_batch(&key(), None).unwrap();
     assert_eq!(batch.verdicts, [Err(Refusal::Unavailable.into())]);
     assert_eq!(batch.result, at(2, State::Reserved));
 }
@@ -103,7 +103,7 @@ fn a_refusal_that_rests_on_a_denied_write_is_not_passed_on() {
     let mut table = Table::default();
     table.observe(at(1, State::Ready));
     let [_, second] = [(); 2].map(|()| table.change(&key(), allocate()));
-    let batch = table.next_batch(&key()).unwrap();
+    let batch = table.next_batch(&key(), None).unwrap();
     let denied = ChangeError::Denied("quota".into());
     table.settle(&key(), batch, Err(denied.clone()));
     assert_eq!(second.outcome().now_or_never().unwrap().err(), Some(denied));

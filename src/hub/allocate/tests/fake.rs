@@ -21,8 +21,10 @@ pub enum Fault {
     None,
     /// Calls vanish.
     Swallow,
-    /// Calls take effect, and their replies vanish.
+    /// Calls take effect until the link is down, and their replies vanish.
     LoseReplies,
+    /// The same, even once the link is down.
+    OneWay,
     /// Calls take effect, and fail at once.
     BreakReplies,
     Refuse(Reason),
@@ -181,6 +183,7 @@ impl Fake {
         let fault = self.state.lock().fault;
         let reply = match fault {
             Fault::Swallow => None,
+            _ if !matches!(fault, Fault::OneWay) && !self.is_serving() => None,
             Fault::Refuse(reason) => Some(Err(refusal(reason))),
             Fault::Busy(pause) => {
                 let refusal = roadstead_model::allocation::Error::new(Reason::Overloaded, "busy");
@@ -193,7 +196,7 @@ impl Fake {
             sleep(delay).await;
         }
         match (fault, reply) {
-            (Fault::LoseReplies, _) | (_, None) => std::future::pending().await,
+            (Fault::LoseReplies | Fault::OneWay, _) | (_, None) => std::future::pending().await,
             (Fault::BreakReplies, _) => Err(Error::Unknown("reset".into())),
             (_, Some(reply)) => reply,
         }

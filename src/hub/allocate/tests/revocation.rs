@@ -105,6 +105,7 @@ async fn a_retry_at_another_replica_that_got_the_very_server_keeps_it() {
     let other = hub.sibling(&[&eu_again, &us]).await;
     eu.cut(Fault::LoseReplies);
     assert!(hub.allocate("a").await.starts_with("NO_CAPACITY"));
+    sleep(ROUND_TRIP).await;
     eu_again.heal();
     assert_eq!(other.allocate("a").await, "eu-1");
     eu.heal();
@@ -136,6 +137,25 @@ async fn the_server_of_a_replica_that_died_waiting_is_reclaimed() {
         sleep(SECOND * 20).await;
         assert_eq!(hub.stored_keys(), [""; 0]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_takes_a_dead_replicas_attempt_over_revokes_it_before_the_store_can_forget() {
+    let (eu, hub) = die_waiting(request("a"), SECOND / 10).await;
+    assert_eq!(hub.release("a").await, "NOT_FOUND");
+    hub.connections.cluster.etcd.wipe();
+    sleep(SECOND * 5).await;
+    assert_eq!(eu.matches(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_hears_nobody_still_sends_its_revocation() {
+    let (eu, _us, hub) = world(5, 0).await;
+    hub.cut_from_store(true);
+    eu.cut(Fault::OneWay);
+    hub.send(without_id(), SECOND * 2).await;
+    sleep(ROUND_TRIP).await;
+    assert_eq!((eu.asked(), eu.matches()), (1, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -58,6 +58,17 @@ async fn without_the_store_only_calls_without_an_id_are_served_and_those_are_fou
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_ids_member_is_known_before_its_reply_is_stored() {
+    let (_eu, _us, hub) = world(5, 0).await;
+    let meanwhile = async {
+        sleep(ROUND_TRIP).await;
+        hub.request_ids.member_of(&request("a").key()).await
+    };
+    let member = tokio::join!(hub.allocate("a"), meanwhile).1;
+    assert_eq!(member.unwrap().unwrap(), "eu");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_replica_without_the_store_still_revokes() {
     let (eu, _us, hub) = world(5, 0).await;
     eu.set_fault(Fault::Slow(SECOND));

@@ -35,7 +35,7 @@ const MAX_SEARCH_PAUSE: Duration = Duration::from_secs(30);
 /// A remote agent as a [`Member`]. Its [`LinkConnector`] keeps it connected.
 pub struct Link {
     /// Each connection has its own flag, because a late answer on an old connection says nothing
-    /// about the new one.
+    /// about the new one. A connection that has died stays until the next, for revocations alone.
     current: RwLock<Option<(Channel, Arc<AnswerFlag>)>>,
     serving: watch::Receiver<bool>,
 }
@@ -46,9 +46,18 @@ impl Link {
     }
 
     fn current(&self) -> Result<(Channel, Arc<AnswerFlag>), Error> {
-        let current = self.current.read().clone();
-        current.ok_or_else(|| allocation::Error::new(Reason::Unreachable, "not connected").into())
+        self.is_serving()
+            .then(|| self.latest())
+            .ok_or_else(not_connected)?
     }
+
+    fn latest(&self) -> Result<(Channel, Arc<AnswerFlag>), Error> {
+        self.current.read().clone().ok_or_else(not_connected)
+    }
+}
+
+fn not_connected() -> Error {
+    allocation::Error::new(Reason::Unreachable, "not connected").into()
 }
 
 #[tonic::async_trait]
@@ -59,7 +68,7 @@ impl Member for Link {
     }
 
     async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
-        let (channel, answers) = self.current()?;
+        let (channel, answers) = self.latest()?;
         answers.note(Client::new(channel).revoke(key, attempt_id).await)
     }
 
@@ -128,7 +137,6 @@ impl LinkConnector {
                 Err(error) => error,
             };
             self.set_serving(false);
-            *self.link.current.write() = None;
             if served {
                 redial.worked();
             }

@@ -91,9 +91,9 @@ async fn a_link_moves_to_the_leader_and_on_to_its_successor_without_going_down()
     let connector = LinkConnector::new("eu".into(), Gauge::default());
     let link = connector.link();
     tokio::spawn(connector.run(addresses.subscribe(), dialer.subscribe()));
-    calls_reach(&link, &first).await;
     let mut serving = link.serving();
-    assert!(*serving.borrow_and_update());
+    serving.wait_for(|up| *up).await.unwrap();
+    calls_reach(&link, &first).await;
 
     let (_, first_answers) = link.current().unwrap();
     second.lead();
@@ -118,6 +118,7 @@ async fn every_kind_of_call_gives_its_connection_a_sign_of_life() {
     let connection = connector.open(address, &dialer).await.unwrap();
     let (link, answers) = (connector.link(), Arc::new(AnswerFlag::default()));
     *link.current.write() = Some((connection.channel, answers.clone()));
+    connector.set_serving(true);
 
     let (request, now) = (request(), jiff::Timestamp::now());
     let attempt = || Attempt {
@@ -142,6 +143,8 @@ async fn every_kind_of_call_gives_its_connection_a_sign_of_life() {
         assert!(matches!(call.await, Err(Error::Refused(_))));
         assert!(answers.take());
     }
+    connector.set_serving(false);
+    assert!(link.channel().is_err());
     calls_reach(&link, &replica).await;
     assert!(answers.take());
 }

@@ -40,6 +40,7 @@ struct Shared {
     servers: Mutex<BTreeMap<String, GameServer>>,
     faults: Mutex<VecDeque<Fault>>,
     refuses_read: AtomicBool,
+    delays_read: AtomicBool,
     writes: AtomicU64,
     epoch: AtomicU64,
     failed: Notify,
@@ -142,6 +143,11 @@ impl Cluster {
         self.0.refuses_read.store(true, SeqCst);
     }
 
+    /// The answer to the next read hangs until `deliver` is called.
+    pub fn delay_next_read(&self) {
+        self.0.delays_read.store(true, SeqCst);
+    }
+
     /// Waits for a write to meet its fault.
     pub async fn failed(&self) {
         self.0.failed.notified().await;
@@ -196,7 +202,11 @@ async fn read(State(cluster): State<Cluster>, Path(name): Path<String>) -> Answe
     if cluster.0.refuses_read.swap(false, SeqCst) {
         return Err(failure(StatusCode::UNAUTHORIZED));
     }
-    Ok(Json(cluster.0.servers.lock()[&name].clone()))
+    let server = cluster.0.servers.lock()[&name].clone();
+    if cluster.0.delays_read.swap(false, SeqCst) {
+        cluster.0.delivered.notified().await;
+    }
+    Ok(Json(server))
 }
 
 async fn write(State(cluster): State<Cluster>, Json(server): Json<GameServer>) -> Answer {

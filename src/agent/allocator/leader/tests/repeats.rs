@@ -156,6 +156,19 @@ async fn a_hold_that_has_expired_is_ended_before_it_is_denied() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_repeat_does_not_rely_on_a_read_from_before_it_came() {
+    let (cluster, leader) = allocated(request("match")).await;
+    cluster.delay_next_read();
+    let after_the_end = async {
+        cluster.rest().await;
+        cluster.edit("a", |it| it.enter(Ready));
+        (cluster.answered_after_delivery(repeat(&leader, get(), "first"))).await
+    };
+    let (_, late) = tokio::join!(repeat(&leader, get(), "first"), after_the_end);
+    assert_eq!(late, NOT_FOUND);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_silent_sidecar_does_not_cost_a_repeat_its_seats() {
     let (cluster, leader) = allocated(seat("match")).await;
     cluster.edit("a", |it| it.status_mut().claims[0].generation = Some(99));
