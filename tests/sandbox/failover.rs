@@ -50,23 +50,19 @@ async fn wait_for_matches(sandbox: &Sandbox, member: &str, count: usize) {
 /// Leaves a server allocated in `eu` that no caller was told of, and returns the caller's answer.
 async fn lose_a_reply(sandbox: &Sandbox) -> Value {
     let hub = sandbox.hub(0);
-    // The request must arrive before the hub has noticed the cut, which on a slow machine it may
-    // not. This call opens the connection and fills the cache of permissions.
-    hub.get("unknown").await.refused(404, "NOT_FOUND");
     for _ in 0..5 {
-        let before = attempts(sandbox, "eu").await;
-        sandbox.cut_replies("eu").await;
-        let answer = allocate(&hub, "lost").await.ok();
-        assert_eq!(answer["cluster"], "us");
-        if attempts(sandbox, "eu").await > before {
-            wait_for_matches(sandbox, "eu", 1).await;
+        if let Ok(reply) = sandbox.lose_reply(1, allocate(&hub, "lost")).await {
+            let answer = reply.ok();
+            assert_eq!(answer["cluster"], "us");
             return answer;
         }
         hub.release("lost").await.ok();
         sandbox.heal("eu").await;
         sandbox.settled().await;
+        wait_for_matches(sandbox, "eu", 0).await;
+        sandbox.ready_servers("eu", "arena", 2).await;
     }
-    panic!("no request reached eu before the hub had marked it down");
+    panic!("the hub always gave up on eu before a reply could be lost");
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
 //! Breaking a sandbox, and putting it right again.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 
 use anyhow::{Context, ensure};
+use futures::future::join_all;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 
@@ -29,6 +31,47 @@ impl Sandbox {
     pub async fn cut_replies(&self, member: &str) {
         self.faults().cut.insert(member.to_owned());
         self.order(&["cut", member, "--replies"]).await;
+    }
+
+    /// Makes a call at `hub-0` that takes a server of `arena` in `eu`, and loses both the member's
+    /// reply and the hub's revocation. `eu` stays cut off, and has `matches` Allocated servers.
+    /// Returns `Err` if the hub gave up too soon for that, as it may on a slow machine.
+    pub async fn lose_reply<T>(
+        &self,
+        matches: usize,
+        call: impl Future<Output = T>,
+    ) -> Result<T, T> {
+        const AGENTS: [&str; 2] = ["eu-agent-0", "eu-agent-1"];
+        let allocated = async || self.servers("eu", "arena", "Allocated").await.len();
+        let taken = eventually("eu to give a server", async || {
+            ensure!(allocated().await == matches);
+            Ok(())
+        });
+        // This call opens the connection and fills the cache of permissions, so the next is quick.
+        let absent = self.hub(0).allocate(json!({"fleet": "absent"})).await;
+        absent.refused(404, "NOT_FOUND");
+        self.cut_replies("eu").await;
+        let mut call = pin!(call);
+        tokio::select! {
+            answer = &mut call => return Err(answer),
+            () = taken => {}
+        }
+        // A revocation would arrive on the open connection, so its end has to die. The signal is
+        // immediate, where the command that kills takes a moment to start.
+        AGENTS.iter().for_each(|agent| self.pause(agent));
+        join_all(AGENTS.map(|agent| self.kill(agent))).await;
+        let answer = call.await;
+        join_all(AGENTS.map(|agent| self.start(agent))).await;
+        eventually("an agent to lead", async || {
+            ensure!(self.agent("eu").get("unknown").await.status == 404);
+            Ok(())
+        })
+        .await;
+        if allocated().await == matches {
+            Ok(answer)
+        } else {
+            Err(answer)
+        }
     }
 
     /// Cuts one hub replica off from a member, or from `store`.

@@ -75,28 +75,20 @@ async fn the_servers_of_a_replica_that_was_killed_mid_call_are_reclaimed() {
     assert_eq!(survivor.get("live").await.ok(), live[0]);
 }
 
-/// Leaves an attempt on its way to `eu` whose caller was refused, and `eu` cut off.
-async fn refuse_a_caller(sandbox: &Sandbox) {
+/// Leaves a server allocated in `eu` whose caller was refused, and `eu` cut off.
+async fn refuse_a_caller(sandbox: &Sandbox, live: &[Value]) {
     let hub = sandbox.hub(0);
-    let attempts = async || {
-        let metrics = sandbox.metrics("hub-0").await;
-        metrics.sum("roadstead_hub_attempts_total", &[("member", "eu")])
-    };
-    // The request must arrive before the hub has noticed the cut, which on a slow machine it may
-    // not.
-    warm_up(&hub).await;
     for _ in 0..5 {
-        let before = attempts().await;
-        sandbox.cut_replies("eu").await;
-        let refusal = hub.allocate(request("lost")).await;
-        refusal.refused(429, "NO_CAPACITY");
-        if attempts().await > before {
+        if let Ok(refusal) = sandbox.lose_reply(2, hub.allocate(request("lost"))).await {
+            refusal.refused(429, "NO_CAPACITY");
             return;
         }
         sandbox.heal("eu").await;
         sandbox.settled().await;
+        wait_for_matches(sandbox, live).await;
+        sandbox.ready_servers("eu", "arena", 1).await;
     }
-    panic!("no request reached eu before the hub had marked it down");
+    panic!("the hub always gave up on eu before a reply could be lost");
 }
 
 #[tokio::test]
@@ -104,7 +96,7 @@ async fn a_refused_callers_server_is_reclaimed_though_both_hubs_were_killed() {
     let sandbox = Sandbox::exclusive().await;
     arenas(&sandbox, 2, 0).await;
     let live = [sandbox.hub(0).allocate(request("live")).await.ok()];
-    refuse_a_caller(&sandbox).await;
+    refuse_a_caller(&sandbox, &live).await;
     tokio::join!(sandbox.kill("hub-0"), sandbox.kill("hub-1"));
     sandbox.heal("eu").await;
     wait_until_allocated(&sandbox, 2).await;
