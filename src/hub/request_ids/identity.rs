@@ -152,8 +152,7 @@ impl IdentityWatch {
     /// Empties the store and gives it a new identity, unless another replica just has.
     async fn replace(&self, seen_revision: i64, replaces: String) -> anyhow::Result<()> {
         let (records, federation) = (&self.records, self.directory.borrow().clone());
-        // A member that has no endpoint yet has been given nothing.
-        let members = (federation.profiles()).filter(|it| !it.endpoints.is_empty());
+        let members = federation.profiles().filter(|it| !it.was_never_reached());
         let rebuild = Rebuild {
             pending: members.map(|it| it.name.clone()).collect(),
             ..Rebuild::default()

@@ -68,7 +68,7 @@ impl Rebuilder {
                 let profile = &member.profile;
                 let is_adopted = view.rebuild.adopted.get(name) == Some(&profile.uid);
                 let has_joined = !profile.endpoints.is_empty() && !profile.duplicate;
-                let is_due = view.rebuild.pending.contains(name) || (has_joined && !is_adopted);
+                let is_due = has_joined && (view.rebuild.pending.contains(name) || !is_adopted);
                 if is_due && listing.insert(name.clone()) {
                     listings.push(self.list(view.clone(), member.clone()));
                 }

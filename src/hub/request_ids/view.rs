@@ -61,6 +61,8 @@ impl View {
     ) -> impl Iterator<Item = &'a RegisteredMember> {
         let pending = self.rebuild.pending.iter();
         let members = pending.filter_map(|name| Some(&**federation.members.get(name)?));
-        members.filter(|it| !it.profile.skips_rebuild && !it.profile.duplicate)
+        members.filter(|it| {
+            !it.profile.skips_rebuild && !it.profile.duplicate && !it.profile.was_never_reached()
+        })
     }
 }

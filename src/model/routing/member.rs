@@ -49,6 +49,12 @@ impl From<MemberCluster> for MemberProfile {
 }
 
 impl MemberProfile {
+    /// Whether registration has looked for its agent and has never found it. Such a member has been
+    /// given nothing. One that has not been looked at may have matches from a hub that was lost.
+    pub fn was_never_reached(&self) -> bool {
+        self.endpoints.is_empty() && self.conditions.iter().any(|it| it.type_ == "Ready")
+    }
+
     /// The member's name for one of the hub's allocations, if it serves that namespace.
     /// Every call asks this of every member, so it copies only what is renamed.
     pub fn member_key<'k>(&self, key: &'k Key) -> Option<Cow<'k, Key>> {

@@ -142,6 +142,28 @@ async fn a_rebuild_waits_for_a_dark_member_unless_an_operator_says_not_to() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_rebuild_waits_until_a_member_without_a_status_has_been_looked_for() {
+    let (_eu, _us, hub) = world(1, 5).await;
+    assert_eq!(
+        [hub.allocate("a").await, hub.allocate("b").await],
+        ["eu-1", "us-1"]
+    );
+    sleep(SECOND).await;
+    hub.edit("us", |us| us.endpoints.clear());
+    hub.connections.cluster.etcd.wipe();
+    assert_eq!(hub.get("b").await, "UNREACHABLE us=UNREACHABLE");
+
+    let not_found = serde_json::json!([{"type": "Ready", "status": "False", "reason": "NoEndpoint",
+        "message": "", "lastTransitionTime": "2030-01-01T00:00:00Z"}]);
+    let conditions = serde_json::from_value(not_found).unwrap();
+    hub.edit("us", |us| us.conditions = conditions);
+    assert_eq!(hub.get("c").await, "NOT_FOUND");
+
+    hub.edit("us", |us| us.endpoints.push("in-memory".into()));
+    assert_eq!(hub.allocate("b").await, "us-1");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rebuild_prefers_the_later_of_two_servers() {
     let (eu, us) = (Fake::new("eu", 5), Fake::new("us", 5));
     for (id, first, second) in [("a", &eu, &us), ("b", &us, &eu)] {
