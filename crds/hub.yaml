@@ -1145,6 +1145,58 @@ spec:
                             description: The lists that a new server has, by name.
                             maxProperties: 64
                             type: object
+                          match:
+                            description: Limits on each match. Each is off unless it is set.
+                            nullable: true
+                            properties:
+                              emptySeconds:
+                                description: |-
+                                  Ends a match that has had no player for this long. The game is warned, and then has its
+                                  pod's `terminationGracePeriodSeconds`.
+                                format: int32
+                                maximum: 2592000.0
+                                minimum: 1.0
+                                nullable: true
+                                type: integer
+                              loadTimeoutSeconds:
+                                description: |-
+                                  Makes replies wait until the game says that it has loaded the match. A server that has not
+                                  said so in this time is ended, and another is tried.
+                                format: int32
+                                maximum: 290.0
+                                minimum: 1.0
+                                nullable: true
+                                type: integer
+                              maxSeconds:
+                                description: Ends a match that has lasted this long, after the same warning and grace period.
+                                format: int32
+                                maximum: 31536000.0
+                                minimum: 1.0
+                                nullable: true
+                                type: integer
+                              players:
+                                description: >-
+                                  Where the game counts its players. A PlayFab game needs none, since its GSDK
+                                  reports them.
+                                nullable: true
+                                properties:
+                                  counter:
+                                    description: The name of a counter whose count is the number of players.
+                                    maxLength: 253
+                                    minLength: 1
+                                    nullable: true
+                                    type: string
+                                  list:
+                                    description: The name of a list that has a value for each player.
+                                    maxLength: 253
+                                    minLength: 1
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: give either a list or a counter
+                                  rule: has(self.list) != has(self.counter)
+                            type: object
                           playFab:
                             description: What a PlayFab game reads from its configuration.
                             nullable: true
@@ -1388,6 +1440,21 @@ spec:
                         - fieldPath: .ingress.port
                           message: must name one of the ports, or be left out if one has TCP
                           rule: "!has(self.ingress) || (has(self.ports) && self.ports.exists(p, has(self.ingress.port) ? p.name == self.ingress.port : (has(p.protocol) && p.protocol != 'UDP')))"
+                        - fieldPath: .match.loadTimeoutSeconds
+                          message: needs an SDK, through which the game says that it has loaded
+                          rule: "!has(self.match) || !has(self.match.loadTimeoutSeconds) || !has(self.sdk) || self.sdk != 'None'"
+                        - fieldPath: .match.emptySeconds
+                          message: needs an SDK, through which the game counts its players
+                          rule: "!has(self.match) || !has(self.match.emptySeconds) || !has(self.sdk) || self.sdk != 'None'"
+                        - fieldPath: .match.players
+                          message: emptySeconds needs the list or counter in which the game counts its players
+                          rule: "!has(self.match) || !has(self.match.emptySeconds) || has(self.match.players) || (has(self.sdk) && self.sdk != 'Agones')"
+                        - fieldPath: .match.players.list
+                          message: must name one of the lists
+                          rule: "!has(self.template) || !has(self.match) || !has(self.match.players) || !has(self.match.players.list) || (has(self.lists) && self.match.players.list in self.lists)"
+                        - fieldPath: .match.players.counter
+                          message: must name one of the counters
+                          rule: "!has(self.template) || !has(self.match) || !has(self.match.players) || !has(self.match.players.counter) || (has(self.counters) && self.match.players.counter in self.counters)"
                         - fieldPath: .template
                           message: the pod's template is required
                           rule: has(self.template)

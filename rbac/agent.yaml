@@ -91,6 +91,27 @@ rules:
     resources: [secrets]
     resourceNames: [roadstead-agent-ca]
     verbs: [update]
+  # The endings of matches wait in these while no hub takes them.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames:
+      - roadstead-endings-0
+      - roadstead-endings-1
+      - roadstead-endings-2
+      - roadstead-endings-3
+      - roadstead-endings-4
+      - roadstead-endings-5
+      - roadstead-endings-6
+      - roadstead-endings-7
+      - roadstead-endings-8
+      - roadstead-endings-9
+      - roadstead-endings-10
+      - roadstead-endings-11
+      - roadstead-endings-12
+      - roadstead-endings-13
+      - roadstead-endings-14
+      - roadstead-endings-15
+    verbs: [get, update, delete]
   # RBAC cannot limit a creation by name.
   - apiGroups: [""]
     resources: [secrets]

@@ -15,6 +15,31 @@ rules:
     resources: [allocations]
     verbs: [get]
 ---
+# A failed match's last log lines may hold secrets, so neither a viewer nor a
+# matchmaker is shown them without this.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: roadstead-log-reader
+rules:
+  - apiGroups: [roadstead.dev]
+    resources: [allocations, allocations/log]
+    verbs: [get]
+---
+# Whoever may borrow this account administers the hub.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: roadstead-cli-log-reader
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: roadstead-log-reader
+subjects:
+  - kind: ServiceAccount
+    name: roadstead-cli
+    namespace: roadstead-system
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -50,6 +50,8 @@ enum Command {
     Commit(cli::commit::Args),
     /// Give back what a request holds
     Release(cli::release::Args),
+    /// Show what became of a match, or list or watch matches
+    Matches(cli::matches::Args),
     /// Show members, fleets and problems
     Status(cli::status::Args),
     /// Say where an allocation would go and why, without making it
@@ -108,6 +110,7 @@ impl Command {
             Self::Allocate(args) => cli::allocate::run(*args, globals).await,
             Self::Commit(args) => cli::commit::run(args, globals).await,
             Self::Release(args) => cli::release::run(args, globals).await,
+            Self::Matches(args) => cli::matches::run(args, globals).await,
             Self::Status(args) => cli::status::run(args, globals).await,
             Self::Explain(args) => cli::explain::run(*args, globals).await,
             Self::Estimate(args) => cli::estimate::run(args, globals).await,

@@ -108,6 +108,10 @@ gameServers:
   # How long a server may take to turn Ready, unless its spec has startTimeoutSeconds.
   startTimeout: 15m
   unschedulableTimeout: 1h
+  # How many failed pods of each fleet stay for `kubectl logs`: this many that had a match, and as many that had none.
+  failedPodsPerFleet: 3
+  # How long such a pod stays.
+  failedPodTTL: 1h
 
 # The SDK server in each game pod.
 sidecar:

@@ -136,6 +136,13 @@ store:
     # Nothing else may write under this prefix.
     prefix: /roadstead
 
+# The records of matches, which the store keeps.
+history:
+  # How long a record is kept after its match has ended.
+  hours: 24
+  # Above this size, the oldest go early. It may be half of `store.quotaMiB`, and 0 means a quarter.
+  sizeMiB: 0
+
 # The pod that the hub runs for each member. It takes the hub's image and pull secrets.
 estimator:
   resources:

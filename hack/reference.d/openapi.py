@@ -81,6 +81,20 @@ def operation(rpc: protos.Rpc, method: str, path: str, schemas: Schemas) -> Sche
             **{status: reference("responses", status) for status in ERRORS},
         },
     }
+    if rpc.streams:
+        lines = {"application/x-ndjson": {"schema": schemas.of_type(rpc.reply, False)}}
+        described["responses"]["200"] = {"description": "One object on each line.", "content": lines}
+    if method == "GET" and "namespace" in variables:
+        described["parameters"] += [
+            {
+                "name": field.name,
+                "in": "query",
+                "description": field.comment,
+                "schema": SCALARS[field.type] | FIELDS.get(f"{rpc.request}.{field.name}", {}),
+            }
+            for field in schemas.blocks[rpc.request].fields
+            if field.name not in variables
+        ]
     if method == "POST":
         described["requestBody"] = {"required": True, "content": as_json(schemas.of_type(rpc.request, True))}
         # The path has these, and the body need not repeat them.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 IGNORED = re.compile(r"(syntax|package|import|reserved) .*;")
 BLOCK = re.compile(r"(message|enum|service) (\w+) \{(\})?")
-RPC = re.compile(r"rpc (\w+)\((\w+)\) returns \((\w+)\);")
+RPC = re.compile(r"rpc (\w+)\((\w+)\) returns \((stream )?(\w+)\);")
 FIELD = re.compile(r"(?:(optional|repeated) )?(?:map<string, ([\w.]+)>|([\w.]+)) (\w+) = \d+;")
 CONSTANT = re.compile(r"(\w+) = \d+;")
 
@@ -34,6 +34,7 @@ class Rpc:
     name: str
     request: str
     reply: str
+    streams: bool
     comment: str
     routes: list[list[str]]
     """A method and a path for each line "REST: METHOD PATH" of its comment."""
@@ -62,7 +63,7 @@ def read(files: Iterable[Path]) -> tuple[list[Rpc], dict[str, Block]]:
         elif line == "}":
             scope.pop()
         elif match := RPC.fullmatch(line):
-            rpcs.append(Rpc(match[1], match[2], match[3], text, routes))
+            rpcs.append(Rpc(match[1], match[2], match[4], bool(match[3]), text, routes))
         elif match := FIELD.fullmatch(line):
             kind, owner = match[2] or match[3], ".".join(scope)
             kind = f"{owner}.{kind}" if f"{owner}.{kind}" in blocks else kind

@@ -3,7 +3,7 @@
 /// The reason of an idle server that its fleet has shut down.
 pub const RETIRED: &str = "Retired";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cause {
     pub reason: String,
     pub message: Option<String>,

@@ -5,7 +5,7 @@
 //! ```text
 //! wiring      leadership
 //! the work    allocator, controllers, sidecars
-//! state       liveness, port_registry, demand, metrics, trust
+//! state       liveness, port_registry, demand, endings, metrics, trust
 //!             store
 //!             watched
 //! plain data  pod_spec, cause, keys
@@ -15,6 +15,7 @@ mod allocator;
 mod cause;
 mod controllers;
 mod demand;
+mod endings;
 mod keys;
 mod leadership;
 mod liveness;
@@ -45,6 +46,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::allocator::{LeaderRouter, PendingClaims};
 pub use self::controllers::reservations::placeholder;
 use self::controllers::servers::Rules;
+use self::endings::Endings;
 use self::leadership::Replica;
 use self::liveness::Liveness;
 use self::pod_spec::{Sidecar, SidecarArgs};
@@ -111,7 +113,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         let replica = Replica {
             store: Store::new(client.clone()),
             pending_claims: PendingClaims::default(),
-
+            endings: Endings::new(liveness.pods.clone()),
             liveness,
             namespace: namespace.to_owned(),
             election: Election::start(
@@ -151,7 +153,7 @@ async fn serve(
     stop: CancellationToken,
     resign: CancellationToken,
 ) -> anyhow::Result<()> {
-    let router = Arc::new(LeaderRouter::default());
+    let router = Arc::new(LeaderRouter::new(replica.endings.clone()));
     let listed = CancellationToken::new();
     let (watching, certificates) = (replica.clone(), trust.clone());
     let watches = async move {

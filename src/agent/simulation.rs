@@ -12,6 +12,7 @@ use tonic::transport::Channel;
 
 use crate::allocator::{LeaderRouter, PendingClaims};
 use crate::controllers::servers::Rules;
+use crate::endings::Endings;
 use crate::leadership::{self, Replica};
 use crate::liveness::{Liveness, exchange};
 use crate::metrics::Metrics;
@@ -69,6 +70,7 @@ impl Agent {
             namespace: namespace.to_owned(),
             store: Store::new(client.clone()),
             pending_claims: PendingClaims::default(),
+            endings: Endings::default(),
             liveness: Liveness::default(),
             election: election.clone(),
             membership: watch::channel(membership).1,
@@ -78,7 +80,7 @@ impl Agent {
             metrics: Metrics::new(&Ops::new()),
             client,
         };
-        let router = Arc::new(LeaderRouter::default());
+        let router = Arc::new(LeaderRouter::new(replica.endings.clone()));
         let routes = api::member::routes_until(router.clone(), close.clone())
             .merge(exchange::routes(replica.liveness.sidecars.clone()));
         tokio::spawn(leadership::report_serving(router.clone()));

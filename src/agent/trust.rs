@@ -140,6 +140,10 @@ impl Trust {
             name: note(MEMBER_ANNOTATION),
             region: note(REGION_ANNOTATION),
         };
+        // A member whose certificate has expired has still joined, and must keep its endings.
+        if self.membership.borrow().name.is_empty() {
+            self.membership.send_replace(membership.clone());
+        }
         let (credentials, ca) = (
             Credentials::from_secret(&secret)?,
             secret_text(&secret, "ca.crt")?,

@@ -21,6 +21,7 @@ mod backend;
 mod encoding;
 mod gate;
 mod limits;
+pub mod loading;
 pub mod member;
 mod native;
 mod reflection;
@@ -31,7 +32,9 @@ mod tests;
 
 pub use access::{AUDIENCE, Access};
 pub use adapters::aggregated;
-pub use backend::{Allocator, BuildLocations, Catalog, EstimateSubject, Overview, Scope};
+pub use backend::{
+    Allocator, BuildLocations, Catalog, EstimateSubject, HubBackend, Matches, Overview, Scope,
+};
 pub use encoding::grpc::mount;
 pub use encoding::status;
 pub use gate::count_refusals;

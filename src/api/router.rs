@@ -10,22 +10,22 @@ use roadstead_platform::telemetry::spans;
 
 use crate::access::Access;
 use crate::adapters::{aggregated, agones, thundernetes};
-use crate::backend::{Allocator, Catalog, Overview, TracedAllocator};
+use crate::backend::{Allocator, Catalog, HubBackend, TracedAllocator};
 use crate::encoding::{grpc, status};
 use crate::gate::{self, Gate, RestErrorWriter};
 use crate::service::Service;
 use crate::{native, reflection};
 
 /// Serves gRPC and REST, with gRPC health and reflection. The router has a fallback, so one that
-/// is merged with it must have none. Only a hub has an `overview`.
+/// is merged with it must have none.
 pub fn router(
     allocator: Arc<dyn Allocator>,
     catalog: Arc<dyn Catalog>,
-    overview: Option<Arc<dyn Overview>>,
+    hub: Option<HubBackend>,
     access: Access,
 ) -> Router {
     let allocator = Arc::new(TracedAllocator(allocator));
-    let service = Arc::new(Service::new(allocator, catalog, overview, access.clone()));
+    let service = Arc::new(Service::new(allocator, catalog, hub, access.clone()));
     // axum clones each layer around a route for every request, so the gate must be cheap to clone.
     let gate = Arc::new(Gate::new(access));
     let gated = |routes: Router, write_error: RestErrorWriter| {

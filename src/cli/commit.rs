@@ -1,6 +1,6 @@
 //! `roadstead commit`: turns a hold into an allocation.
 
-use roadstead_api::DEFAULT_TIMEOUT;
+use roadstead_api::MAX_TIMEOUT;
 use roadstead_platform::globals::Globals;
 use roadstead_proto::v1;
 
@@ -28,7 +28,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         cluster: args.cluster.unwrap_or_default(),
         game_server: args.game_server,
     };
-    let answer = api.call(message, DEFAULT_TIMEOUT, async |client, call| {
+    let answer = api.call(message, MAX_TIMEOUT, async |client, call| {
         client.commit(call).await
     });
     client::report(answer.await?, globals.output)

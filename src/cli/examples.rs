@@ -75,6 +75,14 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ),
     ("release", &["roadstead release match-81 -n games"]),
     (
+        "matches",
+        &[
+            "roadstead matches match-81 -n games",
+            "roadstead matches --fleet arena --outcome CRASHED",
+            "roadstead matches --watch -o json",
+        ],
+    ),
+    (
         "status",
         &[
             "# Every namespace that you may use",

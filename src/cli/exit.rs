@@ -28,7 +28,7 @@ Exit codes:
   3  The credentials were refused, or lack permission
   4  No such fleet, request id or policy, or the policy admits no member
   5  The request id is in use for a different request
-  6  Every member is full
+  6  Every member is full, or has no server that could match
   7  No answer in time. The call may have taken effect: repeat it with the same request id
   8  `status --check` found a problem";
 
@@ -43,7 +43,7 @@ impl From<Reason> for Exit {
         match reason {
             Reason::InvalidRequest => Self::Invalid,
             Reason::Unauthenticated | Reason::Forbidden => Self::Refused,
-            Reason::NotFound | Reason::NoPolicy => Self::NotFound,
+            Reason::NotFound | Reason::NoPolicy | Reason::CursorExpired => Self::NotFound,
             Reason::RequestIdReused => Self::IdReused,
             Reason::NoCapacity => Self::NoCapacity,
             Reason::Unreachable | Reason::Overloaded | Reason::Deadline => Self::NoAnswer,

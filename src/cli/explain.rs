@@ -1,5 +1,6 @@
 //! `roadstead explain`: says where `allocate` would go with the same flags, and why.
 
+use roadstead_api::DEFAULT_TIMEOUT;
 use roadstead_platform::globals::Globals;
 use roadstead_proto::v1;
 
@@ -9,7 +10,7 @@ use super::terminal::{LineStyle, TextRenderer};
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let api = ApiClient::new(&args.connection, globals).await?;
-    let timeout = args.timeout;
+    let timeout = args.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let message = args.into_message(api.namespace());
     let answer = api.call(message, timeout, async |client, call| {
         client.explain(call).await

@@ -15,6 +15,7 @@ pub mod import;
 pub mod join;
 mod kubernetes;
 pub mod leave;
+pub mod matches;
 pub mod release;
 pub mod status;
 mod terminal;

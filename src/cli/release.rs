@@ -1,6 +1,6 @@
 //! `roadstead release`: ends an allocation.
 
-use roadstead_api::DEFAULT_TIMEOUT;
+use roadstead_api::MAX_TIMEOUT;
 use roadstead_platform::globals::Globals;
 use roadstead_proto::v1;
 
@@ -21,7 +21,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
         namespace: api.namespace().into(),
         request_id: args.request_id,
     };
-    let answer = api.call(message, DEFAULT_TIMEOUT, async |client, call| {
+    let answer = api.call(message, MAX_TIMEOUT, async |client, call| {
         client.release(call).await
     });
     client::report(answer.await?, globals.output)

@@ -3,11 +3,13 @@
 //!
 //! ```text
 //! GameServers, Fleets ──► providers ──► Inventory ──► UpdatePublisher ──► service ──► each hub
-//! Nodes, Pods, quotas ──► room::RoomEstimator ──────────────────────────────┘
+//! Nodes, Pods, quotas ──► room::RoomEstimator ──────────────────────────────┤
+//! Agones's GameServers ─► matches ──────────────────────────────────────────┘
 //! ```
 
 mod files;
 mod inventory;
+mod matches;
 mod providers;
 mod publisher;
 mod room;
@@ -22,6 +24,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use files::{MemberClient, MountedFiles};
+use matches::Matches;
 use roadstead_model::resources::member_cluster::Provider;
 use roadstead_platform::globals::Globals;
 use roadstead_platform::telemetry::{self, Ops};
@@ -87,7 +90,13 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     tracing::info!(member = args.member, address = %args.listen, "serving estimates");
 
     let room_estimator = Arc::new(RoomEstimator::default());
-    let routes = service::routes(publisher.clone(), room_estimator.clone(), stop.clone());
+    let matches = Arc::new(Matches::default());
+    let routes = service::routes(
+        publisher.clone(),
+        room_estimator.clone(),
+        matches.clone(),
+        stop.clone(),
+    );
     let routes = routes.merge(LoadedVersions::routes(files.loaded.subscribe()));
     let work = async {
         let following = watch_member(
@@ -96,6 +105,7 @@ pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
             &files,
             &publisher,
             &room_estimator,
+            &matches,
         );
         tokio::join!(following, files.keep_tls_current(), publisher.run());
     };
@@ -114,6 +124,7 @@ async fn watch_member(
     files: &MountedFiles,
     publisher: &UpdatePublisher,
     room_estimator: &Arc<RoomEstimator>,
+    matches: &Matches,
 ) {
     loop {
         let watching = watches::follow(
@@ -121,12 +132,13 @@ async fn watch_member(
             member_client.client.clone(),
             publisher,
             room_estimator,
+            matches,
         );
         let next = tokio::select! {
             next = files.next_client() => next,
             () = watching => files.next_client().await,
         };
-        watches::mark_stale(publisher, next.cluster != member_client.cluster);
+        watches::mark_stale(publisher, matches, next.cluster != member_client.cluster);
         member_client = next;
     }
 }

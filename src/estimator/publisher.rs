@@ -138,6 +138,7 @@ impl PublisherState {
         let blank = Update {
             generation: self.generation,
             fresh: self.inventory.is_fresh(),
+            has_attributes: true,
             ..Update::default()
         };
         let mut batch = Vec::new();
@@ -151,6 +152,8 @@ impl PublisherState {
             bytes += match entry {
                 Entry::Pool(pool) => push(&mut open.pools, pool),
                 Entry::Occupancy(occupancy) => push(&mut open.occupancies, occupancy),
+                Entry::Allocated(servers) => push(&mut open.allocated, servers),
+                Entry::Attribute(attribute) => push(&mut open.attributes, attribute),
                 Entry::Fleet(fleet) => push(&mut open.fleets, fleet),
                 Entry::Claim(claim) => push(&mut open.claims, claim),
             };

@@ -1,4 +1,4 @@
-//! Serves updates and room over gRPC. Only the hub may call, since the updates name every live
+//! Serves updates, room and matches over gRPC. Only the hub may call, since the updates name every live
 //! request id.
 
 use std::sync::Arc;
@@ -7,20 +7,24 @@ use futures::{StreamExt, stream::BoxStream};
 use roadstead_platform::transport::Peer;
 use roadstead_proto::estimator::estimator_server::{Estimator, EstimatorServer};
 use roadstead_proto::estimator::{Room, RoomRequest, Update, WatchRequest};
+use roadstead_proto::member::{Endings, ListLiveMatchesRequest, LiveMatches, TakeEndingsRequest};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, service::Routes};
 
+use super::matches::Matches;
 use super::publisher::UpdatePublisher;
 use super::room::RoomEstimator;
 
 pub fn routes(
     publisher: Arc<UpdatePublisher>,
     room_estimator: Arc<RoomEstimator>,
+    matches: Arc<Matches>,
     stop: CancellationToken,
 ) -> axum::Router {
     Routes::new(EstimatorServer::new(Service {
         publisher,
         room_estimator,
+        matches,
         stop,
     }))
     .into_axum_router()
@@ -29,6 +33,7 @@ pub fn routes(
 struct Service {
     publisher: Arc<UpdatePublisher>,
     room_estimator: Arc<RoomEstimator>,
+    matches: Arc<Matches>,
     stop: CancellationToken,
 }
 
@@ -50,6 +55,25 @@ impl Estimator for Service {
     async fn get_room(&self, request: Request<RoomRequest>) -> Result<Response<Room>, Status> {
         let request = from_hub(request)?;
         Ok(Response::new(self.room_estimator.estimate(request).await?))
+    }
+
+    async fn take_endings(
+        &self,
+        request: Request<TakeEndingsRequest>,
+    ) -> Result<Response<Endings>, Status> {
+        let taking = self.matches.take_endings(from_hub(request)?);
+        let endings = self.stop.run_until_cancelled(taking).await;
+        let endings = endings.ok_or_else(|| Status::unavailable("the estimator is stopping"))?;
+        Ok(Response::new(Endings { endings }))
+    }
+
+    async fn list_live_matches(
+        &self,
+        request: Request<ListLiveMatchesRequest>,
+    ) -> Result<Response<LiveMatches>, Status> {
+        let page = self.matches.live(&from_hub(request)?.page_token);
+        let unknown = || Status::failed_precondition("the member's servers are not being watched");
+        page.map(Response::new).ok_or_else(unknown)
     }
 }
 
@@ -82,7 +106,7 @@ mod tests {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let stop = CancellationToken::new();
-        let routes = routes(Arc::default(), Arc::default(), stop.clone());
+        let routes = routes(Arc::default(), Arc::default(), Arc::default(), stop.clone());
         tokio::spawn(transport::serve(listener, tls, routes, stop));
 
         let refused = Some(Code::PermissionDenied);
@@ -98,6 +122,17 @@ mod tests {
             let mut client = EstimatorClient::new(channel.unwrap());
             let unknown = client.get_room(RoomRequest::default()).await.unwrap_err();
             assert_eq!(unknown.code(), expected.unwrap_or(Code::FailedPrecondition));
+            let unknown = client.list_live_matches(ListLiveMatchesRequest::default());
+            assert_eq!(
+                unknown.await.unwrap_err().code(),
+                expected.unwrap_or(Code::FailedPrecondition)
+            );
+            let at_once = TakeEndingsRequest {
+                stored: Vec::new(),
+                without_waiting: true,
+            };
+            let endings = client.take_endings(at_once).await;
+            assert_eq!(endings.err().map(|status| status.code()), expected);
             let reply = client.watch(WatchRequest {}).await;
             assert_eq!(
                 reply.err().map(|status| status.code()),

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource};
+use roadstead_model::resources::agones::Server;
 use roadstead_model::resources::member_cluster::Provider;
 use roadstead_platform::cluster::{Change, ObjectKey, Watcher};
 use serde::de::DeserializeOwned;
 
 use super::inventory::Inventory;
+use super::matches::{Matches, ServerObservation};
 use super::providers::{agones, native};
 use super::publisher::UpdatePublisher;
 use super::room::RoomEstimator;
@@ -22,6 +24,7 @@ pub async fn follow(
     client: Client,
     publisher: &UpdatePublisher,
     room_estimator: &Arc<RoomEstimator>,
+    matches: &Matches,
 ) {
     match provider {
         Provider::Roadstead => {
@@ -43,12 +46,7 @@ pub async fn follow(
         }
         Provider::Agones => {
             tokio::join!(
-                watch_kind(
-                    &client,
-                    publisher,
-                    agones::summarize_server,
-                    Inventory::observe_servers
-                ),
+                watch_agones_servers(&client, publisher, matches),
                 watch_kind(
                     &client,
                     publisher,
@@ -82,9 +80,38 @@ async fn watch_kind<K, D>(
     }
 }
 
+/// One watch serves both the inventory and the matches.
+async fn watch_agones_servers(client: &Client, publisher: &UpdatePublisher, matches: &Matches) {
+    let mut watcher = Watcher::new(Api::<Server>::all(client.clone()), config());
+    let reduce = |server: Server| {
+        let key = ObjectKey::of(&server);
+        let summary = (key.clone(), agones::summarize_server(&server));
+        (summary, (key, ServerObservation::of(&server)))
+    };
+    loop {
+        let (summaries, observations) = unzip(watcher.next(reduce).await);
+        matches.observe(observations);
+        publisher.update(|inventory| inventory.observe_servers(summaries));
+    }
+}
+
+fn unzip<A, B>(change: Change<(A, B)>) -> (Change<A>, Change<B>) {
+    match change {
+        Change::Listed(all) => {
+            let (a, b) = all.into_iter().unzip();
+            (Change::Listed(a), Change::Listed(b))
+        }
+        Change::Applied((a, b)) => (Change::Applied(a), Change::Applied(b)),
+        Change::Deleted((a, b)) => (Change::Deleted(a), Change::Deleted(b)),
+        Change::Lost(cause) => (Change::Lost(cause.clone()), Change::Lost(cause)),
+    }
+}
+
 /// Marks the inventory stale until it is listed again. If the kubeconfig has `moved` to another
 /// cluster, the inventory is emptied too, since that cluster may never answer.
-pub fn mark_stale(publisher: &UpdatePublisher, moved: bool) {
+pub fn mark_stale(publisher: &UpdatePublisher, matches: &Matches, moved: bool) {
+    // A new address may lead to the same cluster, so only its list can show that a match is gone.
+    dropped_watch_changes(false).for_each(|change| matches.observe(change));
     publisher.update(|inventory| {
         dropped_watch_changes(moved).for_each(|change| inventory.observe_servers(change));
         dropped_watch_changes(moved).for_each(|change| inventory.observe_fleets(change));

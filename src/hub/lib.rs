@@ -5,7 +5,8 @@
 //! | `allocate` | The request path. Start here. |
 //! | `members` | The directory of members and policies, the connections, and the estimates. |
 //! | `request_ids` | Binds each request id to one member, and revokes abandoned attempts. |
-//! | `store` | The client of etcd, where those bindings are kept. |
+//! | `matches` | The record of each match, from its request to its end. |
+//! | `store` | The client of etcd, where those bindings and records are kept. |
 //! | `controllers` | The leader's work on MemberClusters, FederatedFleets, policies and the CA. |
 //! | `status` | The calls that only look, and the web page. |
 //!
@@ -13,6 +14,7 @@
 
 mod allocate;
 mod controllers;
+mod matches;
 mod members;
 mod metrics;
 mod request_ids;
@@ -34,16 +36,19 @@ use roadstead_platform::telemetry::{self, Ops};
 use roadstead_platform::transport;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::allocate::{HubAllocator, HubCatalog};
 use self::controllers::trust::{self, Certificates, Gauges, KeyringManager};
 use self::controllers::{federated, policy_status, registration, uninstall};
+use self::matches::History;
 use self::members::directory::Directory;
 use self::members::discovery::{Discovery, warm_up};
 use self::metrics::Metrics;
 use self::request_ids::{Kubernetes, RequestIds};
 use self::status::overview::HubOverview;
 use self::status::page;
+use self::status::requests::{CountingAllocator, RequestCounts};
 
 const LEASE_NAME: &str = "roadstead-hub";
 /// How long a stopping replica waits for its attempts to be settled, after the last call has been answered.
@@ -61,6 +66,8 @@ pub struct Args {
     registration: registration::Args,
     #[command(flatten)]
     store: store::Args,
+    #[command(flatten)]
+    history: matches::Args,
     #[command(flatten)]
     trust: trust::Args,
     #[command(flatten)]
@@ -98,6 +105,7 @@ struct Hub {
 
 impl Hub {
     async fn run(&self) -> anyhow::Result<()> {
+        let history_limits = self.args.history.limits(self.args.store.store_quota)?;
         let without_ca = self.ops.block("certificates");
         let without_members = self.ops.block("members and policies");
         let metrics = Metrics::new(&self.ops);
@@ -138,8 +146,17 @@ impl Hub {
             directory.clone(),
             metrics.clone(),
         );
+        let history = Arc::new(History::new(
+            request_ids.clone(),
+            directory.clone(),
+            history_limits,
+            &metrics,
+            self.stop.clone(),
+        ));
         let allocator = HubAllocator::new(directory.clone(), request_ids.clone(), metrics);
-        let activity = page::Activity::new(allocator.decisions.clone(), self.args.listen);
+        let counts = RequestCounts::default();
+        let allocator = CountingAllocator(history.recording(allocator), counts.clone());
+        let activity = page::Activity::new(counts, self.args.listen, request_ids.keyspace());
         let overview = HubOverview::new(
             directory.clone(),
             request_ids.clone(),
@@ -151,7 +168,10 @@ impl Hub {
         let routes = api::router(
             Arc::new(allocator),
             catalog,
-            Some(overview.clone()),
+            Some(api::HubBackend {
+                overview: overview.clone(),
+                matches: history.clone(),
+            }),
             api::Access::new(self.client.clone()),
         );
         let (routes, shed) =
@@ -182,7 +202,7 @@ impl Hub {
                 self.stop.clone(),
             )
             .await?;
-            request_ids.flush(FLUSH).await;
+            tokio::join!(request_ids.flush(FLUSH), history.flush(FLUSH));
             anyhow::Ok(())
         };
         let lead = async {
@@ -199,6 +219,8 @@ impl Hub {
         };
         let keep_request_ids = async {
             listed.cancelled().await;
+            // As a task of its own, the history never delays the work on request ids.
+            let _history = AbortOnDropHandle::new(tokio::spawn(history.clone().run()));
             request_id_work.await;
         };
         // Links and the store outlast the stop signal, since the calls that are draining need them.

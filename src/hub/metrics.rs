@@ -29,6 +29,8 @@ pub struct Metrics {
     pub revocations_settled: Counter,
     pub revocations_dropped: Counter,
     pub revocations_unstored: Gauge,
+    pub match_records_dropped: Counter,
+    pub history_size: Gauge,
     pub store: StoreMetrics,
     pub certificate_expiry: Gauge,
 }
@@ -137,7 +139,7 @@ impl Metrics {
             waiting: add(
                 ops,
                 "requests_waiting",
-                "Calls in progress that wait for capacity if need be",
+                "Calls in progress that wait for capacity if need be, or for a game to load",
             ),
             attempts: add(ops, "attempts", "Attempts to allocate at a member"),
             member_up: add(ops, "member_up", "Whether the member's agent serves"),
@@ -159,6 +161,12 @@ impl Metrics {
                 "revocations_unstored",
                 "Revocations that are not in the store",
             ),
+            match_records_dropped: add(
+                ops,
+                "match_records_dropped",
+                "Replies that were not recorded, as too many were waiting for the store",
+            ),
+            history_size: add(ops, "history_size_bytes", "Size of the records of matches"),
             store,
             certificate_expiry: add(
                 ops,

@@ -78,6 +78,7 @@ pub fn attempt(id: &str) -> Attempt {
         deadline: None,
         repeats: None,
         prefers: None,
+        lapses: false,
     }
 }
 

@@ -15,6 +15,7 @@ from chaos.sandbox import running
 
 from .games import games
 from .growth import churn, estimator, scale
+from .history import history
 from .hub import hub
 from .overload import MOST_SERVERS, overload
 from .results import Results
@@ -25,7 +26,7 @@ Measure = Callable[[Rig], Awaitable[None]]
 # In the default order. The large fleet comes late, since its pods slow the others.
 MEASURES: dict[str, Measure] = {
     it.__name__: it
-    for it in (games, dark, turnover, drain, rates, seats, overload, hub, estimator, scale, churn)
+    for it in (games, dark, turnover, drain, rates, seats, overload, hub, estimator, scale, history, churn)
 }
 PODS_PER_NODE = 250
 # For the small fleets.
@@ -60,6 +61,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--members", positives, "2,100", "hub: members"),
         ("--calls", positive, "30000", "hub: calls in a run"),
         ("--sizes", positives, "2000,10000,20000", "scale: servers"),
+        ("--records", positives, "1000,1000000", "history: records"),
         ("--minutes", positive, "30", "churn: its length"),
     ):
         meaning += f" ({default})"

@@ -25,7 +25,7 @@ async def hub(rig: Rig) -> None:
     target = rig.hubs((replica,)) | {"connections": CONNECTIONS}
     request = {"fleet": NAME, "policy": NAME}
     for members in rig.options.members:
-        async with _stand_ins(rig, [f"{NAME}-{number}" for number in range(members)]):
+        async with stand_ins(rig, [f"{NAME}-{number}" for number in range(members)]):
             for _ in rig.runs():
                 await rig.rest()
                 before = usage.cpu_seconds(rig.sandbox.pid(replica))
@@ -46,7 +46,7 @@ async def hub(rig: Rig) -> None:
 
 
 @asynccontextmanager
-async def _stand_ins(rig: Rig, names: list[str]) -> AsyncIterator[None]:
+async def stand_ins(rig: Rig, names: list[str], ended: range = range(0)) -> AsyncIterator[None]:
     cluster = rig.hub_cluster
     node = await cluster.call("GET", "/api/v1/nodes/hub-node")
     # An address of this sandbox's own range that none of its clusters has.
@@ -59,6 +59,7 @@ async def _stand_ins(rig: Rig, names: list[str]) -> AsyncIterator[None]:
         "caKey": b64decode(ca["tls.key"]).decode(),
         "namespace": NAMESPACE,
         "fleet": NAME,
+        "ended": {"start": ended.start, "end": ended.stop},
     }
     process = await load.start({"members": job})
     assert process.stdin and process.stdout

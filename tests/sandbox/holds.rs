@@ -73,7 +73,9 @@ async fn a_hold_that_expires_or_is_released_leaves_the_server_as_it_was() {
     sandbox.fleet("eu", "arena", simulated_fleet(1, 1)).await;
     let hub = sandbox.hub(0);
     let server = async || {
-        let server = sandbox.servers("eu", "arena", "Ready").await.remove(0);
+        let mut server = sandbox.servers("eu", "arena", "Ready").await.remove(0);
+        // The server keeps only a note of how each hold ended, for its record.
+        server["status"]["endedClaims"] = Value::Null;
         let metadata = &server["metadata"];
         json!([
             metadata["uid"],

@@ -152,7 +152,12 @@ async fn a_crashed_helper_ends_an_idle_server_and_no_match() {
         .await;
     }
     fs::write(folder.path().join(crashes), "1").unwrap();
-    eu.gone("GameServer", crashes).await;
+    eventually("the idle server to fail", async || {
+        let status = eu.try_get("GameServer", crashes).await?["status"].take();
+        ensure!(status["reason"] == "HelperFailed", "{status}");
+        Ok(())
+    })
+    .await;
     assert_eq!(
         eu.get("GameServer", completes).await["status"]["state"],
         "Ready"

@@ -30,6 +30,7 @@ mod page;
 mod placement;
 mod policies;
 mod probes;
+mod records;
 mod reservations;
 mod sdk;
 mod seats;

@@ -3,15 +3,11 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use futures::{StreamExt, TryStreamExt};
-use kube::api::{WatchEvent, WatchParams};
-use tokio::time::timeout;
 
 use crate::harness::*;
 use crate::sdk::puppet::{self, Puppet};
 
 const AGENTS: [&str; 2] = ["eu-agent-0", "eu-agent-1"];
-const PATIENCE: Duration = Duration::from_secs(90);
 
 async fn allocate(sandbox: &Sandbox, request_id: &str) -> Value {
     let request = json!({"requestId": request_id, "fleet": "arena"});
@@ -154,22 +150,14 @@ async fn a_game_that_stops_pinging_turns_unhealthy_and_is_replaced() {
     )
     .await;
 
-    // The agent deletes an Unhealthy server at once, so only a watch can see it.
-    let alive = eu.get("GameServer", &game.name).await;
-    assert_eq!(alive["status"]["state"], "Ready");
-    let servers = eu.api("GameServer").await.unwrap();
-    let params = WatchParams::default().fields(&format!("metadata.name={}", game.name));
-    let since = text(&alive["metadata"]["resourceVersion"]);
-    let mut events = servers.watch(&params, since).await.unwrap().boxed();
-    let last = loop {
-        match timeout(PATIENCE, events.try_next()).await.unwrap().unwrap() {
-            Some(WatchEvent::Deleted(server)) => break server.data,
-            event => assert!(event.is_some(), "the watch ended"),
-        }
-    };
-    assert_eq!(last["status"]["state"], "Unhealthy");
-    assert_eq!(last["status"]["reason"], "MissedHealthPings");
-    until_gone(&sandbox, &game.name).await;
+    game.until_stored("/status/state", json!("Unhealthy")).await;
+    eventually("the game to be stopped", async || {
+        let status = eu.try_get("Pod", &game.name).await?["status"].take();
+        ensure!(status["phase"] == "Failed", "{status}");
+        Ok(())
+    })
+    .await;
+    assert_eq!(game.stored().await["status"]["reason"], "MissedHealthPings");
     eventually("a replacement", async || {
         ensure!(sandbox.servers("eu", "arena", "Starting").await.len() == 1);
         Ok(())

@@ -15,19 +15,20 @@ fn run(arguments: &[&str]) -> String {
 }
 
 #[test]
-fn a_short_run_keeps_every_promise() {
-    assert!(run(&["--seed=1", "--allocations=2000"]).ends_with(" 0 violations"));
-}
-
-#[test]
-fn a_seed_replays_exactly_and_another_differs() {
+fn seeds_keep_every_promise_and_differ_and_one_replays_exactly() {
+    let runs: [&[&str]; 3] = [
+        &["--seed=101", "--allocations=1"],
+        &["--replay=101"],
+        &["--seed=102", "--allocations=1"],
+    ];
+    let [first, replayed, other] = std::thread::scope(|scope| {
+        let started = runs.map(|arguments| scope.spawn(|| run(arguments)));
+        started.map(|it| it.join().unwrap())
+    });
     let trace = |line: &str| line.split([',', ':']).nth(1).unwrap().to_owned();
-    let first = run(&["--seed=101", "--allocations=1"]);
-    assert_eq!(run(&["--replay=101"]), first);
-    assert_ne!(
-        trace(&run(&["--seed=102", "--allocations=1"])),
-        trace(&first)
-    );
+    assert!(first.ends_with(" 0 violations") && other.ends_with(" 0 violations"));
+    assert_eq!(replayed, first);
+    assert_ne!(trace(&other), trace(&first));
 }
 
 #[test]

@@ -10,6 +10,7 @@
   "start-error-timeout" .Values.gameServers.startErrorTimeout
   "start-timeout" .Values.gameServers.startTimeout
   "unschedulable-timeout" .Values.gameServers.unschedulableTimeout
+  "failed-pod-ttl" .Values.gameServers.failedPodTTL
   "sidecar-endpoint" ($sidecar.endpoint | default $service)
   "sidecar-image" ($sidecar.image | default (include "roadstead.image" .))
   "sidecar-windows-image" $sidecar.windowsImage
@@ -19,7 +20,7 @@
   "sidecar-memory-request" ($requests.memory | default "0")
   "sidecar-memory-limit" ($limits.memory | default "0")
 }}
-{{- $flags := list }}
+{{- $flags := list (printf "--failed-pods-per-fleet=%d" (int .Values.gameServers.failedPodsPerFleet)) }}
 {{- range $name, $value := $settings }}
 {{- if $value }}{{ $flags = append $flags (printf "--%s=%v" $name $value) }}{{ end }}
 {{- end }}

@@ -95,7 +95,7 @@ groups:
         annotations:
           summary: The hub keeps turning calls away as {{ $labels.reason }}.
           description: A matchmaker's credential may have expired or lost its binding, or the hub is at a limit. The caller's error says which.
-      # Time spent waiting for capacity is in the histogram, and is no fault.
+      # Time spent waiting for capacity or for a game to load is in the histogram, and is no fault.
       - alert: RoadsteadAllocationsSlow
         expr: |-
           histogram_quantile(0.99, sum by (cluster, le) (rate(roadstead_hub_request_duration_seconds_bucket{call="allocate"}[5m]))) > 1

@@ -28,6 +28,13 @@ roadstead-store-{{ . }}.roadstead-store.roadstead-system.svc
 {{/* The hub's flags, as a JSON list. */}}
 {{- define "roadstead.storeFlags" -}}
 {{- $flags := list (print "--store-quota=" (include "roadstead.storeQuota" .)) }}
+{{- $flags = append $flags (print "--history-seconds=" (mul .Values.history.hours 3600)) }}
+{{- with .Values.history.sizeMiB }}
+{{- if gt (mul . 2) (int64 $.Values.store.quotaMiB) }}
+{{- fail "history.sizeMiB may be at most half of store.quotaMiB" }}
+{{- end }}
+{{- $flags = append $flags (print "--history-size=" (mul . 1048576)) }}
+{{- end }}
 {{- $endpoints := list }}
 {{- with .Values.store.external }}
 {{- if ne (empty .endpoints) (empty .secret) }}

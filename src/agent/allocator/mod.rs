@@ -13,5 +13,5 @@ mod router;
 
 pub use self::catalog::AgentCatalog;
 pub use self::direct::direct_api;
-pub use self::leader::{AllocatorState, LeaderAllocator, PendingClaims};
+pub use self::leader::{AllocatorState, LeaderAllocator, PendingClaims, Pollers};
 pub use self::router::{LeaderLocation, LeaderRouter};

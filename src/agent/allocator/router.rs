@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use roadstead_api::member::{Client, Error, Member};
+use roadstead_api::member::{Client, Ending, Error, LiveMatches, Member, TakeEndingsRequest};
 use roadstead_model::allocation::{self, Allocation, Attempt, Key, Operation, Reason};
 use tokio::sync::{RwLock, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::leader::LeaderAllocator;
+use crate::endings::Endings;
 
 /// How long a call waits for a leader. A planned handover takes far less.
 const LEADER_WAIT: Duration = Duration::from_secs(2);
@@ -23,25 +24,24 @@ pub enum LeaderLocation {
     Unknown,
 }
 
+#[derive(Default)]
 pub struct LeaderRouter {
     pub leader: watch::Sender<LeaderLocation>,
     pub serving: watch::Sender<bool>,
     /// Each call that this replica decides holds a read lock, so that `drain` can wait for them
     /// all.
     deciding: RwLock<()>,
-}
-
-impl Default for LeaderRouter {
-    fn default() -> Self {
-        Self {
-            leader: watch::Sender::default(),
-            serving: watch::Sender::new(false),
-            deciding: RwLock::new(()),
-        }
-    }
+    endings: Endings,
 }
 
 impl LeaderRouter {
+    pub fn new(endings: Endings) -> Self {
+        Self {
+            endings,
+            ..Self::default()
+        }
+    }
+
     /// Holds new calls for the next leader, and lets those under way get their answers.
     pub async fn drain(&self) {
         self.leader.send_if_modified(|location| {
@@ -131,6 +131,38 @@ impl Member for LeaderRouter {
         self.dispatch(
             |allocator| async move { allocator.revoke(key, id.clone()).await },
             |leader| async move { leader.revoke(key.clone(), id.clone()).await },
+        )
+        .await
+    }
+
+    /// This may wait for seconds and decides nothing, so a handover does not wait for it.
+    async fn take_endings(&self, request: TakeEndingsRequest) -> Result<Vec<Ending>, Error> {
+        let mut locations = self.leader.subscribe();
+        let location = locations.borrow_and_update().clone();
+        let take = async {
+            match location {
+                LeaderLocation::Here(_) => self.endings.take(request).await,
+                LeaderLocation::Remote(leader) => leader.take_endings(request).await,
+                LeaderLocation::Unknown => Err(Error::Unknown("the agent has no leader".into())),
+            }
+        };
+        tokio::select! {
+            taken = take => taken,
+            _ = locations.changed() => Err(Error::Unknown("the agent's leader changed".into())),
+        }
+    }
+
+    async fn live_matches(&self, page_token: String) -> Result<LiveMatches, Error> {
+        let token = &page_token;
+        self.dispatch(
+            |allocator| async move {
+                let page = self.endings.live_matches(&allocator.store, token)?;
+                // A successor may have made matches that this replica has yet to see.
+                (allocator.leads)()
+                    .then_some(page)
+                    .ok_or_else(|| Error::Unknown("the agent's leader changed".into()))
+            },
+            |leader| async move { leader.live_matches(token.clone()).await },
         )
         .await
     }

@@ -29,12 +29,14 @@ pub async fn run(
     listed: CancellationToken,
     retiring: CancellationToken,
 ) {
+    (replica.endings).listen_to(&replica.store, replica.membership.clone());
     let mut changes = replica.election.subscribe();
     loop {
         let epoch = {
             let follow = async {
                 tokio::join!(
                     replica.store.follow(|_| listed.cancel()),
+                    replica.endings.follow(),
                     follow(&replica, &router, &connect_to_replica)
                 );
             };
@@ -66,6 +68,7 @@ pub async fn run(
         tokio::select! {
             _ = deposed => {}
             () = term.run(begun) => {}
+            () = replica.endings.lead(&replica.client, &replica.namespace, &replica.membership) => {}
             () = settings::publish(&replica.client, &replica.namespace, replica.settings()) => {}
         }
         router.leader.send_replace(LeaderLocation::Unknown);

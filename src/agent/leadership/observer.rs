@@ -9,6 +9,7 @@ use roadstead_platform::cluster::{ObjectKey, WorkQueue};
 
 use crate::allocator::AllocatorState;
 use crate::controllers::fleets::FleetTracker;
+use crate::controllers::match_limits;
 use crate::demand::Demand;
 use crate::keys::{FleetKey, ServerKey, fleet_of};
 use crate::metrics::ServerMetrics;
@@ -18,6 +19,7 @@ use crate::store::Observer;
 pub struct LeaderObserver {
     pub epoch: u64,
     pub server_queue: WorkQueue<ServerKey>,
+    pub limit_queue: WorkQueue<ServerKey>,
     pub fleet_queue: WorkQueue<FleetKey>,
     pub tracker: Arc<Mutex<FleetTracker>>,
     pub demand: Arc<Demand>,
@@ -28,6 +30,9 @@ pub struct LeaderObserver {
 impl Observer for LeaderObserver {
     fn projected(&self, key: &ObjectKey, before: Option<&GameServer>, after: Option<&GameServer>) {
         self.server_queue.add(key.clone());
+        if after.is_some_and(match_limits::applies_to) {
+            self.limit_queue.add(key.clone());
+        }
         self.metrics.projected(before, after);
         let started = self.tracker.lock().observe(key, before, after);
         if let Some((server, took)) = after.zip(started) {

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use crate::allocator::PendingClaims;
 use crate::controllers::servers::Rules;
+use crate::endings::Endings;
 use crate::liveness::Liveness;
 use crate::metrics::Metrics;
 use crate::pod_spec::Sidecar;
@@ -22,7 +23,7 @@ pub struct Replica {
     pub namespace: String,
     pub store: Store,
     pub pending_claims: PendingClaims,
-
+    pub endings: Endings,
     pub liveness: Liveness,
     pub election: Election,
     pub membership: watch::Receiver<Membership>,

@@ -19,8 +19,9 @@ use crate::allocator::{AllocatorState, LeaderAllocator};
 use crate::controllers::disruption_budgets::BudgetController;
 use crate::controllers::fleets::{FleetController, FleetTracker};
 use crate::controllers::ingress::IngressController;
+use crate::controllers::match_limits::LimitController;
 use crate::controllers::reservations::{ReservationController, ReservationState};
-use crate::controllers::servers::{RecentActions, ServerController};
+use crate::controllers::servers::{KeptPods, RecentActions, ServerController};
 use crate::controllers::silent_sidecars;
 use crate::demand::Demand;
 use crate::keys::{FleetKey, ServerKey};
@@ -34,10 +35,12 @@ pub struct Term<'a> {
     /// When this replica won the election, on the wall clock that pods' times are compared with.
     elected_at: Timestamp,
     server_queue: WorkQueue<ServerKey>,
+    limit_queue: WorkQueue<ServerKey>,
     fleet_queue: WorkQueue<FleetKey>,
     fleets: Arc<Fleets>,
     revisions: SharedCache<Revision>,
     nodes: Nodes,
+    kept_pods: KeptPods,
     tracker: Arc<Mutex<FleetTracker>>,
     demand: Arc<Demand>,
     allocator: Arc<LeaderAllocator>,
@@ -63,10 +66,12 @@ impl<'a> Term<'a> {
             replica,
             elected_at: Timestamp::now(),
             server_queue: WorkQueue::new(),
+            limit_queue: WorkQueue::new(),
             fleet_queue,
             fleets,
             revisions: SharedCache::default(),
             nodes: Nodes::default(),
+            kept_pods: KeptPods::default(),
             tracker: Arc::default(),
             demand,
             allocator,
@@ -116,6 +121,7 @@ impl<'a> Term<'a> {
         table.set_observer(Some(Arc::new(LeaderObserver {
             epoch: self.allocator.epoch,
             server_queue: self.server_queue.clone(),
+            limit_queue: self.limit_queue.clone(),
             fleet_queue: self.fleet_queue.clone(),
             tracker: self.tracker.clone(),
             demand: self.demand.clone(),
@@ -125,6 +131,7 @@ impl<'a> Term<'a> {
         self.allocator.state.undo_unanswered(table);
         for key in table.keys() {
             self.server_queue.add(key.clone());
+            self.limit_queue.add(key.clone());
         }
         for (key, _) in table.index().fleets() {
             self.fleet_queue.add(key.clone());
@@ -133,9 +140,14 @@ impl<'a> Term<'a> {
 
     async fn run_watches(&self) {
         let (client, queue) = (&self.replica.client, &self.fleet_queue);
-        let fleets = self
-            .fleets
-            .follow(client.clone(), |key| queue.add(key.clone()));
+        let fleets = self.fleets.follow(client.clone(), |key| {
+            queue.add(key.clone());
+            if self.fleets.get(key).is_none() {
+                for server in self.kept_pods.of_fleet(key) {
+                    self.server_queue.add(server);
+                }
+            }
+        });
         let revisions = self.revisions.follow(
             Api::<ControllerRevision>::all(client.clone()),
             Config::default().labels(FLEET_LABEL),
@@ -196,8 +208,11 @@ impl<'a> Term<'a> {
             store,
             pods,
             nodes,
+            fleets: &self.fleets,
             revisions,
             ports,
+            endings: &self.replica.endings,
+            kept_pods: &self.kept_pods,
             rules: &self.replica.rules,
             sidecar,
             membership: &self.replica.membership,
@@ -208,7 +223,16 @@ impl<'a> Term<'a> {
             elected_at: self.elected_at,
             recent: RecentActions::default(),
         };
+        let limits = LimitController {
+            store,
+            revisions,
+            sidecars: &self.replica.liveness.sidecars,
+            pending_claims: &self.replica.pending_claims,
+            pollers: &self.allocator.state.pollers,
+            queue: &self.limit_queue,
+        };
         tokio::join!(
+            limits.run(),
             fleets.run(),
             budgets.run(),
             ingress.run(),

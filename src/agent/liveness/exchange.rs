@@ -45,6 +45,7 @@ impl Clocks {
             server: server.to_string(),
             heard: self.to_leaders(lease.heard),
             confirmed: lease.confirmed,
+            backlog_ms: lease.backlog.as_millis().try_into().unwrap_or(u32::MAX),
         };
         renewals.into_iter().map(write).collect()
     }
@@ -53,7 +54,15 @@ impl Clocks {
         for renewal in renewals {
             if let Some(heard) = self.to_own(renewal.heard) {
                 let (heard, confirmed) = (heard.min(Instant::now()), renewal.confirmed);
-                leases.renew(&renewal.server, SidecarLease { heard, confirmed });
+                let backlog = Duration::from_millis(renewal.backlog_ms.into());
+                leases.renew(
+                    &renewal.server,
+                    SidecarLease {
+                        heard,
+                        confirmed,
+                        backlog,
+                    },
+                );
             }
         }
     }
@@ -166,8 +175,8 @@ mod tests {
             let [there, back] = [there, back].map(Duration::from_millis);
             let [at_leader, at_follower] = [(); 2].map(|()| SidecarLeases::default());
             let (heard, confirmed) = (Instant::now(), 5);
-            at_leader.renew("uid-a", SidecarLease { heard, confirmed });
-            at_follower.renew("uid-b", SidecarLease { heard, confirmed });
+            at_leader.renew("uid-a", SidecarLease::new(heard, confirmed));
+            at_follower.renew("uid-b", SidecarLease::new(heard, confirmed));
             sleep(Duration::from_millis(10)).await;
             let leader = LeaseExchange::new(at_leader.clone());
             let ask = async |call| {

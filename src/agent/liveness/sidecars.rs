@@ -11,6 +11,8 @@ use tokio::time::Instant;
 
 /// A server is given out for this long after its sidecar was heard.
 pub const DURATION: Duration = Duration::from_secs(3);
+/// A sidecar that comes back sends its waiting calls at once, and they are stored within this time.
+const CATCH_UP: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SidecarLease {
@@ -18,9 +20,20 @@ pub struct SidecarLease {
     pub heard: Instant,
     /// The last generation of the server whose sold seats the sidecar has confirmed.
     pub confirmed: i64,
+    /// How long before `heard` the oldest call had come that was not yet stored.
+    pub backlog: Duration,
 }
 
 impl SidecarLease {
+    #[cfg(test)]
+    pub fn new(heard: Instant, confirmed: i64) -> Self {
+        Self {
+            heard,
+            confirmed,
+            backlog: Duration::ZERO,
+        }
+    }
+
     pub fn is_current(self) -> bool {
         self.heard.elapsed() < DURATION
     }
@@ -35,7 +48,8 @@ pub struct SidecarLeases {
 
 #[derive(Default)]
 struct Leases {
-    by_server: HashMap<Arc<str>, SidecarLease>,
+    /// Beside each lease is the time since which it has not lapsed.
+    by_server: HashMap<Arc<str>, (SidecarLease, Instant)>,
     /// The renewals that may still be current, oldest first, for the other replicas.
     recent: VecDeque<(Arc<str>, SidecarLease)>,
     /// How many renewals there have been.
@@ -46,7 +60,16 @@ impl SidecarLeases {
     /// A lease that has lapsed is still returned, for as long as its server exists.
     pub fn of(&self, server: &GameServer) -> Option<SidecarLease> {
         let uid = server.metadata.uid.as_deref()?;
-        self.leases.lock().by_server.get(uid).copied()
+        self.leases.lock().by_server.get(uid).map(|it| it.0)
+    }
+
+    /// Gives the time up to which the stored server has all that the game has said, unless the
+    /// sidecar is silent or has only just come back.
+    pub fn steadily_heard(&self, server: &GameServer) -> Option<Instant> {
+        let uid = server.metadata.uid.as_deref()?;
+        let (lease, since) = *self.leases.lock().by_server.get(uid)?;
+        let is_steady = lease.is_current() && lease.heard >= since + CATCH_UP;
+        lease.heard.checked_sub(lease.backlog).filter(|_| is_steady)
     }
 
     /// A lease never moves backwards, so renewals may come in any order and more than once.
@@ -54,15 +77,17 @@ impl SidecarLeases {
         let mut leases = self.leases.lock();
         let known = leases.by_server.get_key_value(uid);
         let uid = known.map_or_else(|| uid.into(), |(uid, _)| uid.clone());
-        let before = known.map(|(_, lease)| *lease);
+        let before = known.map(|(_, (lease, _))| *lease);
+        let unbroken = known.filter(|(_, (lease, _))| lease.is_current());
+        let since = unbroken.map_or_else(Instant::now, |(_, (_, since))| *since);
         let after = before.map_or(renewal, |before| SidecarLease {
-            heard: before.heard.max(renewal.heard),
             confirmed: before.confirmed.max(renewal.confirmed),
+            ..std::cmp::max_by_key(before, renewal, |it| (it.heard, it.backlog))
         });
         if before == Some(after) {
             return;
         }
-        leases.by_server.insert(uid.clone(), after);
+        leases.by_server.insert(uid.clone(), (after, since));
         while (leases.recent.pop_front_if(|(_, lease)| !lease.is_current())).is_some() {}
         leases.recent.push_back((uid, after));
         leases.cursor += 1;
@@ -90,7 +115,7 @@ impl SidecarLeases {
     /// Forgets the lapsed leases of servers that no longer exist.
     pub fn retain(&self, exists: impl Fn(&str) -> bool) {
         let mut leases = self.leases.lock();
-        (leases.by_server).retain(|uid, lease| lease.is_current() || exists(uid));
+        (leases.by_server).retain(|uid, (lease, _)| lease.is_current() || exists(uid));
     }
 }
 
@@ -106,7 +131,7 @@ mod tests {
     async fn a_lease_lapses_and_a_renewal_that_was_held_up_does_not_revive_it() {
         let (leases, server) = (SidecarLeases::default(), server("a", State::Ready));
         let is_current = || leases.of(&server).is_some_and(SidecarLease::is_current);
-        let lease = |heard, confirmed| SidecarLease { heard, confirmed };
+        let lease = SidecarLease::new;
         let (first, second) = (Instant::now(), Instant::now() + DURATION);
         assert!(!is_current());
         leases.renew("uid-a", lease(first, 7));
@@ -127,5 +152,25 @@ mod tests {
         assert_eq!(leases.of(&server), Some(lease(second, 7)));
         leases.retain(|_| false);
         assert_eq!(leases.of(&server), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sidecar_that_comes_back_gets_time_to_send_its_calls() {
+        let (leases, server) = (SidecarLeases::default(), server("a", State::Allocated));
+        let mut steady = String::new();
+        for second in "hhhh....hhh".chars() {
+            let (heard, confirmed) = (Instant::now(), 0);
+            if second == 'h' {
+                leases.renew("uid-a", SidecarLease::new(heard, confirmed));
+            }
+            steady.push(leases.steadily_heard(&server).map_or('.', |_| 's'));
+            sleep(Duration::from_secs(1)).await;
+        }
+        assert_eq!(steady, "..ssss....s");
+
+        let (heard, backlog) = (Instant::now(), Duration::from_secs(5));
+        let lease = SidecarLease::new(heard, 0);
+        leases.renew("uid-a", SidecarLease { backlog, ..lease });
+        assert_eq!(leases.steadily_heard(&server), Some(heard - backlog));
     }
 }

@@ -42,6 +42,9 @@ pub struct SidecarSession {
     /// When the waiting calls may be stored.
     turn: Option<Instant>,
     storing: Option<BoxFuture<'static, StoredCalls>>,
+    /// When the first of the waiting calls came, and the first of those that are being stored.
+    waiting_since: Option<Instant>,
+    storing_since: Option<Instant>,
     handled: u64,
 }
 
@@ -69,6 +72,8 @@ impl SidecarSession {
             waiting: Vec::new(),
             turn: None,
             storing: None,
+            waiting_since: None,
+            storing_since: None,
             handled: 0,
         }
     }
@@ -84,7 +89,7 @@ impl SidecarSession {
                 biased;
                 Some(stored) = OptionFuture::from(self.storing.as_mut()) => {
                     let (handled, refusals) = stored?;
-                    (self.storing, self.handled) = (None, handled);
+                    (self.storing, self.storing_since, self.handled) = (None, None, handled);
                     return self.report(refusals).map(Some);
                 }
                 changed = self.versions.changed() => {
@@ -100,6 +105,7 @@ impl SidecarSession {
                 }
                 Some(()) = turn => {
                     let calls = std::mem::take(&mut self.waiting);
+                    self.storing_since = self.waiting_since.take();
                     (self.turn, self.storing) = (None, Some(store(self.writer.clone(), calls).boxed()));
                 }
                 () = sleep_until(self.reported.0 + REPORT_PERIOD) => {
@@ -134,12 +140,22 @@ impl SidecarSession {
             }
             return;
         }
+        self.waiting_since.get_or_insert_with(Instant::now);
         self.waiting.push(message);
     }
 
     fn renew(&self, heard: Instant, confirmed: i64) {
         if let Some(uid) = &self.writer.uid {
-            self.leases.renew(uid, SidecarLease { heard, confirmed });
+            let oldest = self.storing_since.or(self.waiting_since);
+            let backlog = heard.saturating_duration_since(oldest.unwrap_or(heard));
+            self.leases.renew(
+                uid,
+                SidecarLease {
+                    heard,
+                    confirmed,
+                    backlog,
+                },
+            );
         }
     }
 

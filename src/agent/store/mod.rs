@@ -13,6 +13,7 @@ mod change;
 mod health;
 mod index;
 mod latency;
+mod observer;
 mod scheduler;
 mod slim;
 mod table;
@@ -36,10 +37,11 @@ use self::health::ApiServerHealth;
 #[cfg(test)]
 pub use self::index::Index;
 pub use self::index::{FleetCounts, PortUse, ReplicaCounts, SeatCounts, ServerStage, host_ports};
+pub use self::observer::{Observer, VersionListener};
 pub use self::scheduler::MAX_FOR_CALLERS;
 use self::scheduler::{WritePriority, WriteScheduler};
 use self::slim::slim;
-pub use self::table::{Observer, Table};
+pub use self::table::Table;
 use self::writer::{
     BatchAction, EarlierTries, WriteContext, action_for, denied, until_answered, write,
 };
@@ -81,6 +83,10 @@ impl Store {
             tokio::spawn(run_writer(self.clone(), key));
         }
         decision
+    }
+
+    pub fn set_listener(&self, listener: VersionListener) {
+        self.0.table.lock().listener = Some(listener);
     }
 
     /// Stored versions of one server. The channel closes when the server is gone.

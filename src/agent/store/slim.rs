@@ -12,6 +12,7 @@ pub fn slim(mut server: GameServer) -> Arc<GameServer> {
         status.addresses.shrink_to_fit();
         status.ports.shrink_to_fit();
         status.claims.shrink_to_fit();
+        status.ended_claims.shrink_to_fit();
         for claim in &mut status.claims {
             claim.attempts.shrink_to_fit();
         }

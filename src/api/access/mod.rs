@@ -32,6 +32,8 @@ pub enum Verb {
     Create,
     Get,
     Delete,
+    /// Reads the log lines in the record of a match.
+    GetLog,
     /// Creates a GameServerAllocation in this group, through the Kubernetes API.
     CreateIn(Group),
 }
@@ -40,7 +42,7 @@ impl Verb {
     fn as_str(self) -> &'static str {
         match self {
             Self::Create | Self::CreateIn(_) => "create",
-            Self::Get => "get",
+            Self::Get | Self::GetLog => "get",
             Self::Delete => "delete",
         }
     }
@@ -50,6 +52,15 @@ impl Verb {
         match self {
             Self::CreateIn(group) => (RESOURCE, group.name()),
             _ => ("allocations", "roadstead.dev"),
+        }
+    }
+
+    /// The least of our ClusterRoles that allows it.
+    fn role(self) -> &'static str {
+        match self {
+            Self::Get => "roadstead-viewer",
+            Self::GetLog => "roadstead-log-reader",
+            Self::Create | Self::Delete | Self::CreateIn(_) => "roadstead-allocator",
         }
     }
 }
@@ -134,9 +145,10 @@ impl Access {
                 let (resource, group) = verb.resource();
                 let message = format!(
                     "{:?} may not {} {resource}.{group} in the namespace {namespace:?}; \
-                 bind the ClusterRole roadstead-allocator to it there",
+                 bind the ClusterRole {} to it there",
                     user.name,
                     verb.as_str(),
+                    verb.role(),
                 );
                 Error::new(Reason::Forbidden, message)
             })
@@ -209,6 +221,7 @@ async fn review_permission(client: kube::Client, asked: Permission) -> kube::Res
             resource_attributes: Some(ResourceAttributes {
                 group: Some(group.into()),
                 resource: Some(resource.into()),
+                subresource: (asked.verb == Verb::GetLog).then(|| "log".into()),
                 verb: Some(asked.verb.as_str().into()),
                 namespace: Some(asked.namespace),
                 ..Default::default()

@@ -24,7 +24,7 @@ pub trait Overview: Send + Sync + 'static {
     ) -> Result<v1::EstimateResponse, Error>;
 
     /// Returns the activity of the last few minutes, in the form that the hub's page reads.
-    fn activity(&self, scope: &Scope) -> serde_json::Value;
+    async fn activity(&self, scope: &Scope) -> serde_json::Value;
 
     async fn explain(&self, request: &Request) -> Result<v1::Explanation, Error>;
 }

@@ -36,6 +36,7 @@ pub fn codes(reason: Reason) -> (Code, StatusCode) {
             (Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE)
         }
         Reason::Deadline => (Code::DeadlineExceeded, StatusCode::GATEWAY_TIMEOUT),
+        Reason::CursorExpired => (Code::OutOfRange, StatusCode::GONE),
     }
 }
 

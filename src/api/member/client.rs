@@ -12,7 +12,7 @@ use tonic::Status;
 use tonic::transport::Channel;
 
 use super::wire::read_outcome;
-use super::{Error, Pong};
+use super::{Ending, Error, LiveMatches, Pong, TakeEndingsRequest};
 use crate::encoding::status;
 
 /// Calls have no timeout of their own, because only the caller knows its deadline and whether the
@@ -76,6 +76,21 @@ impl Client {
         };
         let reply = self.0.clone().revoke(carrying(call)).await?.into_inner();
         reply.refusal.map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+
+    pub async fn take_endings(&self, request: TakeEndingsRequest) -> Result<Vec<Ending>, Error> {
+        let reply = self.0.clone().take_endings(request).await?;
+        Ok(reply.into_inner().endings)
+    }
+
+    pub async fn live_matches(&self, page_token: String) -> Result<LiveMatches, Error> {
+        let request = message::ListLiveMatchesRequest { page_token };
+        Ok(self
+            .0
+            .clone()
+            .list_live_matches(request)
+            .await?
+            .into_inner())
     }
 
     /// Sends a ping for each item of `pings`. Each pong says whether the agent is serving; one

@@ -13,7 +13,7 @@ mod wire;
 pub use client::Client;
 pub use error::Error;
 use roadstead_model::allocation::{Allocation, Attempt, Key, Operation};
-pub use roadstead_proto::member::Pong;
+pub use roadstead_proto::member::{Ending, LiveMatches, Pong, TakeEndingsRequest};
 pub use server::routes_until;
 use tokio::sync::watch;
 
@@ -26,6 +26,16 @@ pub trait Member: Send + Sync + 'static {
 
     /// Succeeds once the attempt holds nothing, whether or not it ever did.
     async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error>;
+
+    /// See `TakeEndings` in `member.proto`.
+    async fn take_endings(&self, _request: TakeEndingsRequest) -> Result<Vec<Ending>, Error> {
+        Err(Error::Unknown("it reports no endings".into()))
+    }
+
+    /// See `ListLiveMatches` there.
+    async fn live_matches(&self, _page_token: String) -> Result<LiveMatches, Error> {
+        Err(Error::Unknown("it lists no matches".into()))
+    }
 
     /// Whether this replica leads or can reach its leader. Pulses end when the sender is dropped.
     fn serving(&self) -> watch::Receiver<bool>;

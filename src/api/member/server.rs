@@ -106,6 +106,29 @@ impl MemberService for Server {
         Ok(Response::new(message::RevokeReply { refusal }))
     }
 
+    async fn take_endings(
+        &self,
+        call: Request<message::TakeEndingsRequest>,
+    ) -> Reply<message::Endings> {
+        // An agent that is stopping does not wait out the time.
+        let taken = self
+            .1
+            .run_until_cancelled(self.0.take_endings(call.into_inner()));
+        let endings = taken
+            .await
+            .ok_or_else(|| Status::unavailable("it is stopping"))?;
+        let endings = endings.map_err(unavailable)?;
+        Ok(Response::new(message::Endings { endings }))
+    }
+
+    async fn list_live_matches(
+        &self,
+        call: Request<message::ListLiveMatchesRequest>,
+    ) -> Reply<message::LiveMatches> {
+        let page = self.0.live_matches(call.into_inner().page_token).await;
+        page.map(Response::new).map_err(unavailable)
+    }
+
     type PulseStream = BoxStream<'static, Result<message::Pong, Status>>;
 
     async fn pulse(&self, call: Request<Streaming<message::Ping>>) -> Reply<Self::PulseStream> {
@@ -142,7 +165,13 @@ impl Server {
             within(span, self.0.perform(operation, attempt)).await
         };
         let result = match performed.await {
-            Ok(allocation) => outcome::Result::Allocation(allocation.into()),
+            Ok(allocation) => match allocation.loading {
+                None => outcome::Result::Allocation(allocation.into()),
+                Some(timeout) => outcome::Result::Loading(message::Loading {
+                    game_server: allocation.game_server,
+                    timeout: Some(timeout.into()),
+                }),
+            },
             Err(error) => outcome::Result::Refusal(refusal(error)?),
         };
         Ok(Response::new(message::Outcome {
@@ -156,4 +185,8 @@ fn refusal(error: Error) -> Result<message::Refusal, Status> {
         Error::Refused(refusal) => Ok(refusal.into()),
         Error::Unknown(cause) => Err(Status::unavailable(cause)),
     }
+}
+
+fn unavailable(error: Error) -> Status {
+    Status::unavailable(error.to_string())
 }

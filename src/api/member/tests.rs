@@ -126,6 +126,7 @@ fn attempt() -> Attempt {
         deadline: None,
         repeats: Some(earlier),
         prefers: None,
+        lapses: false,
     }
 }
 

@@ -22,6 +22,14 @@ pub fn read_outcome(outcome: message::Outcome) -> Result<Allocation, Error> {
     match outcome.result {
         Some(outcome::Result::Allocation(allocation)) => Allocation::try_from(allocation)
             .map_err(|error| Error::Unknown(format!("unreadable reply: {}", error.message))),
+        Some(outcome::Result::Loading(loading)) => {
+            let timeout = loading.timeout.and_then(|it| it.try_into().ok());
+            Ok(Allocation {
+                game_server: loading.game_server,
+                loading: Some(timeout.unwrap_or_default()),
+                ..Allocation::default()
+            })
+        }
         Some(outcome::Result::Refusal(refusal)) => Err(refusal.into()),
         None => Err(Error::Unknown("the reply is empty".into())),
     }

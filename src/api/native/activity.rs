@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::routing::get;
 use axum::{Extension, Json, Router};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::rest::PathParams;
 use crate::encoding::status::RestError;
@@ -27,5 +27,10 @@ async fn activity(
     PathParams(namespace): PathParams<Vec<String>>,
 ) -> Result<Json<Value>, RestError> {
     let scope = service.scope(&call, &namespace.concat()).await?;
-    Ok(Json(service.hub()?.activity(&scope)))
+    let hub = service.hub()?;
+    let mut activity = hub.activity(&scope).await;
+    let mut namespaces = hub.namespaces();
+    namespaces.retain(|namespace| scope.includes(namespace));
+    activity["namespaces"] = json!(namespaces);
+    Ok(Json(activity))
 }

@@ -21,9 +21,9 @@ pub fn routes(service: Arc<Service>) -> Router {
         .merge(mount(StatusServiceServer::from_arc(service)))
 }
 
-type Reply<T> = Result<Response<T>, Status>;
+pub type Reply<T> = Result<Response<T>, Status>;
 
-fn reply<T>(outcome: Result<T, Error>) -> Reply<T> {
+pub fn reply<T>(outcome: Result<T, Error>) -> Reply<T> {
     outcome.map(Response::new).map_err(to_status)
 }
 

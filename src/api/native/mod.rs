@@ -2,6 +2,7 @@
 
 mod activity;
 mod grpc;
+mod matches;
 pub mod openapi;
 mod rest;
 
@@ -15,5 +16,6 @@ use crate::service::Service;
 pub fn routes(service: Arc<Service>) -> Router {
     grpc::routes(service.clone())
         .merge(rest::routes(service.clone()))
+        .merge(matches::routes(service.clone()))
         .merge(activity::routes(service))
 }

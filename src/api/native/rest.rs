@@ -49,7 +49,7 @@ pub fn no_such_path() -> Response {
     to_response(Error::new(Reason::NotFound, message))
 }
 
-async fn wrong_method(method: Method) -> impl IntoResponse {
+pub async fn wrong_method(method: Method) -> impl IntoResponse {
     let error = Error::invalid("method", format!("this path does not take {method}"));
     (StatusCode::METHOD_NOT_ALLOWED, to_response(error))
 }
@@ -179,7 +179,7 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for PathPar
     async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, RestError> {
         // Ignoring `?requestId=` or `?dryRun=true` would do what the caller meant to prevent.
         if head.uri.query().is_some_and(|query| !query.is_empty()) {
-            return Err(Error::invalid("query", "this API takes no query parameters").into());
+            return Err(Error::invalid("query", "this call takes no query parameters").into());
         }
         match Path::from_request_parts(head, state).await {
             Ok(Path(variables)) => Ok(Self(variables)),

@@ -2,6 +2,7 @@
 //! permission.
 
 mod capacity;
+mod matches;
 mod overview;
 
 use std::sync::Arc;
@@ -15,8 +16,10 @@ use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use crate::access::{Access, Verb};
-use crate::backend::{Allocator, Catalog, Overview};
+use crate::backend::{Allocator, Catalog, HubBackend};
 use crate::gate::Call;
+use crate::limits::fair_limit::FairLimit;
+use crate::loading;
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const MAX_TIMEOUT: Duration = Duration::from_secs(300);
@@ -24,10 +27,14 @@ pub const MAX_TIMEOUT: Duration = Duration::from_secs(300);
 /// An allocator's own error at the deadline says more than ours, so we wait a moment longer for it.
 const DEADLINE_GRACE: Duration = Duration::from_millis(250);
 
+/// One user can have half of these.
+const MAX_WATCHES: usize = 128;
+
 pub struct Service {
     pub allocator: Arc<dyn Allocator>,
     pub catalog: Arc<dyn Catalog>,
-    overview: Option<Arc<dyn Overview>>,
+    hub: Option<HubBackend>,
+    watches: FairLimit,
     access: Access,
 }
 
@@ -35,13 +42,14 @@ impl Service {
     pub fn new(
         allocator: Arc<dyn Allocator>,
         catalog: Arc<dyn Catalog>,
-        overview: Option<Arc<dyn Overview>>,
+        hub: Option<HubBackend>,
         access: Access,
     ) -> Self {
         Self {
             allocator,
             catalog,
-            overview,
+            hub,
+            watches: FairLimit::new(MAX_WATCHES),
             access,
         }
     }
@@ -55,7 +63,8 @@ impl Service {
         if id_is_generated {
             message.request_id = Uuid::new_v4().to_string();
         }
-        let timeout = read_timeout(message.timeout)?;
+        let timeout = message.timeout.map(|it| read_timeout(Some(it)));
+        let timeout = timeout.transpose()?;
         let operation = Operation::Allocate(Request {
             id_is_generated,
             ..message.try_into()?
@@ -65,8 +74,7 @@ impl Service {
 
     pub async fn get(&self, call: &Call, key: Key) -> Result<v1::Allocation, Error> {
         key.validate()?;
-        self.perform(call, Operation::Get(key), DEFAULT_TIMEOUT)
-            .await
+        self.perform(call, Operation::Get(key), None).await
     }
 
     pub async fn commit(
@@ -89,20 +97,19 @@ impl Service {
             cluster: message.cluster,
             game_server: message.game_server,
         };
-        self.perform(call, operation, DEFAULT_TIMEOUT).await
+        self.perform(call, operation, None).await
     }
 
     pub async fn release(&self, call: &Call, key: Key) -> Result<v1::Allocation, Error> {
         key.validate()?;
-        self.perform(call, Operation::release(key), DEFAULT_TIMEOUT)
-            .await
+        self.perform(call, Operation::release(key), None).await
     }
 
     async fn perform(
         &self,
         call: &Call,
         operation: Operation,
-        timeout: Duration,
+        timeout: Option<Duration>,
     ) -> Result<v1::Allocation, Error> {
         let verb = match operation {
             // A commit finishes what an allocation began, so it needs the same permission.
@@ -110,11 +117,11 @@ impl Service {
             Operation::Get(_) => Verb::Get,
             Operation::Release { .. } => Verb::Delete,
         };
-        let deadline = deadline(call, timeout);
+        let deadline = deadline(call, timeout.unwrap_or(DEFAULT_TIMEOUT));
         self.authorize(call, verb, operation.namespace(), deadline)
             .await?;
         let answer = self.allocator.perform(operation, deadline);
-        until_deadline(answer, deadline).await.map(Into::into)
+        until_deadline(answer, call, timeout).await.map(Into::into)
     }
 
     pub async fn authorize(
@@ -135,14 +142,17 @@ impl Service {
     }
 }
 
+/// A call that sets no `timeout` has the default, and on top of it the time for a game to load.
 pub async fn until_deadline(
     work: impl Future<Output = Result<Allocation, Error>>,
-    deadline: Instant,
+    call: &Call,
+    timeout: Option<Duration>,
 ) -> Result<Allocation, Error> {
-    let late = |_| Error::new(Reason::Deadline, "the deadline passed without an answer");
-    timeout_at(deadline + DEADLINE_GRACE, work)
-        .await
-        .map_err(late)?
+    let [first, latest] =
+        [DEFAULT_TIMEOUT, MAX_TIMEOUT].map(|unset| deadline(call, timeout.unwrap_or(unset)));
+    let work = loading::within_deadline(first, DEADLINE_GRACE, work);
+    let late = || Error::new(Reason::Deadline, "the deadline passed without an answer");
+    loading::scope(latest, work).await.ok_or_else(late)?
 }
 
 pub fn deadline(call: &Call, timeout: Duration) -> Instant {

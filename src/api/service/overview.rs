@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{DEFAULT_TIMEOUT, Service, deadline, read_timeout};
 use crate::access::Verb;
-use crate::backend::{Overview, Scope};
+use crate::backend::{HubBackend, Overview, Scope};
 use crate::gate::Call;
 
 /// A caller without a grant for the whole cluster costs one review for each namespace.
@@ -62,7 +62,7 @@ impl Service {
             Err(refusal) if refusal.reason == Reason::Forbidden => {}
             answer => return answer.map(|()| Scope::All),
         }
-        let known = (self.overview.as_ref()).map_or_else(BTreeSet::new, |it| it.namespaces());
+        let known = (self.hub.as_ref()).map_or_else(BTreeSet::new, |it| it.overview.namespaces());
         if known.len() > MAX_REVIEWED_NAMESPACES {
             let problem = "this hub has too many to check them all; name one";
             return Err(Error::invalid("namespace", problem));
@@ -84,7 +84,7 @@ impl Service {
         if granted.is_empty() {
             let message = format!(
                 "{:?} may not get allocations.roadstead.dev in any namespace that has a policy or \
-                 a fleet; bind the ClusterRole roadstead-allocator to it",
+                 a fleet; bind the ClusterRole roadstead-viewer to it",
                 call.user.name
             );
             return Err(Error::new(Reason::Forbidden, message));
@@ -93,7 +93,11 @@ impl Service {
     }
 
     pub fn hub(&self) -> Result<&Arc<dyn Overview>, Error> {
-        let message = "this is an agent, which has no policies or members; ask a hub";
-        (self.overview.as_ref()).ok_or_else(|| Error::new(Reason::NoPolicy, message))
+        Ok(&self.hub_backend()?.overview)
+    }
+
+    pub(super) fn hub_backend(&self) -> Result<&HubBackend, Error> {
+        let message = "this is an agent, which has no policies, members or records; ask a hub";
+        (self.hub.as_ref()).ok_or_else(|| Error::new(Reason::NoPolicy, message))
     }
 }

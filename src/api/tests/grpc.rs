@@ -116,5 +116,6 @@ async fn health_and_reflection_need_no_credentials() {
         .collect();
     let (capacity, status) = ("roadstead.v1.CapacityService", "roadstead.v1.StatusService");
     let health = "grpc.health.v1.Health";
-    assert_eq!(names, [name, capacity, status, agones, health]);
+    let matches = "roadstead.v1.MatchService";
+    assert_eq!(names, [name, capacity, matches, status, agones, health]);
 }

@@ -46,9 +46,9 @@ pub struct Args {
     /// An annotation to put on the server; may be repeated
     #[arg(long = "annotation", value_name = "KEY=VALUE", value_parser = parse_pair)]
     annotations: Vec<(String, String)>,
-    /// The time for all members and retries together, such as 500ms or 1m
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = |text: &str| parse_time(text, MAX_TIMEOUT))]
-    pub timeout: Duration,
+    /// The time for all members and retries together, such as 500ms or 1m [default: 10s, and more while a game loads]
+    #[arg(long, value_name = "DURATION", value_parser = |text: &str| parse_time(text, MAX_TIMEOUT))]
+    pub timeout: Option<Duration>,
     /// When every member is full, wait in line until the timeout
     #[arg(long, visible_alias = "wait")]
     wait_for_capacity: bool,
@@ -109,7 +109,7 @@ impl Args {
         };
         self.seats.add_to(&mut request);
         v1::AllocateRequest {
-            timeout: Some(self.timeout.into()),
+            timeout: self.timeout.map(Into::into),
             ..request.into()
         }
     }
@@ -117,7 +117,7 @@ impl Args {
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
     let api = ApiClient::new(&args.connection, globals).await?;
-    let timeout = args.timeout;
+    let timeout = args.timeout.unwrap_or(MAX_TIMEOUT);
     let message = args.into_message(api.namespace());
     let retry = format!(
         "to ask again for the same match, add --request-id {}",

@@ -70,7 +70,7 @@ impl Discovery {
     }
 
     /// Returns the kubeconfig's own token. A client certificate only works at the API server, so
-    /// its holder gets a token of a shared account, which can do nothing but allocate.
+    /// its holder gets a token of a shared account, which can only allocate and read matches.
     pub async fn token(&self) -> anyhow::Result<String> {
         if let Some(token) = own_token(self.config()?).await? {
             return Ok(token);

@@ -1,5 +1,6 @@
 //! `roadstead status`: the members, the fleets, and what needs an operator.
 
+mod outage;
 mod view;
 
 use std::io::Write;
@@ -34,7 +35,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> anyhow::Result<()> {
-    let api = ApiClient::new(&args.connection, globals).await?;
+    let api = outage::connect(&args.connection, globals).await?;
     let status = match get_status(&api, globals).await? {
         Ok(status) if args.watch => return watch(status, api, &args, globals).await,
         answer => answer,
@@ -64,7 +65,7 @@ async fn get_status(
         let mut client = client.max_decoding_message_size(MAX_REPLY_BYTES);
         client.get_status(call).await
     });
-    answer.await
+    Ok(answer.await?.map_err(outage::advise))
 }
 
 /// Returns only when standard output closes. If the hub is down, it says so and keeps trying.

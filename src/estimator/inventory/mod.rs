@@ -1,19 +1,24 @@
 //! Keeps what routing needs to know of a member, and which parts have changed. It does no I/O.
 
+mod attributes;
 mod tracked_map;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use roadstead_model::routing::Attribute;
 use roadstead_platform::cluster::{Cache, Change, ObjectKey};
 use roadstead_proto::estimator as wire;
 
+use self::attributes::{AttributeCounts, FleetAttribute};
 use self::tracked_map::TrackedMap;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
     Pool(wire::Pool),
     Occupancy(wire::Occupancy),
+    Allocated(wire::Allocated),
+    Attribute(wire::Attribute),
     Fleet(wire::Fleet),
     Claim(wire::Claim),
 }
@@ -25,10 +30,15 @@ pub struct Inventory {
     /// For each fleet, this counts the servers that can be joined, and those of them with a free
     /// seat.
     occupancies: TrackedMap<ObjectKey, (u32, u32)>,
+    /// For each fleet, this counts the servers that have a match.
+    allocated: TrackedMap<ObjectKey, u32>,
+    attributes: AttributeCounts,
+    /// This is what each fleet's template adds to the attributes.
+    templates: BTreeMap<ObjectKey, Box<[FleetAttribute]>>,
     fleets: TrackedMap<ObjectKey, wire::Fleet>,
     /// Claims are keyed by their server and request id.
     claims: TrackedMap<(ObjectKey, String), ()>,
-    fleet_cache: Cache<wire::Fleet>,
+    fleet_cache: Cache<FleetSummary>,
     servers_fresh: bool,
     servers_listed: bool,
 }
@@ -37,19 +47,34 @@ pub struct Inventory {
 pub struct ServerSummary {
     /// This is empty for a standalone server.
     pub fleet: String,
-    /// This is `None` unless the server can be allocated.
-    pub ready_labels: Option<BTreeMap<String, String>>,
+    /// This is `None` if the server has ended.
+    pub labels: Option<BTreeMap<String, String>>,
+    /// These are its counters and lists.
+    pub seats: Vec<Attribute>,
+    /// Whether a request can start a match on it.
+    pub is_ready: bool,
+    pub is_allocated: bool,
     /// This is `None` unless the server can be joined.
     pub has_free_seat: Option<bool>,
     /// These are the ids of the requests that have a claim on the server.
     pub request_ids: Vec<String>,
 }
 
+#[derive(Clone)]
+pub struct FleetSummary {
+    /// The inventory fills in the namespace and the name.
+    pub entry: wire::Fleet,
+    /// These are the counters and lists of its template.
+    pub seats: Vec<Attribute>,
+}
+
 /// What one server adds to the totals, kept so that it can be subtracted again.
 struct ServerContribution {
     pool: Option<Arc<Pool>>,
-    /// If the server can be joined, this gives its fleet and whether it has a free seat.
-    joinable: Option<(ObjectKey, bool)>,
+    fleet: String,
+    is_allocated: bool,
+    has_free_seat: Option<bool>,
+    attributes: Box<[FleetAttribute]>,
     request_ids: Vec<String>,
 }
 
@@ -80,10 +105,16 @@ impl Inventory {
         }
     }
 
-    pub fn observe_fleets(&mut self, change: Change<(ObjectKey, wire::Fleet)>) {
+    pub fn observe_fleets(&mut self, change: Change<(ObjectKey, FleetSummary)>) {
         for (key, _) in self.fleet_cache.apply(change) {
             let fleet = self.fleet_cache.get(&key).cloned();
-            self.fleets.set(key, fleet);
+            let before = self.templates.remove(&key);
+            if let Some(FleetSummary { entry, seats }) = &fleet {
+                let all = Attribute::of_labels(&entry.labels).chain(seats.iter().cloned());
+                (self.templates).insert(key.clone(), self.attributes.add(&key, all));
+            }
+            self.attributes.remove(before.unwrap_or_default());
+            self.fleets.set(key, fleet.map(|it| it.entry));
         }
     }
 
@@ -108,7 +139,9 @@ impl Inventory {
         let occupancies = self.occupancies.all().map(occupancy_entry);
         let fleets = self.fleets.all().map(fleet_entry);
         let claims = self.claims.all().map(claim_entry);
-        pools
+        (self.attributes.present.all().map(attribute_entry))
+            .chain(self.allocated.all().map(allocated_entry))
+            .chain(pools)
             .chain(occupancies)
             .chain(fleets)
             .chain(claims)
@@ -124,7 +157,9 @@ impl Inventory {
         let occupancies = self.occupancies.take_changes().map(occupancy_entry);
         let fleets = self.fleets.take_changes().map(fleet_entry);
         let claims = self.claims.take_changes().map(claim_entry);
-        pools
+        (self.attributes.present.take_changes().map(attribute_entry))
+            .chain(self.allocated.take_changes().map(allocated_entry))
+            .chain(pools)
             .chain(occupancies)
             .chain(fleets)
             .chain(claims)
@@ -132,8 +167,12 @@ impl Inventory {
     }
 
     fn put_server(&mut self, key: ObjectKey, server: ServerSummary) {
+        let fleet = ObjectKey::new(&key.namespace, &server.fleet);
+        let attributes = server.labels.as_ref().map(|labels| {
+            (self.attributes).add(&fleet, Attribute::of_labels(labels).chain(server.seats))
+        });
         self.remove_server(&key);
-        let pool = server.ready_labels.map(|labels| {
+        let pool = server.labels.filter(|_| server.is_ready).map(|labels| {
             self.intern_pool(Pool {
                 namespace: key.namespace.clone(),
                 fleet: server.fleet.clone(),
@@ -143,12 +182,11 @@ impl Inventory {
         if let Some(pool) = &pool {
             self.count_ready(pool.clone(), 1);
         }
-        let joinable = server.has_free_seat.map(|has_free_seat| {
-            let (namespace, name) = (key.namespace.clone(), server.fleet);
-            (ObjectKey { namespace, name }, has_free_seat)
-        });
-        if let Some(joinable) = &joinable {
-            self.count_joinable(joinable.clone(), 1);
+        if server.is_allocated {
+            self.count_allocated(fleet.clone(), 1);
+        }
+        if let Some(has_free_seat) = server.has_free_seat {
+            self.count_joinable(fleet, has_free_seat, 1);
         }
         let request_ids = server.request_ids;
         for request_id in &request_ids {
@@ -158,7 +196,10 @@ impl Inventory {
             key,
             ServerContribution {
                 pool,
-                joinable,
+                fleet: server.fleet,
+                is_allocated: server.is_allocated,
+                has_free_seat: server.has_free_seat,
+                attributes: attributes.unwrap_or_default(),
                 request_ids,
             },
         );
@@ -171,9 +212,14 @@ impl Inventory {
         if let Some(pool) = contribution.pool {
             self.count_ready(pool, -1);
         }
-        if let Some(joinable) = contribution.joinable {
-            self.count_joinable(joinable, -1);
+        let fleet = ObjectKey::new(&key.namespace, &contribution.fleet);
+        if contribution.is_allocated {
+            self.count_allocated(fleet.clone(), -1);
         }
+        if let Some(has_free_seat) = contribution.has_free_seat {
+            self.count_joinable(fleet, has_free_seat, -1);
+        }
+        self.attributes.remove(contribution.attributes);
         for request_id in contribution.request_ids {
             self.claims.set((key.clone(), request_id), None);
         }
@@ -191,7 +237,13 @@ impl Inventory {
         self.pools.set(pool, (ready > 0).then_some(ready));
     }
 
-    fn count_joinable(&mut self, (fleet, has_free_seat): (ObjectKey, bool), step: i32) {
+    fn count_allocated(&mut self, fleet: ObjectKey, step: i32) {
+        let before = self.allocated.rows.get(&fleet).copied().unwrap_or(0);
+        let servers = before.saturating_add_signed(step);
+        self.allocated.set(fleet, (servers > 0).then_some(servers));
+    }
+
+    fn count_joinable(&mut self, fleet: ObjectKey, has_free_seat: bool, step: i32) {
         let (servers, with_seats) = self
             .occupancies
             .rows
@@ -220,6 +272,24 @@ fn occupancy_entry((fleet, counts): (ObjectKey, Option<(u32, u32)>)) -> Entry {
         fleet: fleet.name,
         servers,
         with_seats,
+    })
+}
+
+fn allocated_entry((fleet, servers): (ObjectKey, Option<u32>)) -> Entry {
+    Entry::Allocated(wire::Allocated {
+        namespace: fleet.namespace,
+        fleet: fleet.name,
+        servers: servers.unwrap_or(0),
+    })
+}
+
+fn attribute_entry((shared, present): (FleetAttribute, Option<()>)) -> Entry {
+    let (fleet, attribute) = Arc::unwrap_or_clone(shared);
+    Entry::Attribute(wire::Attribute {
+        namespace: fleet.namespace,
+        fleet: fleet.name,
+        removed: present.is_none(),
+        kind: Some(attribute.into()),
     })
 }
 

@@ -1,38 +1,42 @@
 //! Summarizes Agones's servers and fleets for the inventory.
 
 use kube::ResourceExt;
-use roadstead_model::resources::agones::{Fleet, REQUEST_LABEL, Server};
+use roadstead_model::resources::agones::{ABANDONED, Fleet, REQUEST_LABEL, Server};
 use roadstead_model::resources::game_server::AGONES_FLEET_LABEL;
+use roadstead_model::routing::Attribute;
 use roadstead_proto::estimator as wire;
 
 use super::native::has_free_seat;
-use crate::inventory::ServerSummary;
+use crate::inventory::{FleetSummary, ServerSummary};
 
 pub fn summarize_server(server: &Server) -> ServerSummary {
-    let ready_labels = server.is_ready().then(|| {
-        let mut labels = server.labels().clone();
-        // This label is left from an earlier match, and would put each reused server in its own
-        // pool.
-        labels.remove(REQUEST_LABEL);
-        labels
-    });
+    let mut labels = server.labels().clone();
+    // This label is left from an earlier match, and would put each reused server in its own pool.
+    labels.retain(|key, value| key != REQUEST_LABEL || value == ABANDONED);
+    let (counters, lists) = (server.status.counters(), server.status.lists());
     let fleet = server.labels().get(AGONES_FLEET_LABEL);
     ServerSummary {
         fleet: fleet.cloned().unwrap_or_default(),
-        ready_labels,
-        has_free_seat: (server.is_allocated())
-            .then(|| has_free_seat(&server.counters(), &server.lists())),
+        labels: (!server.has_ended()).then_some(labels),
+        seats: Attribute::of_seats(&counters, &lists),
+        is_ready: server.is_ready(),
+        is_allocated: server.is_allocated(),
+        has_free_seat: (server.is_allocated()).then(|| has_free_seat(&counters, &lists)),
         request_ids: Vec::from_iter(server.live_claim().map(|it| it.request_id)),
     }
 }
 
 /// An Agones fleet reports no room, since Agones starts no server for a request that waits.
-pub fn summarize_fleet(fleet: &Fleet) -> wire::Fleet {
+pub fn summarize_fleet(fleet: &Fleet) -> FleetSummary {
     let mut labels = fleet.server_labels();
     labels.insert(AGONES_FLEET_LABEL.into(), fleet.name_any());
-    wire::Fleet {
-        labels,
-        ..wire::Fleet::default()
+    let template = fleet.server_seats();
+    FleetSummary {
+        entry: wire::Fleet {
+            labels,
+            ..wire::Fleet::default()
+        },
+        seats: Attribute::of_seats(&template.counters(), &template.lists()),
     }
 }
 
@@ -79,7 +83,10 @@ mod tests {
             });
             let seen = summarize_server(&serde_json::from_value(server).unwrap());
             let words = [
-                (seen.ready_labels.is_some_and(|it| it.len() == 1), "ready"),
+                (
+                    seen.is_ready && seen.labels.is_some_and(|it| it.len() == 1),
+                    "ready",
+                ),
                 (seen.has_free_seat == Some(true), "joinable"),
                 (seen.request_ids == ["m"], "claimed"),
             ];

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use roadstead_model::resources::counters::{Counter, List};
 use roadstead_model::resources::fleet::Fleet;
-use roadstead_model::resources::game_server::{AGONES_FLEET_LABEL, FLEET_LABEL, GameServer};
+use roadstead_model::resources::game_server::{AGONES_FLEET_LABEL, FLEET_LABEL, GameServer, State};
+use roadstead_model::routing::Attribute;
 use roadstead_proto::estimator as wire;
 
-use crate::inventory::ServerSummary;
+use crate::inventory::{FleetSummary, ServerSummary};
 
 /// Any other reason on a fleet's Ready condition means that its servers fail to start.
 const HEALTHY_REASONS: [&str; 6] = [
@@ -24,7 +25,10 @@ pub fn summarize_server(server: &GameServer) -> ServerSummary {
     let status = server.status();
     ServerSummary {
         fleet: server.fleet().unwrap_or_default().to_owned(),
-        ready_labels: server.is_available().then(|| server.labels().clone()),
+        labels: (!server.state().is_final()).then(|| server.promised_labels().into_owned()),
+        seats: Attribute::of_seats(&status.counters, &status.lists),
+        is_ready: server.is_available(),
+        is_allocated: server.state() == State::Allocated,
         has_free_seat: (server.is_joinable())
             .then(|| has_free_seat(&status.counters, &status.lists)),
         request_ids: Vec::from_iter(server.live_claims().iter().map(|it| it.request_id.clone())),
@@ -35,8 +39,7 @@ pub fn has_free_seat(counters: &BTreeMap<String, Counter>, lists: &BTreeMap<Stri
     counters.values().any(|it| it.available() > 0) || lists.values().any(|it| it.available() > 0)
 }
 
-/// The inventory fills in the namespace and the name.
-pub fn summarize_fleet(fleet: &Fleet) -> wire::Fleet {
+pub fn summarize_fleet(fleet: &Fleet) -> FleetSummary {
     let mut labels = fleet.spec.server_template().metadata.labels;
     labels.extend([FLEET_LABEL, AGONES_FLEET_LABEL].map(|key| (key.into(), fleet.name_any())));
     let mut conditions = fleet.status.iter().flat_map(|status| &status.conditions);
@@ -47,9 +50,13 @@ pub fn summarize_fleet(fleet: &Fleet) -> wire::Fleet {
         true => 0,
         false => fleet.spec.max_replicas.saturating_sub(busy),
     };
-    wire::Fleet {
-        labels,
-        room,
-        ..wire::Fleet::default()
+    let spec = &fleet.spec.template.spec;
+    FleetSummary {
+        entry: wire::Fleet {
+            labels,
+            room,
+            ..wire::Fleet::default()
+        },
+        seats: Attribute::of_seats(&spec.counters, &spec.lists),
     }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::future::join;
 use futures::{FutureExt, StreamExt, stream};
-use roadstead_api::Allocator;
 use roadstead_api::fair_limit::FairLimit;
 use roadstead_api::waiting::WaitingAllocator;
+use roadstead_api::{Allocator, loading};
 use roadstead_model::allocation::{Allocation, Error, Operation, Reason, Request};
 use roadstead_model::routing::{Availability, Health, route};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::wrappers::WatchStream;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -24,7 +24,6 @@ use super::round::Round;
 use crate::members::directory::{Directory, Federation};
 use crate::metrics::Metrics;
 use crate::request_ids::{RequestIds, generated};
-use crate::status::decisions::Decisions;
 
 /// One namespace can have half of these calls in progress, and half of its calls can wait.
 pub(super) const MAX_CALLS: usize = 8192;
@@ -40,33 +39,21 @@ pub struct HubAllocator {
     waiting_line: WaitingAllocator,
     calls: FairLimit,
     metrics: Metrics,
-    pub decisions: Decisions,
     _background: AbortOnDropHandle<()>,
 }
 
 #[tonic::async_trait]
 impl Allocator for HubAllocator {
     async fn perform(&self, operation: Operation, deadline: Instant) -> Result<Allocation, Error> {
-        let request = match &operation {
-            Operation::Allocate(request) => Some(request),
-            _ => None,
-        };
-        let waits = request.is_some_and(|it| it.wait_for_capacity);
+        let waits = matches!(&operation, Operation::Allocate(it) if it.wait_for_capacity);
         let _waiting = waits.then(|| self.metrics.begin_waiting());
-        let decision = request.map(|it| self.decisions.begin(it));
-        let call = async {
-            let timer = self.metrics.begin_request(&operation, waits);
-            let outcome = match self.calls.take(operation.namespace()) {
-                Some(_permit) => self.waiting_line.perform(operation, deadline).await,
-                None => Err(too_many_calls(operation.namespace())),
-            };
-            timer.end(outcome.as_ref().err().map(|error| error.reason));
-            outcome
+        let timer = self.metrics.begin_request(&operation, waits);
+        let outcome = match self.calls.take(operation.namespace()) {
+            Some(_permit) => self.waiting_line.perform(operation, deadline).await,
+            None => Err(too_many_calls(operation.namespace())),
         };
-        match decision {
-            Some(decision) => decision.follow(call).await,
-            None => call.await,
-        }
+        timer.end(outcome.as_ref().err().map(|error| error.reason));
+        outcome
     }
 }
 
@@ -84,11 +71,11 @@ impl Allocator for Dispatcher {
         // 1. Wait for this replica's earlier calls with the request id. The store would order them
         //    too, but only by being asked again and again.
         let key = operation.key();
-        let Ok(lock) = timeout_at(deadline, self.locks.acquire(&key)).await else {
-            return Err(still_in_progress());
-        };
+        let earlier_load = || self.context.awaited_load(&key);
+        let lock = loading::behind_earlier_call(deadline, self.locks.acquire(&key), earlier_load);
+        let lock = lock.await.ok_or_else(still_in_progress)?;
         let mut call = Call::begin(&self.context, &operation, &key, deadline);
-        let mut backoff = RoundBackoff::new(deadline);
+        let mut backoff = RoundBackoff::new();
 
         let outcome = loop {
             // 2. Take a snapshot of the policies and the members.
@@ -107,7 +94,7 @@ impl Allocator for Dispatcher {
                 Err(RoundError::Retryable(error)) => error,
                 Err(RoundError::IdInUse) => still_in_progress(),
             };
-            let Some(start) = backoff.next_round(error.reason) else {
+            let Some(start) = backoff.next_round(error.reason, call.deadline) else {
                 break Err(error);
             };
             call.tracker.flush();
@@ -122,7 +109,7 @@ impl Allocator for Dispatcher {
         } else if matches!(operation, Operation::Allocate(_)) {
             self.context.demand.settle(&key);
         }
-        outcome
+        outcome.map_err(|error| call.waits.explain(error))
     }
 }
 
@@ -171,7 +158,7 @@ impl HubAllocator {
         let dispatcher = Dispatcher {
             directory: directory.clone(),
             locks: RequestLocks::default(),
-            context: CallContext::new(request_ids, metrics.clone()),
+            context: CallContext::new(request_ids, directory.clone(), metrics.clone()),
         };
         let waiting_line = WaitingAllocator::new(Arc::new(dispatcher), capacity)
             .with_eligible_members(move |request| {
@@ -182,7 +169,6 @@ impl HubAllocator {
             waiting_line,
             calls: FairLimit::new(MAX_CALLS),
             metrics,
-            decisions: Decisions::default(),
             _background: AbortOnDropHandle::new(background),
         }
     }
@@ -191,11 +177,10 @@ impl HubAllocator {
 struct RoundBackoff {
     pauses: ExponentialBackoff,
     started: Instant,
-    deadline: Instant,
 }
 
 impl RoundBackoff {
-    fn new(deadline: Instant) -> Self {
+    fn new() -> Self {
         let pauses = ExponentialBuilder::new()
             .with_min_delay(MIN_PAUSE)
             .with_max_delay(MAX_PAUSE)
@@ -204,18 +189,17 @@ impl RoundBackoff {
         Self {
             pauses: pauses.build(),
             started: Instant::now(),
-            deadline,
         }
     }
 
     /// Returns when to start the next round, or `None` if the caller should get the error now.
-    fn next_round(&mut self, reason: Reason) -> Option<Instant> {
+    fn next_round(&mut self, reason: Reason, deadline: Instant) -> Option<Instant> {
         let start = Instant::now() + self.pauses.next().unwrap_or(MAX_PAUSE);
         if reason == Reason::Overloaded && start > self.started + OVERLOAD_RETRY_LIMIT {
             return None;
         }
         // A round with no time to finish would only turn the error into DEADLINE.
-        (start + MIN_PAUSE < self.deadline).then_some(start)
+        (start + MIN_PAUSE < deadline).then_some(start)
     }
 }
 

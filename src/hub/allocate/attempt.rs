@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use roadstead_model::allocation::{Key, Operation, Request};
+use jiff::Timestamp;
+use roadstead_model::allocation::{Attempt, Earlier, Key, Operation, Request};
 use tokio::time::{Instant, sleep_until};
 
 use super::errors::AttemptFailure;
 use crate::members::connection::MemberConnection;
-use crate::request_ids::record::StoredAttempt;
+use crate::members::throttle::{CLOCK_SKEW, MAX_ATTEMPT_LIFE};
+use crate::request_ids::record::{StoredAttempt, new_attempt_id};
 
 /// A member is stalled when it has finished no call for half the time left, within these bounds.
 const MIN_STALL: Duration = Duration::from_secs(1);
@@ -61,6 +63,42 @@ impl Query<'_> {
                 game_server: game_server.clone(),
             },
             (_, Operation::Release { .. }) => Operation::release(key),
+        }
+    }
+
+    pub fn attempt(self, callers: &Operation, deadline: Instant) -> Attempt {
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        // An agent whose clock is ahead must still accept it.
+        let life = time_left.clamp(CLOCK_SKEW, MAX_ATTEMPT_LIFE);
+        let now = Timestamp::now();
+        let id = new_attempt_id(now);
+        let repeats = match self {
+            // A request behind others must neither take nor find a server. So it repeats an attempt
+            // that no claim lists, and needs no record.
+            Self::NewServer { .. } => {
+                let is_behind = matches!(callers, Operation::Allocate(it) if it.behind_others);
+                is_behind.then(|| Earlier {
+                    attempt: Some(id.clone()),
+                    game_server: None,
+                })
+            }
+            Self::Repeat(disclosed) | Self::Check(Some(disclosed)) => Some(Earlier {
+                attempt: Some(disclosed.id.clone()),
+                game_server: disclosed.game_server.clone(),
+            }),
+            Self::Check(None) => Some(Earlier::default()),
+            Self::RecordedGet { .. } => None,
+        };
+        Attempt {
+            id,
+            expires: now + life,
+            deadline: Some(deadline.min(Instant::now() + life)),
+            repeats,
+            lapses: false,
+            prefers: match self {
+                Self::RecordedGet { resolves } => resolves.map(str::to_owned),
+                _ => None,
+            },
         }
     }
 }

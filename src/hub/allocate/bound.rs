@@ -8,6 +8,7 @@ use roadstead_model::allocation::{Allocation, Error, Operation, Reason, State};
 use super::attempt::{Query, WaitLimit};
 use super::call::Call;
 use super::errors::{self, AttemptFailure, RoundError};
+use crate::matches::decision::note_retry;
 use crate::members::directory::{Federation, MemberTarget};
 use crate::request_ids::generated;
 use crate::request_ids::record::{Binding, Fact, StoredAttempt};
@@ -23,10 +24,11 @@ pub async fn round(
         let binding = match call.releasing.clone() {
             // The id may have a new match by now, which this release must spare.
             Some(attempt) => Binding::Bound(attempt),
-            None => Call::with_store(call.deadline, call.tracker.binding()).await?,
+            None => call.binding().await?,
         };
         match binding {
             Binding::Bound(disclosed) => {
+                note_retry();
                 let answer = match target_of(call, federation, &disclosed)? {
                     Some(target) => repeat(call, &target, &disclosed).await?,
                     None => None,
@@ -80,7 +82,10 @@ async fn ask(
     target: &MemberTarget<'_>,
     query: Query<'_>,
 ) -> Result<Option<Allocation>, RoundError> {
-    match call.ask(target, query, WaitLimit::UntilDeadline).await? {
+    match call
+        .ask(target, query, WaitLimit::UntilDeadline, &mut None)
+        .await?
+    {
         Ok(allocation) => Ok(Some(allocation)),
         Err(failure) if failure.is_denial() => Ok(None),
         Err(failure) => Err(errors::of_holder(target.member(), failure)),

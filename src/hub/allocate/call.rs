@@ -3,27 +3,26 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use roadstead_api::DEFAULT_TIMEOUT;
 use roadstead_api::fair_limit::FairPermit;
-use roadstead_api::member;
-use roadstead_model::allocation::{
-    self, Allocation, Attempt, Earlier, Key, Operation, Reason, Request, validate_name,
-};
+use roadstead_api::loading::{self, Waits};
+use roadstead_api::queue::Permit;
+use roadstead_model::allocation::{self, Allocation, Attempt, Key, Operation, Reason, Request};
 use roadstead_model::routing::Health;
 use roadstead_platform::telemetry::spans;
 use tokio::time::{Instant, timeout_at};
 use tower::retry::budget::{Budget, TpsBudget};
 use tracing::Instrument;
 
-use super::attempt::{Query, WaitLimit, give_up};
+use super::attempt::{Query, WaitLimit};
 use super::demand::Demand;
 use super::errors::{self, AttemptFailure, RoundError};
-use crate::members::directory::MemberTarget;
-use crate::members::throttle::{CLOCK_SKEW, MAX_ATTEMPT_LIFE};
+use super::exchange::{Answer, Exchange};
+use crate::matches::decision::AttemptRecorder;
+use crate::members::directory::{Directory, MemberTarget};
 use crate::metrics::Metrics;
-use crate::request_ids::record::{State, StoredAttempt, new_attempt_id};
+use crate::request_ids::record::{Binding, State, StoredAttempt};
 use crate::request_ids::{Blocked, RequestIds, Tracker};
-use crate::status::decisions::AttemptRecorder;
 
 const MAX_CONFIRMATION: Duration = Duration::from_secs(1);
 /// A member that failed a call is asked again for at most this share of all calls, plus a fixed
@@ -38,15 +37,41 @@ pub type Asked = Result<Result<Allocation, AttemptFailure>, RoundError>;
 /// The state that all of this replica's calls share.
 pub struct CallContext {
     request_ids: RequestIds,
+    directory: Directory,
     pub demand: Demand,
     metrics: Metrics,
     retries: TpsBudget,
 }
 
 impl CallContext {
-    pub fn new(request_ids: RequestIds, metrics: Metrics) -> Self {
+    /// Returns the load timeout of the game that another call with the id may be waiting for.
+    pub async fn awaited_load(&self, key: &Key) -> Option<Duration> {
+        let attempt = self.request_ids.current_attempt(key).await?;
+        if attempt.is_in_flight() {
+            return attempt.load_seconds.map(Duration::from_secs);
+        }
+        // A commit leaves no trace in the store, so only the member knows.
+        let member = self
+            .directory
+            .borrow()
+            .members
+            .get(&attempt.member)?
+            .clone();
+        let get = Operation::Get(attempt.key_at_member(key));
+        let check = Query::Check(Some(&attempt)).attempt(&get, Instant::now() + DEFAULT_TIMEOUT);
+        member
+            .connection
+            .agent
+            .perform(get, check)
+            .await
+            .ok()?
+            .loading
+    }
+
+    pub fn new(request_ids: RequestIds, directory: Directory, metrics: Metrics) -> Self {
         Self {
             request_ids,
+            directory,
             metrics,
             demand: Demand::default(),
             retries: TpsBudget::new(RETRY_WINDOW, RETRIES_PER_SECOND, RETRY_SHARE),
@@ -59,7 +84,10 @@ pub struct Call<'a> {
     pub operation: &'a Operation,
     /// The key has the hub's name for the namespace.
     pub key: &'a Key,
+    /// A wait for a game to load may move the deadline on from the first.
     pub deadline: Instant,
+    first_deadline: Instant,
+    pub waits: Waits,
     pub tracker: Tracker,
     /// Nothing in this round has ruled out that the id has a server already.
     pub may_be_retry: bool,
@@ -81,7 +109,9 @@ impl<'a> Call<'a> {
             context,
             operation,
             key,
-            deadline,
+            deadline: loading::deadline(deadline),
+            first_deadline: deadline,
+            waits: Waits::default(),
             tracker: context.request_ids.tracker(key.clone(), false),
             may_be_retry: true,
             failed: HashSet::new(),
@@ -97,20 +127,14 @@ impl<'a> Call<'a> {
         self.deadline.saturating_duration_since(Instant::now())
     }
 
-    /// Runs a step that waits for the store, until the deadline.
-    pub async fn with_store<T>(
-        deadline: Instant,
-        step: impl Future<Output = Result<T, Blocked>>,
-    ) -> Result<T, RoundError> {
-        match timeout_at(deadline, step).await {
-            Ok(outcome) => outcome.map_err(errors::of_blocked),
-            Err(_) => {
-                let message = "the deadline passed while the store of request ids was being asked, \
-                               or another call with this id was in progress";
-                let error = allocation::Error::new(Reason::Deadline, message);
-                Err(RoundError::Final(error))
-            }
-        }
+    /// Returns where the id is bound, once no other call is asking a member about it.
+    pub async fn binding(&mut self) -> Result<Binding, RoundError> {
+        let earlier_load = || self.context.awaited_load(self.key);
+        let binding = self.tracker.binding();
+        let outcome =
+            loading::behind_earlier_call(self.first_deadline, binding, earlier_load).await;
+        self.deadline = loading::deadline(self.first_deadline);
+        from_store(outcome)
     }
 
     /// Asks for a new server, once this hub has few enough such calls open at the member.
@@ -137,24 +161,25 @@ impl<'a> Call<'a> {
                 }
             }
         };
-        let query = Query::NewServer { raises_demand };
-        let outcome = self.ask(target, query, wait_limit).await?;
+        let (query, mut permit) = (Query::NewServer { raises_demand }, Some(permit));
+        let outcome = self.ask(target, query, wait_limit, &mut permit).await?;
         if outcome.is_ok() {
             throttle.note_success();
         }
         if outcome.as_ref().err().is_none_or(AttemptFailure::is_denial) {
-            permit.complete();
+            permit.into_iter().for_each(Permit::complete);
         }
         Ok(outcome)
     }
 
     /// Makes one attempt. If it is one that its member records, the server counts as disclosed when
-    /// this returns.
+    /// this returns. The throttle's `permit` is given back early if the game must be waited for.
     pub async fn ask(
         &mut self,
         target: &MemberTarget<'_>,
         query: Query<'_>,
         wait_limit: WaitLimit,
+        permit: &mut Option<Permit<'_>>,
     ) -> Asked {
         let (member, context) = (target.member(), self.context);
         if !target.connection().is_up() {
@@ -171,7 +196,9 @@ impl<'a> Call<'a> {
             .request()
             .filter(|_| matches!(query, Query::NewServer { .. }));
         let deducted = request.is_some_and(|it| estimate.write().deduct(&target.key, it));
-        let asked = self.open_and_attempt(target, query, wait_limit).await;
+        let asked = self
+            .open_and_attempt(target, query, wait_limit, permit)
+            .await;
         if deducted && !matches!(asked, Ok(Ok(_))) {
             estimate.write().deductions.restore(&target.key);
         }
@@ -199,10 +226,11 @@ impl<'a> Call<'a> {
         target: &MemberTarget<'_>,
         query: Query<'_>,
         wait_limit: WaitLimit,
+        permit: &mut Option<Permit<'_>>,
     ) -> Asked {
         let member = target.member();
         let operation = query.operation(self.operation, &target.key);
-        let attempt = self.new_attempt(query);
+        let attempt = query.attempt(self.operation, self.deadline);
         let is_recorded = attempt.repeats.is_none();
         let stored = StoredAttempt {
             id: attempt.id.clone(),
@@ -211,6 +239,7 @@ impl<'a> Call<'a> {
             namespace: target.key.namespace.clone(),
             expires: Some(attempt.expires),
             game_server: None,
+            load_seconds: None,
         };
         let takes_nothing = !is_recorded && matches!(query, Query::NewServer { .. });
         let reminder = takes_nothing.then(|| stored.clone());
@@ -227,8 +256,14 @@ impl<'a> Call<'a> {
         // 2. Ask the member.
         let name = operation.name();
         let (recorder, span) = (AttemptRecorder::begin(member, name), spans::attempt(member));
-        let sending = self.send(target, operation, attempt, wait_limit);
-        let mut outcome = sending.instrument(span.clone()).await;
+        let sending = self.send(target, operation, attempt, wait_limit, permit);
+        let answer = sending.instrument(span.clone()).await;
+        let is_not_loaded = matches!(answer, Ok(None));
+        let mut outcome = answer.and_then(|loaded| match query {
+            // Another member comes next, since the fault may be in this one's build or nodes.
+            Query::NewServer { .. } => loaded.ok_or(AttemptFailure::Failed),
+            _ => loaded.ok_or(AttemptFailure::Absent),
+        });
 
         // 3. Use a server only if the id is bound to it. For a request behind others, it never is.
         if let Some(reminder) = reminder.filter(|_| outcome.is_ok()) {
@@ -241,7 +276,7 @@ impl<'a> Call<'a> {
                 false => self.deadline,
             };
             let disclosed = self.tracker.disclose(&allocation.game_server);
-            if Self::with_store(give_up_at, disclosed).await.is_err() {
+            if !matches!(timeout_at(give_up_at, disclosed).await, Ok(Ok(()))) {
                 self.tracker.abandon();
                 let cause = "the store did not confirm that the answer may be used";
                 tracing::warn!(member, call = name, request = %self.key, cause, "gave up on an attempt");
@@ -250,7 +285,10 @@ impl<'a> Call<'a> {
         }
 
         let failure = outcome.as_ref().err().map(AttemptFailure::reason);
-        recorder.end(failure);
+        match is_not_loaded {
+            true => recorder.end_not_loaded(),
+            false => recorder.end(failure),
+        }
         if let Some(reason) = failure {
             spans::fail(&span, &reason);
         }
@@ -281,46 +319,54 @@ impl<'a> Call<'a> {
         };
         let connection = target.connection().clone();
         let opened = (self.tracker).open(stored, connection, permit, resolves, elsewhere);
-        let opened = Self::with_store(self.deadline, opened).await;
+        let opened = from_store(timeout_at(self.deadline, opened).await.ok());
         self.may_be_retry = opened == Err(RoundError::IdInUse);
         opened
     }
 
+    /// Gives `None` if the server ended before its game had loaded the match.
     async fn send(
         &mut self,
         target: &MemberTarget<'_>,
         operation: Operation,
         attempt: Attempt,
         wait_limit: WaitLimit,
-    ) -> Result<Allocation, AttemptFailure> {
-        let (name, time_left) = (operation.name(), self.time_left());
-        let (failure, cause) = tokio::select! {
+        permit: &mut Option<Permit<'_>>,
+    ) -> Result<Option<Allocation>, AttemptFailure> {
+        let name = operation.name();
+        let exchange = Exchange {
+            target,
+            attempt,
+            wait_limit,
+            deadline: self.deadline,
+            waits: &mut self.waits,
+        };
+        let (metrics, mut _waiting) = (&self.context.metrics, None);
+        let on_loading = |load_timeout| {
+            _waiting = Some(metrics.begin_waiting());
+            permit.take().into_iter().for_each(Permit::complete);
+            loading::begin(load_timeout);
+            self.deadline = loading::deadline(self.first_deadline);
+            self.deadline
+        };
+        let answer = tokio::select! {
             biased;
-            reply = target.connection().agent.perform(operation, attempt) => match reply {
-                // The name goes into the store, so a member must not choose its size.
-                Ok(allocation) => match validate_name("gameServer", &allocation.game_server) {
-                    Ok(()) => return Ok(allocation),
-                    Err(invalid) => (AttemptFailure::Failed, invalid.message),
-                },
-                Err(member::Error::Refused(refusal)) => {
-                    self.tracker.refused();
-                    if refusal.reason == Reason::Overloaded && refusal.retry_after.is_some() {
-                        target.throttle().note_refusal(time_left);
-                        return Err(AttemptFailure::Busy);
-                    }
-                    return Err(read_refusal(refusal));
-                }
-                Err(member::Error::Unknown(cause)) => (AttemptFailure::Failed, cause),
-            },
-            (failure, cause) = give_up(target.connection(), wait_limit, self.deadline) => {
-                (failure, cause.to_owned())
-            }
+            answer = exchange.run(operation, on_loading) => answer,
             never = self.tracker.keep_alive() => match never {},
+        };
+        let (outcome, cause) = match answer {
+            Answer::Server(allocation) => return Ok(Some(allocation)),
+            Answer::Refused(failure) => {
+                self.tracker.refused();
+                return Err(failure);
+            }
+            Answer::NotLoaded => (Ok(None), "the game did not load the match".to_owned()),
+            Answer::Lost(failure, cause) => (Err(failure), cause),
         };
         self.tracker.abandon();
         let member = target.member();
         tracing::warn!(member, call = name, request = %self.key, cause, "gave up on an attempt");
-        Err(failure)
+        outcome
     }
 
     fn request(&self) -> Option<&'a Request> {
@@ -329,59 +375,18 @@ impl<'a> Call<'a> {
             _ => None,
         }
     }
-
-    fn new_attempt(&self, query: Query<'_>) -> Attempt {
-        // An agent whose clock is ahead must still accept it.
-        let life = self.time_left().clamp(CLOCK_SKEW, MAX_ATTEMPT_LIFE);
-        let now = Timestamp::now();
-        let id = new_attempt_id(now);
-        let repeats = match query {
-            // A request behind others must neither take nor find a server. So it repeats an attempt
-            // that no claim lists, and needs no record.
-            Query::NewServer { .. } => {
-                let is_behind = self.request().is_some_and(|it| it.behind_others);
-                is_behind.then(|| Earlier {
-                    attempt: Some(id.clone()),
-                    game_server: None,
-                })
-            }
-            Query::Repeat(disclosed) | Query::Check(Some(disclosed)) => Some(Earlier {
-                attempt: Some(disclosed.id.clone()),
-                game_server: disclosed.game_server.clone(),
-            }),
-            Query::Check(None) => Some(Earlier::default()),
-            Query::RecordedGet { .. } => None,
-        };
-        Attempt {
-            id,
-            expires: now + life,
-            deadline: Some(self.deadline.min(Instant::now() + life)),
-            repeats,
-            prefers: match query {
-                Query::RecordedGet { resolves } => resolves.map(str::to_owned),
-                _ => None,
-            },
-        }
-    }
 }
 
-/// Records a failed attempt for the web page, without sending anything to the member.
+/// `None` means that the deadline came first.
+fn from_store<T>(outcome: Option<Result<T, Blocked>>) -> Result<T, RoundError> {
+    let message = "the deadline passed while the store of request ids was being asked, \
+                   or another call with this id was in progress";
+    let late = || RoundError::Final(allocation::Error::new(Reason::Deadline, message));
+    outcome.ok_or_else(late)?.map_err(errors::of_blocked)
+}
+
+/// Records a failed attempt in the match's record, without sending anything to the member.
 pub fn skip_attempt(target: &MemberTarget<'_>, failure: AttemptFailure) -> AttemptFailure {
     AttemptRecorder::begin(target.member(), "allocate").end(Some(failure.reason()));
     failure
-}
-
-fn read_refusal(refusal: allocation::Error) -> AttemptFailure {
-    match refusal.reason {
-        Reason::NoCapacity => AttemptFailure::Full,
-        Reason::NotFound => AttemptFailure::Absent,
-        Reason::Overloaded => AttemptFailure::Overloaded,
-        Reason::InvalidRequest | Reason::RequestIdReused => AttemptFailure::CallersFault(refusal),
-        // The other reasons concern only the hub and the agent, and the caller can do nothing about
-        // them.
-        _ => {
-            tracing::debug!(%refusal, "an agent refused an attempt");
-            AttemptFailure::Failed
-        }
-    }
 }

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use roadstead_model::allocation::{Error, Reason};
-use roadstead_model::routing::Exclusion;
+use roadstead_model::allocation::{Error, Reason, Request};
+use roadstead_model::routing::{Exclusion, NO_MATCHING_SERVER};
 
+use crate::members::directory::MemberTarget;
+use crate::members::shortage::Shortage;
 use crate::request_ids::Blocked;
 
 /// A refill or a new leader takes seconds, so asking sooner gains nothing.
@@ -72,6 +74,7 @@ pub enum RoundError {
 #[derive(Default)]
 pub struct RoundFailures<'a> {
     by_member: BTreeMap<&'a str, (AttemptFailure, LastSeen)>,
+    shortage: Shortage<'a>,
     pub excluded: Vec<(&'a str, Exclusion)>,
 }
 
@@ -100,8 +103,22 @@ impl<'a> RoundFailures<'a> {
             .any(|(failure, _)| *failure == AttemptFailure::Busy)
     }
 
+    /// Finds out which of the members that had no server are not full, but have none that could
+    /// match. It reads only their estimates.
+    pub fn diagnose(&mut self, request: &Request, targets: &[MemberTarget<'a>]) {
+        let mut shortage = Shortage::default();
+        for target in targets.iter().filter(|it| self.is_full(it.member())) {
+            let estimate = target.connection().estimate.read();
+            shortage.add(target.member(), &estimate, &target.key.namespace, request);
+        }
+        self.shortage = shortage;
+    }
+
     pub fn no_capacity(&self) -> Error {
-        self.error(Reason::NoCapacity, "every member that answered is full")
+        Error {
+            field: self.shortage.field(),
+            ..self.error(Reason::NoCapacity, self.shortage.message())
+        }
     }
 
     /// Sums up the round in one error. `wanted` names what an `Absent` member lacks.
@@ -171,7 +188,11 @@ impl<'a> RoundFailures<'a> {
             .map(|(name, why)| (*name, why.as_str()));
         let asked =
             (self.by_member.iter()).map(|(name, (failure, _))| (*name, failure.reason().as_str()));
-        let all = excluded.chain(asked);
+        let mismatched = self
+            .shortage
+            .mismatched()
+            .map(|it| (it, NO_MATCHING_SERVER));
+        let all = excluded.chain(asked).chain(mismatched);
         all.map(|(name, why)| (name.into(), why.into())).collect()
     }
 }

@@ -13,6 +13,7 @@ mod call;
 mod catalog;
 mod demand;
 mod errors;
+mod exchange;
 mod locks;
 mod round;
 #[cfg(test)]

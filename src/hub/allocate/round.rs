@@ -9,9 +9,9 @@ use super::attempt::WaitLimit;
 use super::call::{Call, skip_attempt};
 use super::demand::DemandCandidate;
 use super::errors::{AttemptFailure, LastSeen, RoundError, RoundFailures};
+use crate::matches::decision::note_route;
 use crate::members::directory::{Federation, MemberTarget};
 use crate::members::estimate::Freshness;
-use crate::status::decisions::note_route;
 
 /// A request with this much time left can try a member that stalled, and still ask another.
 const TIME_FOR_A_TRIAL: Duration = Duration::from_secs(4);
@@ -222,7 +222,8 @@ impl<'a, 'call> Round<'a, 'call> {
         Ok(None)
     }
 
-    fn round_error(&self) -> RoundError {
+    fn round_error(&mut self) -> RoundError {
+        self.failures.diagnose(self.request, self.targets);
         let wanted = match &self.request.fleet {
             Some(fleet) => format!("the fleet {fleet}"),
             None => "such servers".into(),

@@ -20,6 +20,8 @@ pub struct Federation {
     pub members: BTreeMap<String, Arc<RegisteredMember>>,
     /// The key is the namespace and the name.
     pub policies: BTreeMap<(String, String), Arc<AllocationPolicy>>,
+    /// While the hub's API server does not answer, this says why.
+    pub api_server_outage: Option<String>,
 }
 
 /// A member's declared profile, together with this replica's connection to it.

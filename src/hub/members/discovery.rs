@@ -19,7 +19,6 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::agones;
 use super::connection::MemberConnection;
 use super::dialer::Dialer;
 use super::directory::{Directory, Federation, RegisteredMember};
@@ -28,6 +27,7 @@ use super::estimate_stream::EstimateStream;
 use super::estimator_pods::{KUBECONFIG_KEY, ReadyEstimator, estimator_name, ready_estimator};
 use super::link::LinkConnector;
 use super::link::address::LinkAddress;
+use super::{agones, api_server};
 use crate::metrics::Metrics;
 
 /// A new replica waits this long for what it cannot reach, and then serves without that.
@@ -83,6 +83,7 @@ impl Discovery {
     pub async fn run(mut self, client: Client, namespace: &str, listed: CancellationToken) {
         let mut members = cluster::watch(Api::all(client.clone()), Config::default());
         let mut policies = cluster::watch(Api::all(client.clone()), Config::default());
+        let mut outages = api_server::outages(client.clone()).boxed();
         let labelled = Config::default().labels(ESTIMATOR_LABEL);
         let mut pods = cluster::watch(Api::namespaced(client.clone(), namespace), labelled.clone());
         let own_secrets = Api::<Secret>::namespaced(client, namespace);
@@ -93,6 +94,7 @@ impl Discovery {
                 Some(change) = policies.next() => self.change_policies(change),
                 Some(change) = pods.next() => self.change_estimators(change),
                 Some(change) = secrets.next() => self.change_kubeconfigs(change),
+                Some(outage) = outages.next() => self.change_outage(outage),
             }
             if self.members.is_listed() && self.policies.is_listed() {
                 listed.cancel();
@@ -102,6 +104,12 @@ impl Discovery {
 
     fn edit(&self, edit: impl FnOnce(&mut Federation)) {
         (self.federation).send_modify(|federation| edit(Arc::make_mut(federation)));
+    }
+
+    fn change_outage(&self, outage: Option<String>) {
+        if self.federation.borrow().api_server_outage != outage {
+            self.edit(|federation| federation.api_server_outage = outage);
+        }
     }
 
     fn change_policies(&mut self, change: Change<AllocationPolicy>) {

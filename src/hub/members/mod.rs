@@ -7,6 +7,7 @@
 //! ```
 
 mod agones;
+mod api_server;
 pub mod connection;
 pub mod dialer;
 pub mod directory;
@@ -18,5 +19,6 @@ pub mod link;
 mod redial;
 pub mod room;
 mod room_client;
+pub mod shortage;
 pub mod throttle;
 pub mod tunnel;

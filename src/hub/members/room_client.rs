@@ -1,4 +1,4 @@
-//! The gRPC client that asks a member's estimator for its room.
+//! The gRPC client that asks a member's estimator for its room, and for an Agones member's matches.
 
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ pub struct RoomClient {
     /// This is set only while the estimator's stream is alive, so that nobody waits for an
     /// estimator that hangs.
     pub(super) get_room: Mutex<Option<GetRoom>>,
+    client: Mutex<Option<EstimatorClient<Channel>>>,
     pub(super) open_queries: FairLimit,
 }
 
@@ -28,6 +29,7 @@ impl Default for RoomClient {
     fn default() -> Self {
         Self {
             get_room: Mutex::default(),
+            client: Mutex::default(),
             open_queries: FairLimit::new(MAX_OPEN_QUERIES),
         }
     }
@@ -35,6 +37,7 @@ impl Default for RoomClient {
 
 impl RoomClient {
     pub fn open(&self, client: EstimatorClient<Channel>) {
+        *self.client.lock() = Some(client.clone());
         let get_room: GetRoom = Arc::new(move |request| {
             let mut client = client.clone();
             Box::pin(async move { client.get_room(request).await.map(|it| it.into_inner()) })
@@ -44,5 +47,11 @@ impl RoomClient {
 
     pub fn close(&self) {
         *self.get_room.lock() = None;
+        *self.client.lock() = None;
+    }
+
+    /// Returns `None` while the estimator's stream is down.
+    pub(super) fn client(&self) -> Option<EstimatorClient<Channel>> {
+        self.client.lock().clone()
     }
 }

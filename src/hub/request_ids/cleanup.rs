@@ -201,6 +201,7 @@ async fn has_claim(
         expires: now + MAX_ATTEMPT_LIFE,
         deadline: None,
         prefers: None,
+        lapses: false,
         repeats: Some(Earlier {
             attempt: (stored.state == State::Disclosed).then(|| stored.id.clone()),
             game_server: stored.game_server.clone(),

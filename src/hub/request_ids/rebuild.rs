@@ -153,6 +153,7 @@ impl Rebuilder {
             namespace: claim.key.namespace,
             expires: None,
             game_server: None,
+            load_seconds: None,
         };
         let mut seen = Versioned::default();
         let adopted = (self.records).update(&key, &mut seen, Urgency::Background, |record, _| {
@@ -225,6 +226,7 @@ impl Rebuilder {
             namespace: entry.namespace,
             expires: Some(entry.expires),
             game_server: None,
+            load_seconds: None,
         })];
         let (key, mut seen) = (key.unwrap_or(there), Versioned::default());
         Ok(self.records.apply(&key, &mut seen, &abandoned).await?)

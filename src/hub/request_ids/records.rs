@@ -35,7 +35,7 @@ pub struct Records {
     pub view: watch::Sender<Option<Arc<View>>>,
     pub departures: Departures,
     batcher: Batcher,
-    prefix: String,
+    pub prefix: String,
 }
 
 /// A record as it was last seen. The default is a guess that there is none.

@@ -12,13 +12,13 @@ use super::cleanup::Cleanup;
 use super::cluster::Cluster;
 use super::identity::IdentityWatch;
 use super::rebuild::Rebuilder;
-use super::record::{Binding, State};
+use super::record::{Binding, State, StoredAttempt};
 use super::records::Records;
 use super::revocations::Revocations;
 use super::tracker::{Shared, Tracker};
 use crate::members::directory::Directory;
 use crate::metrics::Metrics;
-use crate::store::{Endpoints, Etcd, StoreHealth, Unavailable, Urgency};
+use crate::store::{Endpoints, Etcd, Keyspace, StoreHealth, Unavailable, Urgency};
 
 const UPGRADE_CHECK: Duration = Duration::from_secs(1);
 
@@ -102,6 +102,31 @@ impl RequestIds {
             Binding::Busy => (seen.record.in_state(State::Open).next()).map(|it| it.member.clone()),
             Binding::Free => None,
         })
+    }
+
+    /// Whether the id has a server, or may have, or a call is getting one.
+    pub async fn is_in_use(&self, key: &Key) -> Result<bool, Unavailable> {
+        let seen = self.shared.records.read(key, Urgency::CallerWaits).await?;
+        Ok(seen.record.binding() != Binding::Free)
+    }
+
+    /// Returns the attempt that has the id's server, or else the one that is getting it.
+    pub async fn current_attempt(&self, key: &Key) -> Option<StoredAttempt> {
+        let seen = self.shared.records.read(key, Urgency::Background).await;
+        let record = seen.ok()?.record;
+        match record.binding() {
+            Binding::Bound(attempt) => Some(attempt),
+            _ => record.attempts.into_iter().find(|it| it.is_in_flight()),
+        }
+    }
+
+    pub fn keyspace(&self) -> Keyspace {
+        let records = self.shared.records.clone();
+        Keyspace {
+            endpoints: records.endpoints.clone(),
+            prefix: records.prefix.clone(),
+            guard: Arc::new(move || Some(records.view()?.guard.clone())),
+        }
     }
 
     pub fn store_health(&self) -> StoreHealth {

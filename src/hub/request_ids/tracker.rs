@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use roadstead_api::fair_limit::FairPermit;
+use roadstead_api::loading;
 use roadstead_model::allocation::Key;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
@@ -269,7 +270,10 @@ impl Tracker {
         };
         // Even a write that fails may land, and let another replica revoke the attempt.
         current.lease = Lease::Lost;
-        let attempt = current.attempt.clone();
+        let attempt = StoredAttempt {
+            load_seconds: loading::load_timeout().map(|it| it.as_secs()),
+            ..current.attempt.clone()
+        };
         let urgency = match state {
             State::Overdue => Urgency::Background,
             _ => Urgency::CallerWaits,

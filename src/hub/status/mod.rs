@@ -1,6 +1,6 @@
 //! Answers the calls that only look: the status, estimates, explanations and the web page.
 
-pub mod decisions;
 pub mod overview;
 pub mod page;
 mod report;
+pub mod requests;

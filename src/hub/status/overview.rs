@@ -17,7 +17,7 @@ use super::page::Activity;
 use super::report;
 use super::report::MemberObservation;
 use super::report::store::StoreObservation;
-use crate::members::directory::{Directory, Federation, RegisteredMember};
+use crate::members::directory::{Directory, Federation, MemberTarget, RegisteredMember};
 use crate::members::room;
 use crate::request_ids::RequestIds;
 
@@ -72,7 +72,9 @@ impl Overview for HubOverview {
             awaited_members: self.request_ids.awaited_members(),
         };
         let of_store = report::store::problems(&store, *scope == Scope::All);
-        status.problems.splice(..0, of_store);
+        let outage = federation.api_server_outage.as_deref();
+        let of_hub = outage.map(|cause| report::of_api_server(cause, *scope == Scope::All));
+        (status.problems).splice(..0, of_hub.into_iter().chain(of_store));
         status
     }
 
@@ -96,8 +98,8 @@ impl Overview for HubOverview {
         room::report(&federation, namespace, counted).await
     }
 
-    fn activity(&self, scope: &Scope) -> serde_json::Value {
-        self.activity.report(scope)
+    async fn activity(&self, scope: &Scope) -> serde_json::Value {
+        self.activity.report(scope).await
     }
 
     async fn explain(&self, request: &Request) -> Result<v1::Explanation, Error> {
@@ -139,13 +141,27 @@ impl Overview for HubOverview {
                 registered.profile.spec.region.clone()
             })
         };
+        let mut explanation = routing::explain(&route, region);
+        for candidate in &mut explanation.order {
+            let target = targets.iter().find(|it| it.member() == candidate.cluster);
+            if let Some(mismatch) = target.and_then(|it| describe_mismatch(it, request)) {
+                let general = routing::NO_MATCH_EXPECTATION;
+                candidate.message = candidate.message.replacen(general, &mismatch, 1);
+            }
+        }
         Ok(v1::Explanation {
             request_id: key.request_id.clone(),
             policy: name.clone(),
             holders,
-            ..routing::explain(&route, region)
+            ..explanation
         })
     }
+}
+
+fn describe_mismatch(target: &MemberTarget<'_>, request: &Request) -> Option<String> {
+    let estimate = target.connection().estimate.read();
+    let mismatch = estimate.mismatch(&target.key.namespace, request)?;
+    Some(mismatch.describe("server or template"))
 }
 
 async fn count_fits(federation: &Federation, fleet: &mut v1::FleetStatus) {
@@ -180,7 +196,11 @@ fn observe_member(
             cluster: profile.name.clone(),
             ready: Some(counts.ready),
             allocated: Some(counts.allocated),
-            room: Some(counts.room),
+            // Agones does not say how far a fleet may grow, so only its Ready servers are sure.
+            room: Some(match profile.spec.is_agones() {
+                true => counts.ready,
+                false => counts.room,
+            }),
             fits: None,
         })
     });

@@ -169,6 +169,12 @@ impl Endpoints {
         }
     }
 
+    /// Unlike the size of the database, this leaves out its free pages.
+    pub fn bytes_in_use(&self) -> u64 {
+        let used = |it: &Endpoint| Some(it.status.lock().as_ref()?.db_size_in_use.unsigned_abs());
+        self.members.iter().filter_map(used).max().unwrap_or(0)
+    }
+
     /// Never returns.
     pub async fn monitor(&self) {
         self.metrics.members.set(self.members.len() as i64);

@@ -11,6 +11,7 @@ mod batch;
 mod endpoints;
 mod etcd;
 mod grpc;
+mod keyspace;
 #[cfg(any(test, feature = "simulation"))]
 pub mod memory;
 pub mod ops;
@@ -20,3 +21,4 @@ pub use self::batch::{Batcher, Guard, Urgency};
 pub use self::endpoints::{Endpoints, StoreHealth};
 pub use self::etcd::{Etcd, Unavailable};
 pub use self::grpc::connect;
+pub use self::keyspace::Keyspace;

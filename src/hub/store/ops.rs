@@ -23,9 +23,16 @@ pub fn get(key: &str) -> RequestOp {
 
 /// Reads up to `limit` keys of a folder, in order, beginning with the first after `after`.
 pub fn list(folder: &str, after: &[u8], limit: usize) -> RequestOp {
+    let first = [folder.as_bytes(), b"/", after, b"\0"].concat();
+    range(first, end_of(folder), limit)
+}
+
+/// Reads up to `limit` keys, from `first` up to but not including `end`. etcd counts all the keys
+/// of a range whatever the limit, so a large one is slow.
+pub fn range(first: impl Into<Vec<u8>>, end: impl Into<Vec<u8>>, limit: usize) -> RequestOp {
     op(Request::RequestRange(RangeRequest {
-        key: [folder.as_bytes(), b"/", after, b"\0"].concat(),
-        range_end: end_of(folder),
+        key: first.into(),
+        range_end: end.into(),
         limit: limit as i64,
     }))
 }
@@ -57,11 +64,7 @@ fn end_of(folder: &str) -> Vec<u8> {
 /// Makes the writes if the key has that revision, and otherwise reads the key.
 pub fn compare_and_set(key: &str, revision: i64, writes: Vec<RequestOp>) -> TxnRequest {
     TxnRequest {
-        compare: vec![Compare {
-            target: CompareTarget::Mod.into(),
-            key: key.into(),
-            target_union: Some(TargetUnion::ModRevision(revision)),
-        }],
+        compare: vec![has_revision(key, revision)],
         success: writes,
         failure: vec![get(key)],
     }
@@ -82,6 +85,15 @@ pub fn puts(operation: &RequestOp) -> bool {
         Some(Request::RequestPut(_)) => true,
         Some(Request::RequestTxn(txn)) => txn.success.iter().chain(&txn.failure).any(puts),
         _ => false,
+    }
+}
+
+/// A missing key has the revision zero.
+pub fn has_revision(key: &str, revision: i64) -> Compare {
+    Compare {
+        target: CompareTarget::Mod.into(),
+        key: key.into(),
+        target_union: Some(TargetUnion::ModRevision(revision)),
     }
 }
 

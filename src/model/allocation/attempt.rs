@@ -19,6 +19,9 @@ pub struct Attempt {
     /// A get finds the claim of this attempt, if the id has several. Only Agones allows that, so it
     /// is not sent to an agent.
     pub prefers: Option<String>,
+    /// Nobody would revoke it if its sender died. If it is recorded while a game loads, the member
+    /// revokes it once the sender stops asking, and the sender must record another before it replies.
+    pub lapses: bool,
 }
 
 impl Attempt {
@@ -30,6 +33,7 @@ impl Attempt {
             deadline: None,
             repeats: None,
             prefers: None,
+            lapses: false,
         }
     }
 }

@@ -62,9 +62,12 @@ pub enum Reason {
     Unreachable,
     Overloaded,
     Deadline,
+    /// Only a watch of matches answers with this.
+    CursorExpired,
 }
 
 impl Reason {
+    /// Those that an allocation, a get, a commit or a release can end with.
     pub const ALL: [Self; 10] = [
         Self::InvalidRequest,
         Self::NoPolicy,
@@ -90,11 +93,12 @@ impl Reason {
             Self::Unreachable => "UNREACHABLE",
             Self::Overloaded => "OVERLOADED",
             Self::Deadline => "DEADLINE",
+            Self::CursorExpired => "CURSOR_EXPIRED",
         }
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|reason| reason.as_str() == name)
+        (Self::ALL.into_iter().chain([Self::CursorExpired])).find(|reason| reason.as_str() == name)
     }
 }
 

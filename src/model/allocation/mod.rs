@@ -12,6 +12,7 @@ pub mod syntax;
 pub mod wire;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub use attempt::{Attempt, Earlier};
 pub use error::{Error, Reason};
@@ -49,6 +50,12 @@ pub struct Allocation {
     pub annotations: BTreeMap<String, String>,
     pub counters: BTreeMap<String, Counter>,
     pub lists: BTreeMap<String, List>,
+    pub revision: String,
+    /// With the server's name, this tells two matches of one request id apart.
+    pub start_time: Option<Timestamp>,
+    /// This is the server's load timeout, if its game is still loading the match. Such an answer
+    /// is not for a caller, and a member then gives only the server's name with it.
+    pub loading: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

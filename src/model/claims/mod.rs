@@ -2,6 +2,7 @@
 //! refuses.
 
 mod departures;
+pub mod lapsing;
 mod limits;
 pub mod seats;
 
@@ -13,7 +14,7 @@ use kube::ResourceExt;
 
 use crate::allocation::{Attempt, Earlier, Request, Selector, ServerState};
 use crate::resources::game_server::{
-    Claim, ClaimAttempt, GameServer, Hold, LAST_ALLOCATED_ANNOTATION, State,
+    Claim, ClaimAttempt, EndedClaim, GameServer, Hold, LAST_ALLOCATED_ANNOTATION, State,
 };
 use crate::resources::server_spec::Sdk;
 
@@ -96,7 +97,8 @@ pub fn take(
     let status = server.status_mut();
     status.shared |= begun_by_game || !forgotten.is_empty();
     for position in forgotten.into_iter().rev() {
-        status.claims.remove(position);
+        let departed = status.claims.remove(position);
+        (status.ended_claims).push(EndedClaim::of(&departed, Some(EndedClaim::DEPARTED)));
     }
     status.counters.extend(taken.counters);
     status.lists.extend(taken.lists);
@@ -105,6 +107,7 @@ pub fn take(
     if request.hold_for.is_none() {
         show_to_game(server, position, fenced.time);
     }
+    lapsing::mark(server, position, &fenced.attempt);
     Ok(())
 }
 
@@ -124,13 +127,16 @@ fn show_to_game(server: &mut GameServer, position: usize, time: Timestamp) {
         return;
     };
     // We do not call `enter` here, because it would end the other holds.
-    status.state = Some(State::Allocated);
+    let begins_match = status.state.replace(State::Allocated) != Some(State::Allocated);
     if !hold.labels.is_empty() {
         server.labels_mut().extend(hold.labels);
     }
     let annotations = server.annotations_mut();
     annotations.extend(hold.annotations);
     annotations.insert(LAST_ALLOCATED_ANNOTATION.into(), time.to_string());
+    if begins_match {
+        server.begin_match(time, true);
+    }
 }
 
 /// Notes that one more reply may carry the address, so that revoking the others keeps the server.
@@ -150,7 +156,12 @@ pub fn disclose(
     } else if fingerprint.is_some_and(|fingerprint| fingerprint != claim.fingerprint) {
         return Err(Refusal::IdReused);
     } else {
+        // A late copy of an attempt must not make it lapse, since a reply may rely on it by now.
+        let is_new = !lapsing::is_firm(claim, &fenced.attempt.id);
         record(claim, fenced);
+        if is_new {
+            lapsing::mark(server, position, &fenced.attempt);
+        }
     }
     Ok(())
 }
@@ -177,7 +188,8 @@ pub fn commit(
 }
 
 pub fn expire(server: &mut GameServer, now: Timestamp) {
-    give_back(server, |claim| has_expired(claim, now), RECLAIMED);
+    let is_due = |claim: &Claim| has_expired(claim, now);
+    give_back(server, is_due, EndedClaim::HOLD_EXPIRED);
 }
 
 pub fn has_expired(claim: &Claim, now: Timestamp) -> bool {
@@ -195,7 +207,8 @@ pub fn release(server: &mut GameServer, request_id: &str, sent: Timestamp) -> Re
     let playing = server.live_claims().iter().filter(|it| it.hold.is_none());
     let played_with_others = claim.hold.is_none() && playing.count() > 1;
     server.status_mut().shared |= played_with_others;
-    give_back(server, |claim| claim.request_id == request_id, "Released");
+    let is_released = |claim: &Claim| claim.request_id == request_id;
+    give_back(server, is_released, EndedClaim::RELEASED);
     Ok(())
 }
 
@@ -216,19 +229,18 @@ pub fn revoke(server: &mut GameServer, revoked: impl Fn(&ClaimAttempt) -> bool) 
             claim.kept = claim.hold.is_none();
         }
     }
-    give_back(server, is_unknown, RECLAIMED);
+    give_back(server, is_unknown, EndedClaim::RECLAIMED);
 }
-
-const RECLAIMED: &str = "Reclaimed";
 
 /// Ends the claims for which `ended` is true. If others are in the match, only the seats are
 /// undone. Otherwise the server is Ready again if its game has seen nothing, and is shut down if it
 /// has seen Allocated.
 fn give_back(server: &mut GameServer, ended: impl Fn(&Claim) -> bool, reason: &str) {
-    let claims = server.live_claims();
-    if !claims.iter().any(&ended) {
+    if !server.live_claims().iter().any(&ended) {
         return;
     }
+    server.note_ended(&ended, Some(reason));
+    let claims = server.live_claims();
     if server.status().shared || !claims.iter().all(&ended) {
         // Only the claims that are about to be dropped record that the game has recounted its
         // players.
@@ -319,6 +331,7 @@ fn record(claim: &mut Claim, FencedAttempt { attempt, epoch, .. }: &FencedAttemp
         None if can_list_more => claim.attempts.push(ClaimAttempt {
             id: attempt.id.clone(),
             epoch: *epoch,
+            lapses: false,
         }),
         None => claim.kept = true,
     }

@@ -266,7 +266,7 @@ fn a_player_whom_the_game_counted_outlasts_the_request_that_was_there_then() {
 }
 
 #[test]
-fn a_hold_that_ends_in_any_way_leaves_no_trace() {
+fn a_hold_that_ends_in_any_way_leaves_only_its_ending() {
     let endings: [fn(&mut GameServer); 4] = [
         |server| expire(server, at(30, "").time),
         |server| revoke(server, |it| it.id == "x"),
@@ -282,6 +282,7 @@ fn a_hold_that_ends_in_any_way_leaves_no_trace() {
             expire(&mut server, at(29, "").time);
             assert!(covers(&server, "x", "x"));
             end(&mut server);
+            assert_eq!(server.status_mut().ended_claims.drain(..).len(), 1);
             assert_eq!(server, before);
         }
     }
@@ -301,11 +302,10 @@ fn a_commit_shows_its_own_hold_for_good() {
 
     commit(&mut server, "y", &at(99, "commit")).unwrap();
     expire(&mut server, Timestamp::MAX);
+    server.status_mut().ended_claims.clear();
     assert_eq!(server, seen);
-    assert_eq!(
-        commit(&mut server, "x", &at(1, "c")),
-        Err(Refusal::Unavailable)
-    );
+    let late = commit(&mut server, "x", &at(1, "c"));
+    assert_eq!(late, Err(Refusal::Unavailable));
 }
 
 #[test]

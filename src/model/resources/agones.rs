@@ -18,6 +18,8 @@ pub const REQUEST_LABEL: &str = "roadstead.dev/request";
 pub const ABANDONED: &str = "abandoned";
 /// A [`Claim`] as JSON. Agones never removes a key, so there is one, and each request replaces it.
 pub const CLAIM_ANNOTATION: &str = "roadstead.dev/claim";
+/// A fleet has one GameServerSet for each version of its template, so that serves as the revision.
+pub const SET_LABEL: &str = "agones.dev/gameserverset";
 /// Where Agones's chart puts its allocator.
 pub const ALLOCATOR_NAMESPACE: &str = "agones-system";
 pub const ALLOCATOR_SERVICE: &str = "agones-allocator";
@@ -82,6 +84,9 @@ pub struct Fleet {
 pub struct Claim {
     pub request_id: String,
     pub fingerprint: String,
+    /// When the hub asked for the server. Claims of the last release lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
     /// When the attempt that took the server expired.
     pub expires: Timestamp,
     /// Those that may have disclosed the address.
@@ -92,11 +97,25 @@ pub struct Claim {
     /// The request may have joined a match, and Agones does not say whether it did.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
+    /// The hub is about to delete the server. This tells the estimator why it went.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletion: Option<Deletion>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Deletion {
+    Released,
+    Reclaimed,
 }
 
 impl Claim {
     pub fn read(annotations: &BTreeMap<String, String>) -> Option<Self> {
         serde_json::from_str(annotations.get(CLAIM_ANNOTATION)?).ok()
+    }
+
+    /// Whether a caller may have been told of the server.
+    pub fn is_disclosed(&self) -> bool {
+        self.kept || !self.attempts.is_empty()
     }
 
     pub fn to_annotation(&self) -> String {
@@ -128,12 +147,18 @@ impl Server {
     /// The claim whose match is running, if there is one.
     pub fn live_claim(&self) -> Option<Claim> {
         let claim = Claim::read(self.annotations()).filter(|_| self.is_allocated())?;
-        let disclosed = claim.kept || !claim.attempts.is_empty();
-        (disclosed && claim.is_latest_allocation(self.annotations())).then_some(claim)
+        (claim.is_disclosed() && claim.is_latest_allocation(self.annotations())).then_some(claim)
     }
 
+    pub fn has_ended(&self) -> bool {
+        matches!(&*self.status.state, "Shutdown" | "Unhealthy" | "Error")
+            || self.metadata.deletion_timestamp.is_some()
+    }
+}
+
+impl ServerStatus {
     pub fn counters(&self) -> BTreeMap<String, Counter> {
-        self.status.counters.clone().unwrap_or_default()
+        self.counters.clone().unwrap_or_default()
     }
 
     pub fn lists(&self) -> BTreeMap<String, List> {
@@ -141,12 +166,22 @@ impl Server {
             capacity: it.capacity,
             values: it.values.clone().unwrap_or_default(),
         };
-        let lists = self.status.lists.iter().flatten();
+        let lists = self.lists.iter().flatten();
         lists.map(|(name, it)| (name.clone(), list(it))).collect()
     }
 }
 
 impl Fleet {
+    /// A template gives its counters and lists in the same form as a server's status.
+    pub fn server_seats(&self) -> ServerStatus {
+        let spec = &self.spec["template"]["spec"];
+        ServerStatus {
+            counters: Deserialize::deserialize(&spec["counters"]).unwrap_or_default(),
+            lists: Deserialize::deserialize(&spec["lists"]).unwrap_or_default(),
+            ..ServerStatus::default()
+        }
+    }
+
     pub fn server_labels(&self) -> BTreeMap<String, String> {
         let labels = self.spec["template"]["metadata"]["labels"].as_object();
         (labels.into_iter().flatten())

@@ -3,11 +3,16 @@
 use roadstead_proto::v1;
 
 use super::member::{Availability, Health};
+use super::mismatch::NO_MATCHING_SERVER;
 use super::order::{Candidate, Route, tier};
 use super::policy::Exclusion;
 
+/// A caller that knows the mismatch may put it in the place of these words.
+pub const NO_MATCH_EXPECTATION: &str = "shows no server that could match";
+
 /// Fills in the order and the skipped members. `region` takes a member's name.
 pub fn explain(route: &Route<'_>, region: impl Fn(&str) -> String) -> v1::Explanation {
+    let preference = |it: &Candidate<'_>| (it.fit, it.weighting.priority);
     let order = route.order.iter().enumerate().map(|(position, candidate)| {
         let (reason, expectation) = describe_candidate(candidate);
         let ahead = route.order[..position].last();
@@ -18,6 +23,7 @@ pub fn explain(route: &Route<'_>, region: impl Fn(&str) -> String) -> v1::Explan
                 format!("{expectation}; after {}, {why}", ahead.member),
             )
         });
+        let preferred = (route.order.iter()).filter(|it| preference(it) < preference(candidate));
         v1::Candidate {
             cluster: candidate.member.into(),
             region: region(candidate.member),
@@ -27,6 +33,7 @@ pub fn explain(route: &Route<'_>, region: impl Fn(&str) -> String) -> v1::Explan
             priority: Some(candidate.weighting.priority),
             weight: candidate.weighting.weight,
             latency_ms: Some(candidate.fit.latency_ms).filter(|it| *it != u32::MAX),
+            rank: preferred.count() as u32 + 1,
         }
     });
     let skipped = route.excluded.iter().map(|(member, why)| v1::Skipped {
@@ -50,6 +57,7 @@ fn describe_candidate(candidate: &Candidate<'_>) -> (&'static str, &'static str)
             ("UNKNOWN", "may have a server, as only it can tell")
         }
         (Health::Up, Availability::Empty) => ("LOOKS_EMPTY", "shows no matching Ready server"),
+        (Health::Up, Availability::NoMatch) => (NO_MATCHING_SERVER, NO_MATCH_EXPECTATION),
         (Health::Up, Availability::NoSuchFleet) => ("NO_SUCH_FLEET", "shows no such fleet"),
     }
 }
@@ -133,8 +141,11 @@ mod tests {
             let both = explained(vec![loser, winner]);
             assert_eq!((&*both[0].cluster, &*both[0].behind_by), ("winner", ""));
             assert_eq!((&*both[1].region, &*both[1].behind_by), ("LOSER", *rule));
+            let ranks = if *rule == "PROSPECTS" { (2, 1) } else { (1, 2) };
+            assert_eq!((both[0].rank, both[1].rank), ranks, "{rule}");
         }
         let equals = explained(vec![candidate("a"), candidate("b")]);
         assert_eq!(equals[1].behind_by, "DRAW");
+        assert_eq!((equals[0].rank, equals[1].rank), (1, 1));
     }
 }

@@ -91,6 +91,8 @@ pub enum Availability {
     Ready,
     Unknown,
     Empty,
+    /// No server there could match the request, even if it were free.
+    NoMatch,
     NoSuchFleet,
 }
 

@@ -16,7 +16,9 @@ use kube::ResourceExt;
 pub use refusal::Refusal;
 use serde::{Deserialize, Serialize};
 
-use crate::resources::game_server::{Claim, GameServer, LAST_ALLOCATED_ANNOTATION, State};
+use crate::resources::game_server::{
+    Claim, EndedClaim, GameServer, LAST_ALLOCATED_ANNOTATION, State,
+};
 
 /// The API server refuses a token with this audience, so a game pod gains no rights from it.
 pub const TOKEN_AUDIENCE: &str = "roadstead.dev/sidecar";
@@ -161,7 +163,11 @@ impl Action {
             Self::Allocate { at } => {
                 let current = server.last_allocated().map(str::to_owned);
                 ensure_not_given_away(server, current.as_deref())?;
+                let begins_match = server.state() != State::Allocated;
                 server.enter(State::Allocated);
+                if begins_match {
+                    server.begin_match(*at, false);
+                }
                 // The game's own players are there, so the last seat's release must not end it.
                 server.status_mut().shared |= server.live_claims().is_empty();
                 (server.annotations_mut()).insert(LAST_ALLOCATED_ANNOTATION.into(), at.to_string());
@@ -218,6 +224,7 @@ pub fn apply_call(server: &mut GameServer, call: &Call) -> Option<Result<(), Ref
     if outcome.is_err() {
         record_refusal(server, call.sequence);
     }
+    server.stop_clocks();
     Some(outcome)
 }
 
@@ -228,7 +235,9 @@ fn in_place_of_unconfirmed_seats(server: &GameServer, call: &Call) -> Option<Gam
     let gives_way = |it: &&Claim| it.generation > Some(unsold_at) && call.action.competes_with(it);
     let mut freed = server.clone();
     for claim in server.live_claims().iter().rev().filter(gives_way) {
-        (freed.status_mut()).drop_claims(|it| it.request_id == claim.request_id);
+        let is_displaced = |it: &Claim| it.request_id == claim.request_id;
+        freed.note_ended(is_displaced, Some(EndedClaim::RECLAIMED));
+        freed.status_mut().drop_claims(is_displaced);
         if call.action.apply(&mut freed).is_ok() {
             match freed.state() {
                 State::Held if freed.live_claims().is_empty() => freed.enter(State::Ready),

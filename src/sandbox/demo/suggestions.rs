@@ -17,6 +17,7 @@ pub fn text(sandbox: &Sandbox, running: &Match, page_link: &str) -> anyhow::Resu
     let hub = shell_word(&sandbox.kubeconfig(HUB));
     let member = shell_word(&sandbox.kubeconfig(PREFERRED));
     let allocate = format!("{roadstead} allocate --kubeconfig {hub} --fleet {DEMO_FLEET}");
+    let matches = format!("{roadstead} matches --kubeconfig {hub}");
     let look = [
         format!("kubectl --kubeconfig {hub} get memberclusters"),
         format!("kubectl --kubeconfig {member} get fleets,gameservers,pods"),
@@ -42,6 +43,10 @@ pub fn text(sandbox: &Sandbox, running: &Match, page_link: &str) -> anyhow::Resu
                 "{roadstead} release --kubeconfig {hub} {}",
                 running.id
             )],
+        ),
+        (
+            "See what became of each match, and of that one",
+            vec![matches.clone(), format!("{matches} {}", running.id)],
         ),
         (
             "Fail over and back",

@@ -11,6 +11,7 @@ use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use roadstead_platform::cluster::{self, Change};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::context::NodeContext;
@@ -78,13 +79,19 @@ impl Dispatcher<'_> {
         let is_new = !self.by_uid.contains_key(&uid);
         let signals = self.by_uid.entry(uid).or_insert_with(|| PodSignals {
             stop: StopSignal::default(),
+            deleted: CancellationToken::new(),
+            deadline: watch::Sender::default(),
             gone: self.node.stop.child_token(),
             annotations: watch::Sender::new(pod.annotations().clone()),
         });
         if *signals.annotations.borrow() != *pod.annotations() {
             signals.annotations.send_replace(pod.annotations().clone());
         }
+        if let Some(deadline) = pod.spec.as_ref().and_then(|it| it.active_deadline_seconds) {
+            signals.deadline.send_replace(Some(seconds(deadline)));
+        }
         if pod.metadata.deletion_timestamp.is_some() {
+            signals.deleted.cancel();
             let grace = pod.metadata.deletion_grace_period_seconds;
             signals.stop.request(seconds(grace.unwrap_or(0)));
         }

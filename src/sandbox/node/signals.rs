@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 /// The kubelet gives a container this long even when the grace period is zero or used up.
@@ -15,13 +16,30 @@ const MAX_GRACE: Duration = Duration::from_secs(365 * 24 * 3600);
 /// The signals that the dispatcher sends to a pod's task.
 #[derive(Clone)]
 pub struct PodSignals {
-    /// This is requested when the pod is being deleted.
+    /// This is requested when the pod is being deleted, or has passed its deadline.
     pub stop: StopSignal,
+    pub deleted: CancellationToken,
+    /// The pod's `activeDeadlineSeconds`, which may be set while it runs.
+    pub deadline: watch::Sender<Option<Duration>>,
     /// This is cancelled when the pod's object is gone or the node is stopping, so that its status
     /// need not be written any more.
     pub gone: CancellationToken,
     /// A change to the annotations refreshes the pod's volumes.
     pub annotations: watch::Sender<BTreeMap<String, String>>,
+}
+
+impl PodSignals {
+    pub async fn deadline_passed(&self, started: Timestamp) {
+        let mut deadlines = self.deadline.subscribe();
+        loop {
+            let age = Timestamp::now().duration_since(started).unsigned_abs();
+            let left = (*deadlines.borrow_and_update()).map(|it| it.saturating_sub(age));
+            tokio::select! {
+                () = sleep(left.unwrap_or_default()), if left.is_some() => return,
+                _ = deadlines.changed() => {}
+            }
+        }
+    }
 }
 
 /// A request to stop. A later request can shorten its grace period, but cannot extend it.

@@ -77,6 +77,10 @@ pub fn answer(game: GameState, server: Option<&GameServer>) -> Value {
     if let Some(server) = server.filter(|server| server.state() == State::Allocated) {
         reply["sessionConfig"] = session_config(server);
     }
+    // Maintenance is the only warning that the GSDK has. The C++ SDK reads whole seconds.
+    if let Some(warning) = server.and_then(GameServer::warning) {
+        reply["nextScheduledMaintenanceUtc"] = json!(format!("{:.0}", warning.end_time));
+    }
     reply
 }
 

@@ -84,6 +84,11 @@ async fn handle_heartbeat(
             let at = Timestamp::now();
             game.queue(Action::Allocate { at });
         }
+        // This is a PlayFab game's word that it has loaded the match.
+        (GameState::Active, _) if server.as_ref().is_some_and(|it| it.is_loading()) => {
+            let (key, value) = ("loaded".into(), "true".into());
+            game.queue(Action::Annotation { key, value });
+        }
         (GameState::Ending, _) => game.shutdown(),
         _ => {}
     }

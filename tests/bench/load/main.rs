@@ -6,6 +6,7 @@
 mod callers;
 mod calls;
 mod connections;
+mod endings;
 mod estimator;
 mod members;
 

@@ -5,6 +5,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ use tonic::{Request, Response, Status, Streaming};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
+use crate::endings::Endings;
+
 /// The estimator's own pace.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const BATCH: Duration = Duration::from_millis(5);
@@ -48,12 +51,16 @@ pub struct Members {
     ca_key: String,
     namespace: String,
     fleet: String,
+    /// Each member reports the endings of the matches with these numbers.
+    #[serde(default)]
+    ended: Range<u64>,
 }
 
 struct Member {
     pool: Pool,
     claims: broadcast::Sender<Claim>,
     live_matches: usize,
+    endings: Endings,
 }
 
 type Roster = HashMap<String, Arc<Member>>;
@@ -87,6 +94,7 @@ impl Members {
             },
             claims: broadcast::Sender::new(live_matches.max(1)),
             live_matches,
+            endings: Endings::new(self.ended.clone()),
         };
         (self.names.iter())
             .map(|name| (name.clone(), Arc::new(member())))
@@ -141,6 +149,12 @@ impl Member {
                 Grpc::new(ProstCodec::default())
                     .unary(allocate, request)
                     .await
+            }
+            "/roadstead.member.v1.MemberService/TakeEndings" => {
+                let take = service_fn(move |_: Request<member::TakeEndingsRequest>| {
+                    reply(self.endings.take(&self.pool))
+                });
+                Grpc::new(ProstCodec::default()).unary(take, request).await
             }
             "/roadstead.member.v1.MemberService/Pulse" => {
                 let pulse = service_fn(|pings: Request<Streaming<member::Ping>>| {

@@ -1,6 +1,7 @@
 //! A cluster that runs Agones, from its joining to its leaving. It is the cluster of `eu`, joined
 //! a second time as `old`.
 
+mod records;
 mod stand_in;
 
 use anyhow::ensure;
@@ -32,6 +33,8 @@ async fn an_agones_cluster_is_a_member() {
     studio.gives_the_hub_few_rights().await;
     studio.keeps_request_ids().await;
     studio.spares_a_match_that_began_without_the_hub().await;
+    studio.records_how_each_match_ended().await;
+    studio.says_what_is_true_of_its_fleet().await;
     studio.moves_traffic_and_moves_it_back().await;
     studio.reclaims_or_reports_what_a_lost_reply_took().await;
     studio.is_skipped_while_dead().await;

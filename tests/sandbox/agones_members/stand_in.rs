@@ -109,6 +109,11 @@ impl Agones {
         )
     }
 
+    pub async fn delete(&self, server: &str) {
+        let api = self.api("GameServer");
+        api.delete(server, &Default::default()).await.unwrap();
+    }
+
     fn api(&self, kind: &str) -> Api<DynamicObject> {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("agones.dev", "v1", kind));
         Api::namespaced_with(self.client.clone(), &self.namespace, &resource)

@@ -12,7 +12,7 @@ async fn get(api: &Api, path: &str) -> Reply {
 }
 
 #[tokio::test]
-async fn a_viewer_sees_the_decisions_of_its_namespace_and_no_other() {
+async fn a_viewer_sees_the_activity_of_its_namespace_at_any_replica_and_no_other() {
     let sandbox = Sandbox::shared().await;
     let (ours, theirs) = (&sandbox.namespace, format!("{}-b", sandbox.namespace));
     sandbox.create_namespace(&theirs).await;
@@ -34,43 +34,36 @@ async fn a_viewer_sees_the_decisions_of_its_namespace_and_no_other() {
     cluster.apply(binding).await;
     sandbox.fleet("us", "arena", simulated_fleet(1, 2)).await;
     let request = |id: &str| json!({"requestId": id, "fleet": "arena"});
-    let server = hub.allocate(request("our-match")).await.ok();
-    let neighbour = hub.in_namespace(&theirs);
+    hub.allocate(request("our-match")).await.ok();
+    let neighbour = sandbox.hub(1).in_namespace(&theirs);
     let refusal = neighbour.allocate(request("their-match"));
     refusal.await.refused(404, "NOT_FOUND");
 
-    let seen = eventually("a step with the request and a Ready server", async || {
-        let Reply { status, body } = get(&viewer, "/ui/activity").await;
-        ensure!(status == 200, "{body}");
-        let mut ready = body["ready"]["us"].as_array().into_iter().flatten();
-        ensure!(ready.any(|count| count == 1), "{body}");
-        ensure!(body["decisions"]["points"][0]["served"] == 1, "{body}");
-        Ok(body)
-    })
-    .await;
-    assert_eq!(seen["decisions"]["namespaces"], json!([ours]));
-    assert_eq!(seen["ready"].as_object().unwrap().len(), 1, "{seen}");
-    assert!(!seen.to_string().contains("their-match"), "{seen}");
-    let decision = &seen["decisions"]["latest"][0];
-    assert_eq!(decision["gameServer"], server["gameServer"]);
-    let attempts = decision["trail"]["attempts"].as_array().unwrap();
-    let last = attempts.last().unwrap();
-    assert_eq!(
-        (text(&last["member"]), text(&last["outcome"])),
-        ("us", "OK")
-    );
-    assert_eq!(
-        decision["trail"]["route"]["order"]
-            .as_array()
-            .unwrap()
-            .len(),
-        2
-    );
-
     let path = format!("/ui/namespaces/{theirs}/activity");
     get(&viewer, &path).await.refused(403, "FORBIDDEN");
-    let seen = get(&hub, &path).await.ok();
-    assert_eq!(seen["decisions"]["troubled"][0]["requestId"], "their-match");
+    eventually("the other replica's refusal", async || {
+        let body = get(&hub, &path).await.ok();
+        ensure!(body["points"][0]["failed"] == 1, "{body}");
+        Ok(())
+    })
+    .await;
+    for replica in [0, 1] {
+        let viewer = sandbox.hub(replica).with_token(&token);
+        let seen = eventually("a step with the request and a Ready server", async || {
+            let Reply { status, body } = get(&viewer, "/ui/activity").await;
+            ensure!(status == 200 && body["allReplicas"] == true, "{body}");
+            let mut ready = body["ready"]["us"].as_array().into_iter().flatten();
+            ensure!(ready.any(|count| count == 1), "{body}");
+            ensure!(body["points"][0]["served"] == 1, "{body}");
+            Ok(body)
+        })
+        .await;
+        assert_eq!(seen["namespaces"], json!([ours]));
+        assert_eq!(seen["busyNamespaces"], json!([ours]));
+        assert_eq!(seen["ready"].as_object().unwrap().len(), 1, "{seen}");
+        assert_eq!(seen["points"].as_array().unwrap().len(), 1, "{seen}");
+        assert_eq!(seen["points"][0]["failed"], 0, "{seen}");
+    }
 
     let forbidden = async || {
         let metrics = sandbox.metrics("hub-0").await;

@@ -176,7 +176,7 @@ async fn silence_after_a_restart_of_the_sidecar_ends_no_match_until_the_game_has
     .await;
 
     game.call("/health").await;
-    sandbox.cluster("eu").gone("GameServer", &game.name).await;
+    game.until_stored("/status/state", json!("Unhealthy")).await;
 }
 
 #[tokio::test]

@@ -35,7 +35,10 @@ async fn a_standalone_server_says_how_its_pod_failed() {
         pool.eu.patch_status("Pod", &server, pod_status).await;
         let status = status_with(pool.eu, &server, "state", json!("Unhealthy")).await;
         assert_eq!(status["reason"], reason);
-        pool.eu.gone("Pod", &server).await;
+        // Only this one has a log to show.
+        if reason != "OOMKilled" {
+            pool.eu.gone("Pod", &server).await;
+        }
     }
 
     let mut spec = process_fleet(0, 0)["template"]["spec"].take();
@@ -92,6 +95,16 @@ async fn a_lost_nodes_idle_servers_are_replaced_and_its_match_ends_only_with_its
     assert_eq!(status["state"], "Allocated");
     pool.eu.delete("Pod", &live).await;
     pool.eu.gone("GameServer", &live).await;
+    eventually("the match to be on record as lost", async || {
+        let list = Reply::of(sandbox.hub(0).request(http::Method::GET, "/matches")).await?;
+        ensure!(
+            list.body["matches"][0]["outcome"] == "NODE_LOST",
+            "{}",
+            list.body
+        );
+        Ok(())
+    })
+    .await;
     pool.remove_nodes().await;
 }
 

@@ -8,16 +8,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
-use roadstead_api::Allocator;
 use roadstead_api::fair_limit::FairLimit;
+use roadstead_api::loading::{self, Waits};
 use roadstead_api::member::{self, Member};
 use roadstead_api::waiting::WaitingAllocator;
+use roadstead_api::{Allocator, DEFAULT_TIMEOUT};
 use roadstead_model::allocation::{Allocation, Attempt, Earlier, Error, Key, Operation, Reason};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tracing::Instrument;
 
-use self::deliveries::Deliveries;
+use self::deliveries::{Deliveries, Turn};
 use crate::store::Store;
 
 /// This limits the calls under way, with those being revoked. One namespace can take half.
@@ -43,17 +44,22 @@ struct DirectAllocator {
 impl Allocator for DirectAllocator {
     async fn perform(&self, operation: Operation, deadline: Instant) -> Result<Allocation, Error> {
         let key = operation.key().into_owned();
+        let mut waits = Waits::default();
         let call = async {
             if let Operation::Release { .. } = operation {
+                // A call that waits for its game would otherwise go on to another server.
+                let _turn = self.take_turn(&key, deadline).await?;
                 self.deliveries.forget(&key);
                 // It is sent only now, so it covers a match that began while it was being
                 // authorized.
                 let release = Operation::release(key.clone());
                 return to_caller(self.member.perform(release, Attempt::unrecorded()).await);
             }
-            self.repeat_or_record(&key, operation, deadline).await
+            self.repeat_or_record(&key, operation, deadline, &mut waits)
+                .await
         };
-        (timeout_at(deadline, call).await).unwrap_or_else(|_| Err(too_late()))
+        let outcome = loading::within_deadline(deadline, Duration::ZERO, call).await;
+        (outcome.unwrap_or_else(|| Err(too_late()))).map_err(|error| waits.explain(error))
     }
 }
 
@@ -73,62 +79,109 @@ impl DirectAllocator {
         key: &Key,
         operation: Operation,
         deadline: Instant,
+        waits: &mut Waits,
     ) -> Result<Allocation, Error> {
         let permit = self.calls.take(&key.namespace).ok_or_else(|| {
             Error::new(Reason::Overloaded, "too many calls are under way")
                 .with_retry_after(REVOCATION_PAUSE)
         })?;
-        let mut denied = None;
+        let (permit, mut denied, mut kept_turn) = (Arc::new(permit), None, None);
+        // This starts over after a load, since the attempt that waited for it lapses.
         loop {
-            let turn = self.deliveries.take_turn(key).await;
-            let Some(earlier) = turn.delivered().filter(|it| Some(it) != denied.as_ref()) else {
-                let attempt = new_attempt(deadline, None);
-                let id = attempt.id.clone();
-                let allocation = self.record(operation, attempt, permit).await?;
+            let turn = match kept_turn.take() {
+                Some(turn) => turn,
+                None => self.take_turn(key, deadline).await?,
+            };
+            let earlier = turn.delivered().filter(|it| Some(it) != denied.as_ref());
+            let attempt = new_attempt(loading::deadline(deadline), earlier.clone());
+            if earlier.is_some() {
+                drop(turn);
+                match self.repeat(operation.clone(), &attempt, waits).await {
+                    Ok(Some(allocation)) => return Ok(allocation),
+                    Err(error)
+                        if !matches!(error.reason, Reason::NotFound | Reason::NoCapacity) =>
+                    {
+                        return Err(error);
+                    }
+                    _ => denied = earlier,
+                }
+            } else if let Some(allocation) =
+                (self.record(operation.clone(), &attempt, permit.clone(), waits)).await?
+            {
                 turn.deliver(Earlier {
-                    attempt: Some(id),
+                    attempt: Some(attempt.id),
                     game_server: Some(allocation.game_server.clone()),
                 });
                 return Ok(allocation);
-            };
-            drop(turn);
-            match self.repeat(operation.clone(), &earlier, deadline).await {
-                Err(error) if matches!(error.reason, Reason::NotFound | Reason::NoCapacity) => {
-                    denied = Some(earlier);
-                }
-                outcome => return outcome,
+            } else {
+                kept_turn = Some(turn);
             }
         }
     }
 
+    async fn take_turn<'a>(&'a self, key: &'a Key, deadline: Instant) -> Result<Turn<'a>, Error> {
+        let (turn, earlier_load) = (self.deliveries.take_turn(key), || self.awaited_load(key));
+        let turn = loading::behind_earlier_call(deadline, turn, earlier_load);
+        turn.await.ok_or_else(too_late)
+    }
+
+    /// Returns the load timeout of the id's game, if that is loading.
+    async fn awaited_load(&self, key: &Key) -> Option<Duration> {
+        let any_claim = new_attempt(Instant::now() + DEFAULT_TIMEOUT, Some(Earlier::default()));
+        let get = self.member.perform(Operation::Get(key.clone()), any_claim);
+        get.await.ok()?.loading
+    }
+
+    /// Sends an attempt that leaves nothing to revoke.
     async fn repeat(
         &self,
         mut operation: Operation,
-        earlier: &Earlier,
-        deadline: Instant,
-    ) -> Result<Allocation, Error> {
+        attempt: &Attempt,
+        waits: &mut Waits,
+    ) -> Result<Option<Allocation>, Error> {
         if let Operation::Allocate(request) = &mut operation {
             // Nothing would revoke this attempt, so no leader may take a server for it.
             request.behind_others = true;
         }
-        let attempt = new_attempt(deadline, Some(earlier.clone()));
-        to_caller(self.member.perform(operation, attempt).await)
+        let key = operation.key().into_owned();
+        let answer = to_caller(self.member.perform(operation, attempt.clone()).await)?;
+        self.once_loaded(&key, attempt, answer, waits).await
+    }
+
+    async fn once_loaded(
+        &self,
+        key: &Key,
+        attempt: &Attempt,
+        answer: Allocation,
+        waits: &mut Waits,
+    ) -> Result<Option<Allocation>, Error> {
+        let Some(load_timeout) = answer.loading else {
+            return Ok(Some(answer));
+        };
+        loading::begin(load_timeout);
+        let loaded = waits.until_loaded(&*self.member, key, attempt, answer.game_server);
+        (loaded.await).map_err(|cause| Error::new(Reason::Unreachable, cause))
     }
 
     /// Makes the attempt in a task of its own, which revokes it unless the caller gets the outcome.
     async fn record(
         &self,
         operation: Operation,
-        attempt: Attempt,
+        attempt: &Attempt,
         permit: impl Send + 'static,
-    ) -> Result<Allocation, Error> {
+        waits: &mut Waits,
+    ) -> Result<Option<Allocation>, Error> {
         if let Operation::Commit { .. } = operation {
-            // This leaves nothing to revoke, since the caller knows its server already.
-            return to_caller(self.member.perform(operation, attempt).await);
+            // The caller knows its server already.
+            let firm = Attempt {
+                lapses: false,
+                ..attempt.clone()
+            };
+            return self.repeat(operation, &firm, waits).await;
         }
-        let (key, id) = (operation.key().into_owned(), attempt.id.clone());
-        let member = self.member.clone();
-        let call = async move { member.perform(operation, attempt).await }.in_current_span();
+        let (own_key, id) = (operation.key().into_owned(), attempt.id.clone());
+        let (member, key, sent) = (self.member.clone(), own_key.clone(), attempt.clone());
+        let call = async move { member.perform(operation, sent).await }.in_current_span();
         let (mut reply, answer) = oneshot::channel();
         // An outcome that was sent may never be read, since the deadline can pass just then.
         let (confirm, confirmed) = oneshot::channel();
@@ -154,9 +207,16 @@ impl DirectAllocator {
             }
             drop(permit);
         });
-        let outcome = answer.await.map_err(|_| too_late())?;
+        let outcome = match to_caller(answer.await.map_err(|_| too_late())?) {
+            Ok(answer) => {
+                let is_firm = answer.loading.is_none();
+                let loaded = self.once_loaded(&own_key, attempt, answer, waits).await?;
+                Ok(loaded.filter(|_| is_firm))
+            }
+            Err(error) => Err(error),
+        };
         let _ = confirm.send(());
-        to_caller(outcome)
+        outcome
     }
 }
 
@@ -167,6 +227,7 @@ fn new_attempt(deadline: Instant, repeats: Option<Earlier>) -> Attempt {
         deadline: Some(deadline),
         repeats,
         prefers: None,
+        lapses: true,
     }
 }
 

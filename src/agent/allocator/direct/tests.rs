@@ -3,10 +3,13 @@ use futures::future::join_all;
 use roadstead_model::allocation::Request;
 use roadstead_model::fixtures::{held, request, shared_server};
 use roadstead_model::resources::game_server::State::{Allocated, Ready, Shutdown};
+use roadstead_model::resources::server_spec::MatchLimits;
+use roadstead_model::sdk::Action;
 
 use super::*;
 use crate::allocator::leader::tests::cluster::{Cluster, Fault};
 use crate::allocator::router::{LeaderLocation, LeaderRouter};
+use crate::keys::ServerKey;
 
 fn two_replicas() -> (Cluster, [DirectAllocator; 2]) {
     let cluster = Cluster::new([shared_server("a", 4), shared_server("b", 4)]);
@@ -116,4 +119,45 @@ async fn a_namespace_at_its_limit_leaves_room_for_another() {
         [first, second, other].map(|it| it.unwrap_err().reason),
         [Reason::Deadline, Reason::Overloaded, Reason::Deadline]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_games_load_at_once_and_each_costs_two_writes_and_its_word() {
+    let names = Vec::from_iter((0..500).map(|n| format!("s{n}")));
+    let cluster = Cluster::new(names.iter().map(|name| {
+        let mut server = shared_server(name, 4);
+        server.spec.own.match_limits = Some(Box::new(MatchLimits {
+            load_timeout_seconds: Some(20),
+            ..MatchLimits::default()
+        }));
+        server
+    }));
+    let (router, leader) = (LeaderRouter::default(), cluster.elect().into_allocator());
+    let store = leader.store.clone();
+    (router.leader).send_replace(LeaderLocation::Here(Arc::new(leader)));
+    let (direct, began) = (
+        DirectAllocator::new(Arc::new(router), MAX_CALLS),
+        Instant::now(),
+    );
+    let calls = names.iter().map(async |id| {
+        call(&direct, Operation::Allocate(request(id)))
+            .await
+            .unwrap();
+        assert_eq!(began.elapsed().as_secs(), 3);
+    });
+    let games = names.iter().map(async |name| {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        let (key, value) = ("loaded".into(), "true".into());
+        let word = Action::Annotation { key, value };
+        let say = move |server: &mut _| {
+            word.apply(server).unwrap();
+            Ok(())
+        };
+        let server = ServerKey::new("default", name);
+        store.change(&server, say).await.unwrap();
+    });
+    tokio::join!(join_all(calls), join_all(games));
+    assert_eq!(cluster.writes(), 1500);
+    let lapses = Vec::from_iter(cluster.claim("s0").attempts.iter().map(|it| it.lapses));
+    assert_eq!(lapses, [true, false]);
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use roadstead_model::allocation::{self, Key, Reason, Request};
 use roadstead_model::claims::{self, Edit, FencedAttempt};
+use roadstead_model::routing::{Attribute, FleetAttributes, ObservedFleet, find_mismatch};
 
+use super::demand::demand_of;
 use super::errors::behind_others;
 use super::steps::{Choice, LeaderAllocator};
 use crate::keys::{FleetKey, ServerKey};
@@ -15,6 +17,8 @@ use crate::store::Table;
 
 /// A new leader may follow an outage, after which sidecars take up to this long to come back.
 pub(super) const SIDECAR_RECONNECT_GRACE: Duration = Duration::from_secs(5);
+/// A refusal holds the store's lock, so it compares the request with at most this many templates.
+const MAX_COMPARED_FLEETS: usize = 32;
 
 impl LeaderAllocator {
     /// A retry, a refusal and a seat that joins a write already on its way need no permit.
@@ -45,7 +49,8 @@ impl LeaderAllocator {
             let message = "the request id has a server in another namespace";
             return Err(allocation::Error::new(Reason::RequestIdReused, message));
         }
-        let server = self.free_server(table, &request, fenced.time)?;
+        let server = (self.free_server(table, &request, fenced.time))
+            .map_err(|refusal| self.with_mismatch(refusal, &request))?;
         if request.hold_for.is_some() {
             self.state.hold_made.notify_one();
         }
@@ -65,6 +70,47 @@ impl LeaderAllocator {
             };
             !self.servers_of(table, &key).is_empty()
         })
+    }
+
+    /// Tells the caller if the fleet's growth would not help either. Only templates are compared,
+    /// since a scan of the servers would make refusals costly.
+    fn with_mismatch(
+        &self,
+        mut refusal: allocation::Error,
+        request: &Request,
+    ) -> allocation::Error {
+        let is_full = refusal.reason == Reason::NoCapacity && !request.behind_others;
+        if !is_full || demand_of(&self.fleets, request).is_some() {
+            return refusal;
+        }
+        let keys = match &request.fleet {
+            Some(name) => vec![FleetKey::new(&request.namespace, name)],
+            None => self.fleets.matching(&request.namespace, |_| true),
+        };
+        if keys.len() > MAX_COMPARED_FLEETS {
+            return refusal;
+        }
+        let template = |key: FleetKey| {
+            let fleet = self.fleets.get(&key)?;
+            let spec = fleet.server_spec();
+            let seats = Attribute::of_seats(&spec.counters, &spec.lists);
+            Some((
+                key.name,
+                Attribute::of_labels(fleet.labels()).chain(seats).collect(),
+            ))
+        };
+        let templates: Vec<(_, FleetAttributes)> = keys.into_iter().filter_map(template).collect();
+        let fleets = templates.iter().map(|(name, attributes)| ObservedFleet {
+            name,
+            attributes,
+            has_match_to_join: true,
+        });
+        if let Some(mismatch) = find_mismatch(request, fleets) {
+            let why = mismatch.describe("template");
+            refusal.message =
+                format!("no server that matches is free, and a new one would not match; {why}");
+        }
+        refusal
     }
 
     /// Finds the best server that is alive and can seat the request.

@@ -6,7 +6,9 @@ mod demand;
 mod errors;
 mod existing;
 mod holds;
+mod loading;
 mod pending_claims;
+mod pollers;
 mod repeats;
 mod reply;
 mod state;
@@ -19,6 +21,7 @@ use roadstead_model::allocation::{self, Allocation, Attempt, Operation, Request,
 use tokio::time::Instant;
 
 pub use self::pending_claims::PendingClaims;
+pub use self::pollers::Pollers;
 pub use self::state::AllocatorState;
 pub use self::steps::LeaderAllocator;
 use self::steps::{FailedTries, Stored};
@@ -35,13 +38,12 @@ impl LeaderAllocator {
                 Some(earlier) => self.repeat_allocate(request, earlier).await,
                 None => self.allocate(request.clone(), attempt).await,
             },
-            Operation::Get(key) => {
-                let server = match &attempt.repeats {
-                    Some(earlier) => self.repeat_get(key, earlier).await?,
-                    None => self.get(key, attempt).await?,
-                };
-                Ok(self.describe(&key.request_id, &server))
-            }
+            Operation::Get(key) => Ok(match &attempt.repeats {
+                Some(earlier) => {
+                    self.describe(&key.request_id, &*self.repeat_get(key, earlier).await?)
+                }
+                None => self.describe_recorded(key, attempt, &*self.get(key, attempt).await?),
+            }),
             Operation::Commit {
                 key, game_server, ..
             } => {
@@ -56,6 +58,7 @@ impl LeaderAllocator {
                 Ok(Allocation {
                     state: State::Released,
                     expire_time: None,
+                    loading: None,
                     ..self.describe(&key.request_id, &server)
                 })
             }
@@ -116,8 +119,9 @@ impl LeaderAllocator {
         };
         let stored: Stored = stored.await;
 
-        // 7. Reply.
-        self.reply(&request, stored, retries, began)
+        // 7. Reply. If the game has yet to load the match, the reply says so.
+        let server = self.note_outcome(&request, stored, retries, began)?;
+        Ok(self.describe_recorded(&key, attempt, &server))
     }
 }
 

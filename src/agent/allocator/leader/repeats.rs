@@ -35,10 +35,14 @@ impl LeaderAllocator {
                 Some(_) => Err(failure(&Refusal::IdReused.into()).into()),
             }
         };
-        self.reply(request, stored.await, 0, began)
+        let server = self.note_outcome(request, stored.await, 0, began)?;
+        Ok(self.describe(&request.request_id, &server))
     }
 
     pub(super) async fn repeat_get(&self, key: &Key, earlier: &Earlier) -> Stored {
+        if let Some(server) = self.still_loading(key, earlier).await? {
+            return Ok(server);
+        }
         Ok((self.find_repeated(key, earlier).await?).ok_or_else(|| unknown_id(key))?)
     }
 

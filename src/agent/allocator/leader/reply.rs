@@ -2,12 +2,13 @@
 
 use kube::ResourceExt;
 use roadstead_api::member::Error;
-use roadstead_model::allocation::{self, Allocation, Port, Reason, Request, State};
+use roadstead_model::allocation::{self, Allocation, Attempt, Key, Port, Reason, Request, State};
 use roadstead_model::claims;
 use roadstead_model::resources::game_server::{self, GameServer};
 use tokio::time::Instant;
 
 use super::demand::demand_of;
+use super::loading::{load_timeout, pending_load};
 use super::steps::{LeaderAllocator, Stored};
 use crate::keys::FleetKey;
 
@@ -16,14 +17,14 @@ use crate::keys::FleetKey;
 const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 impl LeaderAllocator {
-    /// Answers a request to allocate, after telling its fleet and the metrics how it went.
-    pub(super) fn reply(
+    /// Tells the request's fleet and the metrics how it went.
+    pub(super) fn note_outcome(
         &self,
         request: &Request,
         mut stored: Stored,
         retries: u32,
         began: Instant,
-    ) -> Result<Allocation, Error> {
+    ) -> Stored {
         let is_missing = |fleet: &&str| {
             let key = FleetKey::new(&request.namespace, fleet);
             self.fleets.get(&key).is_none()
@@ -55,18 +56,43 @@ impl LeaderAllocator {
             self.metrics
                 .count_allocation(failure, retries, began.elapsed());
         }
-        Ok(self.describe(&request.request_id, &*stored?))
+        stored
+    }
+
+    /// The game may have loaded since the attempt was recorded. If that attempt lapses, its sender
+    /// must still go through the wait, which ends in a firm one.
+    pub(super) fn describe_recorded(
+        &self,
+        key: &Key,
+        attempt: &Attempt,
+        server: &GameServer,
+    ) -> Allocation {
+        let mut allocation = self.describe(&key.request_id, server);
+        let claim = claims::of_request(server, &key.request_id);
+        if attempt.lapses && claim.is_some_and(|it| !claims::lapsing::is_firm(it, &attempt.id)) {
+            allocation.loading = Some(load_timeout(server));
+        }
+        allocation
     }
 
     pub(super) fn describe(&self, request_id: &str, server: &GameServer) -> Allocation {
         let (status, membership) = (server.status(), self.membership.borrow());
-        let hold = claims::of_request(server, request_id).and_then(|claim| claim.hold.as_ref());
+        let claim = claims::of_request(server, request_id);
+        let hold = claim.and_then(|claim| claim.hold.as_ref());
         let (mut labels, mut annotations) = (server.labels().clone(), server.annotations().clone());
         annotations.remove(LAST_APPLIED_ANNOTATION);
         if let Some(hold) = hold {
             labels.extend(hold.labels.clone());
             annotations.extend(hold.annotations.clone());
         }
+        // A release answers after its claim has ended.
+        let ended_since = || {
+            status
+                .ended_claims
+                .iter()
+                .rfind(|it| it.request_id == request_id)?
+                .since
+        };
         let port = |it: &game_server::Port| Port {
             name: it.name.clone(),
             port: it.port,
@@ -88,6 +114,9 @@ impl LeaderAllocator {
             annotations,
             counters: status.counters.clone(),
             lists: status.lists.clone(),
+            revision: server.spec.revision.clone().unwrap_or_default(),
+            start_time: claim.map_or_else(ended_since, |claim| claim.since),
+            loading: pending_load(server, claim),
         }
     }
 }

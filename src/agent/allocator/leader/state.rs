@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::pending_claims::PendingClaims;
+use super::pollers::Pollers;
 use crate::keys::ServerKey;
 use crate::store::{MAX_FOR_CALLERS, Table};
 
@@ -39,6 +40,7 @@ pub struct AllocatorState {
     /// The servers that are chosen last for now.
     pub(super) denied: Cache<ServerKey, ()>,
     pub(super) pending_claims: PendingClaims,
+    pub pollers: Pollers,
     pub(super) hold_made: Notify,
     pub(super) queue: DeadlineQueue,
     /// When this replica won the election, on the monotonic clock.
@@ -56,6 +58,7 @@ impl AllocatorState {
             revoked: cache(REVOCATION_MEMORY),
             denied: cache(DENIAL_MEMORY),
             pending_claims,
+            pollers: Pollers::default(),
             hold_made: Notify::new(),
             queue: DeadlineQueue::new(QUEUE),
             elected_at: Instant::now(),

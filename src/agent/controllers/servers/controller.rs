@@ -10,17 +10,20 @@ use roadstead_model::resources::game_server::{GameServer, State};
 use roadstead_platform::cluster::{REQUEST_TIMEOUT, SharedCache, WorkQueue, with_deadline};
 use tokio::sync::watch;
 
+use super::kept_pods::KeptPods;
 use super::rules::Rules;
 use crate::cause::Cause;
 use crate::controllers::disruption_budgets::BudgetController;
 use crate::controllers::edit::edit_server;
 use crate::controllers::ingress::IngressController;
 use crate::controllers::reservations::ReservationController;
+use crate::endings::Endings;
 use crate::keys::ServerKey;
 use crate::pod_spec::Sidecar;
 use crate::port_registry::PortRegistry;
 use crate::store::Store;
 use crate::trust::Membership;
+use crate::watched::fleets::Fleets;
 use crate::watched::fleets::revision::Revision;
 use crate::watched::nodes::Nodes;
 use crate::watched::pods::{PartialPod, PodSummary, Pods};
@@ -38,11 +41,17 @@ const MAX_DELETIONS: u64 = 10_000;
 /// a node.
 const RETRY_MEMORY: Duration = Duration::from_secs(600);
 
+/// A failure is reported within this time, or not at all.
+pub const EVENT_MEMORY: Duration = Duration::from_secs(600);
+
 pub struct ServerController<'a> {
     pub client: &'a kube::Client,
     pub store: &'a Store,
     pub pods: &'a Pods,
     pub nodes: &'a Nodes,
+    pub fleets: &'a Fleets,
+    pub endings: &'a Endings,
+    pub kept_pods: &'a KeptPods,
     pub revisions: &'a SharedCache<Revision>,
     pub ports: &'a PortRegistry,
     pub rules: &'a Arc<Rules>,
@@ -65,6 +74,8 @@ pub struct RecentActions {
     pub(super) placeholder_retries: Cache<String, u32>,
     /// The uids of pods that need no second request to delete them.
     pub(super) deleted_pods: Cache<String, ()>,
+    /// The names of the Events that have been made.
+    pub(super) events: Cache<String, ()>,
 }
 
 impl Default for RecentActions {
@@ -76,6 +87,7 @@ impl Default for RecentActions {
                 .max_capacity(MAX_DELETIONS)
                 .time_to_live(DELETION_MEMORY)
                 .build(),
+            events: Cache::builder().time_to_live(EVENT_MEMORY).build(),
         }
     }
 }

@@ -2,12 +2,17 @@
 
 mod controller;
 mod create;
+mod failure_event;
+mod kept_pods;
 mod lifecycle;
 mod observation;
 mod placeholders;
 mod placement;
 mod port_conflict;
 mod rules;
+mod stop;
+
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::Api;
@@ -16,6 +21,7 @@ use roadstead_platform::cluster::{ObjectKey, delete_by_uid, run_controller};
 
 use self::controller::MAX_SLEEP;
 pub use self::controller::{RecentActions, ServerController};
+pub use self::kept_pods::KeptPods;
 use self::lifecycle::{Step, next_step};
 use self::observation::PodObservation;
 pub use self::rules::Rules;
@@ -23,10 +29,12 @@ use super::edit::edit_server;
 use crate::cause::Cause;
 use crate::keys::ServerKey;
 use crate::watched::nodes::NODE_DELETED;
-use crate::watched::pods::{NODE_LOST, POD_DELETED};
+use crate::watched::pods::{NODE_LOST, POD_DELETED, PodSummary};
 
 /// This many servers are reconciled at once.
 const WORKERS: usize = 32;
+/// How often a server that is only waiting for its endings to be saved is looked at.
+const ENDINGS_POLL: Duration = Duration::from_millis(200);
 
 impl ServerController<'_> {
     /// Runs until dropped.
@@ -39,8 +47,14 @@ impl ServerController<'_> {
         // its pending change settles.
         let Some(server) = self.store.transact(|table| table.settled(&key).cloned()) else {
             self.ingress.notice(&key, false);
+            self.kept_pods.forget(&key);
             return Ok(());
         };
+        let (outcome, ()) = tokio::join!(self.advance(key, &server), self.report_failure(&server));
+        outcome
+    }
+
+    async fn advance(&self, key: ServerKey, server: &GameServer) -> anyhow::Result<()> {
         let pod = (self.pods.get(&key)).filter(|pod| pod.owner == server.metadata.uid);
         let revision = (server.spec.revision.as_ref())
             .map(|name| self.revisions.get(&ObjectKey::new(&key.namespace, name)));
@@ -50,6 +64,7 @@ impl ServerController<'_> {
         };
         let needs_route = spec.is_some_and(|it| it.ingress.is_some());
         self.ingress.notice(&key, needs_route || server.has_route());
+        let kept_until = self.kept_until(server, pod.as_deref());
         let observation = pod.clone().map(|pod| PodObservation {
             node: self.nodes.get(&pod.node_name),
             pod,
@@ -60,9 +75,10 @@ impl ServerController<'_> {
                 }),
             elected_at: self.elected_at,
             rules: self.rules.clone(),
+            kept_until,
             now: Timestamp::now(),
         });
-        match next_step(&server, observation.as_ref()) {
+        match next_step(server, observation.as_ref()) {
             Step::Wait(until) => {
                 if let Some(until) = until {
                     let left = Timestamp::now().duration_until(until).try_into();
@@ -70,45 +86,49 @@ impl ServerController<'_> {
                     self.queue.add_after(key, sleep);
                 }
                 if let (Some(pod), Some(spec), State::Starting) = (&pod, spec, server.state())
-                    && !self.retry_with_placeholder(&server, spec, pod).await?
+                    && !self.retry_with_placeholder(server, spec, pod).await?
                     && let Some(port_conflict) = &pod.port_conflict
                 {
-                    self.resolve_port_conflict(&server, spec, pod, port_conflict)
+                    self.resolve_port_conflict(server, spec, pod, port_conflict)
                         .await?;
                 }
                 Ok(())
             }
-            Step::Initialize => self.initialize(&server).await,
+            Step::Initialize => self.initialize(server).await,
             Step::CreatePod => match spec {
-                Some(spec) => self.create_pod(&server, spec).await,
+                Some(spec) => self.create_pod(server, spec).await,
                 None => {
                     let message = "spec.revision: there is no such ControllerRevision".to_owned();
-                    (self.postpone(&server, Cause::new("NoRevision", message))).await
+                    (self.postpone(server, Cause::new("NoRevision", message))).await
                 }
             },
-            Step::ConfirmPodIsGone => self.confirm_pod_is_gone(&server).await,
+            Step::ConfirmPodIsGone => self.confirm_pod_is_gone(server).await,
             Step::Record => {
                 let record = move |it: &mut _| {
                     observation
                         .iter()
                         .for_each(|observation| observation.apply(it))
                 };
-                edit_server(self.store, &server, record).await
+                edit_server(self.store, server, record).await
             }
-            Step::DeletePod => {
+            Step::StopPod | Step::DeletePod => {
                 let Some(pod) = pod.filter(|it| !self.recent.deleted_pods.contains_key(&it.uid))
                 else {
                     return Ok(());
                 };
-                if let Some(spec) = spec
-                    && !self.reservations.keep_room(&server, spec, &pod).await
+                if let Some(spec) = spec.filter(|_| !pod.stop_requested)
+                    && !self.reservations.keep_room(server, spec, &pod).await
                 {
                     return Ok(());
                 }
-                let pods = self.pod_api(&key);
-                let deletion = delete_by_uid(&pods, &key.name, Some(pod.uid.clone()));
-                self.store.in_background(deletion).await?;
-                self.recent.deleted_pods.insert(pod.uid.clone(), ());
+                if kept_until.is_some() && self.stop_pod(&key, &pod).await? {
+                    return Ok(());
+                }
+                self.delete_pod(&key, &pod).await
+            }
+            // Until then, the server is all that a new leader could learn its endings from.
+            Step::DeleteServer if self.endings.are_unsaved(server) => {
+                self.queue.add_after(key, ENDINGS_POLL);
                 Ok(())
             }
             Step::DeleteServer => {
@@ -119,6 +139,14 @@ impl ServerController<'_> {
         }
     }
 
+    async fn delete_pod(&self, key: &ServerKey, pod: &PodSummary) -> anyhow::Result<()> {
+        let pods = self.pod_api(key);
+        let deletion = delete_by_uid(&pods, &key.name, Some(pod.uid.clone()));
+        self.store.in_background(deletion).await?;
+        self.recent.deleted_pods.insert(pod.uid.clone(), ());
+        Ok(())
+    }
+
     async fn confirm_pod_is_gone(&self, server: &GameServer) -> anyhow::Result<()> {
         if self.has_pod(server).await? {
             self.look_again(server);
@@ -126,7 +154,11 @@ impl ServerController<'_> {
         }
         let node_name = &server.status().node_name;
         let node = self.nodes.get(node_name);
-        let remembered = (server.metadata.uid.as_ref()).and_then(|uid| self.pods.final_state(uid));
+        let remembered = (server.metadata.uid.as_ref()).and_then(|uid| {
+            self.pods
+                .last_seen(&ServerKey::of(server), uid)?
+                .final_state()
+        });
         let (state, mut cause) =
             remembered.unwrap_or((State::Unhealthy, Cause::new(POD_DELETED, None)));
         if cause.reason == POD_DELETED && !node_name.is_empty() {

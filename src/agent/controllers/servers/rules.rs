@@ -1,4 +1,4 @@
-//! The flags that say when a server has failed to start.
+//! The flags that say when a server has failed to start, and how long a failed one stays.
 
 use jiff::SignedDuration;
 
@@ -17,6 +17,12 @@ pub struct Rules {
     /// How long a server may wait for a node
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_timeout)]
     pub unschedulable_timeout: SignedDuration,
+    /// How many failed pods of each fleet stay for their logs: this many that had a match, and as many that had none
+    #[arg(long, value_name = "COUNT", default_value_t = 3)]
+    pub failed_pods_per_fleet: u8,
+    /// How long such a pod stays
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_timeout)]
+    pub failed_pod_ttl: SignedDuration,
 }
 
 fn parse_timeout(text: &str) -> Result<SignedDuration, &'static str> {

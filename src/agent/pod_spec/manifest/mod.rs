@@ -42,6 +42,12 @@ pub fn manifest(
         .find(|name| spec.container.as_deref().is_none_or(|it| it == *name))
         .ok_or("spec.container: names none of the template's containers")?
         .to_owned();
+    for container in list(&mut pod, "containers")? {
+        // The kubelet then quotes a failed game's last log lines in the pod's status.
+        if container["name"] == game && container["terminationMessagePolicy"].is_null() {
+            container["terminationMessagePolicy"] = json!("FallbackToLogsOnError");
+        }
+    }
     ports::open(&mut pod, &game, spec, &server.status().ports)?;
     if spec.scheduling() == Scheduling::Packed {
         prefer_full_nodes(&mut pod)?;

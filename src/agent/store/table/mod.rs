@@ -14,26 +14,19 @@ use tracing::Span;
 
 use super::change::{ChangeError, Outcome, Receipt};
 use super::index::{Index, Search};
+use super::observer::{Observer, VersionListener};
 use super::slim::slim;
 use crate::keys::ServerKey;
 
 /// At most this many changes may wait for one server. They all share its next write.
 const MAX_QUEUE: usize = 1024;
 
-/// The leader hears of changes through this. Both calls run under the store's lock.
-pub trait Observer: Send + Sync {
-    /// The projection changed. `None` means that the server is new, or gone.
-    fn projected(&self, key: &ServerKey, before: Option<&GameServer>, after: Option<&GameServer>);
-
-    /// A newer version is stored. The edit that this returns is queued before anyone can read it.
-    fn stored(&self, before: Option<&GameServer>, after: &GameServer) -> Option<Edit>;
-}
-
 #[derive(Default)]
 pub struct Table {
     entries: HashMap<ServerKey, TableEntry>,
     index: Index,
     observer: Option<Arc<dyn Observer>>,
+    pub(super) listener: Option<VersionListener>,
     capacity: watch::Sender<()>,
     /// This is kept apart from the entries, so that a name has one writer even if its server is
     /// replaced.
@@ -182,10 +175,8 @@ impl Table {
 
     pub(super) fn forget(&mut self, server: &GameServer) {
         let key = ServerKey::of(server);
-        if self
-            .stored(&key)
-            .is_some_and(|known| known.metadata.uid == server.metadata.uid)
-        {
+        let known = self.stored(&key);
+        if known.is_some_and(|it| it.metadata.uid == server.metadata.uid) {
             self.remove(&key);
         }
     }
@@ -225,6 +216,7 @@ impl Table {
         let verdicts = (entry.queue.iter().take(limit.unwrap_or(usize::MAX)))
             .map(|queued| (queued.edit)(&mut result).map_err(ChangeError::from))
             .collect();
+        result.stamp_endings(&entry.stored, jiff::Timestamp::now());
         Some(Batch {
             base: entry.stored.clone(),
             result,
@@ -282,9 +274,8 @@ impl Table {
             None if entry.watched => {
                 // It stays until the watch catches up, or an older event would bring it back.
                 entry.queue.clear();
-                let mut ended = GameServer::clone(&entry.stored);
-                ended.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::now()));
-                self.learn(key, Arc::new(ended), true);
+                let ended = deleted(&entry.stored);
+                self.learn(key, ended, true);
             }
             None => self.remove(key),
         }
@@ -309,6 +300,9 @@ impl Table {
                 self.remove(key);
                 return self.learn(key, server, true);
             }
+        }
+        if let Some(listener) = &self.listener {
+            listener(before.as_deref(), &server);
         }
         match self.entries.get_mut(key) {
             None => self.insert(key, server.clone()),
@@ -341,6 +335,9 @@ impl Table {
 
     fn remove(&mut self, key: &ServerKey) {
         if let Some(entry) = self.entries.remove(key) {
+            if let Some(listener) = &self.listener {
+                listener(Some(&entry.stored), &deleted(&entry.stored));
+            }
             self.announce(key, Some(&entry.projected), None);
         }
     }
@@ -385,6 +382,12 @@ impl Table {
             self.needing_writer.push(key.clone());
         }
     }
+}
+
+fn deleted(server: &GameServer) -> Arc<GameServer> {
+    let mut deleted = server.clone();
+    deleted.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::now()));
+    Arc::new(deleted)
 }
 
 #[cfg(test)]

@@ -89,6 +89,7 @@ pub fn new_server(
         own: ServerSpec {
             sdk: template.spec.sdk,
             health: template.spec.health,
+            match_limits: template.spec.match_limits.clone(),
             ..ServerSpec::default()
         },
         ..GameServerSpec::default()

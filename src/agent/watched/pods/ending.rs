@@ -1,5 +1,6 @@
 //! Reads from a pod's status whether it has ended, and why.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
     ContainerStateTerminated, ContainerStatus, PodCondition, PodStatus,
 };
@@ -10,6 +11,43 @@ use crate::watched::nodes::NODE_DELETED;
 
 pub const POD_DELETED: &str = "PodDeleted";
 pub const NODE_LOST: &str = "NodeLost";
+/// The kubelet's reason for a pod that it has stopped because of `activeDeadlineSeconds`.
+pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
+
+/// With these reasons the game never ran, so the message is the runtime's and quotes no log.
+const START_FAILURES: [&str; 2] = ["StartError", "ContainerCannotRun"];
+
+/// How the game's container ended.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GameExit {
+    pub code: i32,
+    /// The node's clock gives this, in whole seconds.
+    pub time: Option<Timestamp>,
+    pub cause: Cause,
+    /// It may hold secrets, so it must reach no status, Event or log of ours.
+    pub log_tail: String,
+}
+
+impl GameExit {
+    pub fn of(game: &ContainerStatus) -> Option<Self> {
+        let exit = exit(game)?;
+        let mut message = format!("the game exited with code {}", exit.exit_code);
+        let reason = exit.reason.as_deref().filter(|reason| *reason != "Error");
+        let mut log_tail = exit.message.clone().unwrap_or_default();
+        if reason.is_some_and(|it| START_FAILURES.contains(&it)) && !log_tail.is_empty() {
+            message = format!("{message}: {}", std::mem::take(&mut log_tail));
+        }
+        Some(Self {
+            code: exit.exit_code,
+            time: exit.finished_at.as_ref().map(|it| it.0),
+            cause: match exit.exit_code {
+                0 => Cause::new("Completed", None),
+                _ => Cause::new(reason.unwrap_or("Crashed"), message),
+            },
+            log_tail,
+        })
+    }
+}
 
 /// Says who is deleting the pod.
 pub fn disruption(status: &PodStatus) -> Cause {
@@ -27,7 +65,7 @@ pub fn disruption(status: &PodStatus) -> Cause {
 /// comes before an exit code, which is then only the game's answer to the signal.
 pub fn ending(
     status: &PodStatus,
-    game: Option<&ContainerStatus>,
+    exit: Option<&GameExit>,
     deletion: Option<&Cause>,
 ) -> Option<(State, Cause)> {
     let phase = status.phase.as_deref();
@@ -43,8 +81,8 @@ pub fn ending(
         };
         return Some((State::Unhealthy, Cause::new(reason, status.message.clone())));
     }
-    let (state, cause) = match (game.and_then(exit), phase) {
-        (Some(exit), _) if exit.exit_code != 0 => (State::Unhealthy, crash(exit)),
+    let (state, cause) = match (exit, phase) {
+        (Some(exit), _) if exit.code != 0 => (State::Unhealthy, exit.cause.clone()),
         (Some(_), _) | (None, Some("Succeeded")) => {
             (State::Shutdown, Cause::new("Completed", None))
         }
@@ -79,15 +117,6 @@ fn first_failure<'a>(
 
 fn exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     container.state.as_ref()?.terminated.as_ref()
-}
-
-fn crash(exit: &ContainerStateTerminated) -> Cause {
-    let reason = exit.reason.as_deref().filter(|reason| *reason != "Error");
-    let mut message = format!("the game exited with code {}", exit.exit_code);
-    if let Some(detail) = &exit.message {
-        message = format!("{message}: {detail}");
-    }
-    Cause::new(reason.unwrap_or("Crashed"), message)
 }
 
 fn failure_before_the_game(status: &PodStatus) -> Cause {

@@ -11,15 +11,16 @@ use kube::Api;
 use kube::runtime::watcher::Config;
 use moka::sync::Cache;
 use parking_lot::Mutex;
-use roadstead_model::resources::game_server::{SERVER_LABEL, State};
+use roadstead_model::resources::game_server::SERVER_LABEL;
 use roadstead_platform::cluster::{SharedCache, WorkQueue};
 use tokio::sync::watch;
 
-pub use self::ending::{NODE_LOST, POD_DELETED};
+#[cfg(test)]
+pub use self::ending::GameExit;
+pub use self::ending::{DEADLINE_EXCEEDED, NODE_LOST, POD_DELETED};
 #[cfg(test)]
 pub use self::summary::Deletion;
-pub use self::summary::{PartialPod, PodSummary, PortConflict};
-use crate::cause::Cause;
+pub use self::summary::{PartialPod, PodSummary, PortConflict, STOP_DEADLINE_SECONDS};
 use crate::keys::ServerKey;
 
 /// Lists come in small pages, because pods are large and the memory of a page is seldom given back.
@@ -33,9 +34,9 @@ struct PodsState {
     cache: SharedCache<PodSummary>,
     running: Mutex<HashMap<ServerKey, watch::Sender<bool>>>,
     listener: Mutex<Option<WorkQueue<ServerKey>>>,
-    /// How the pods that vanished lately ended, by the uid of their server. A pod can be gone
-    /// before its server is reconciled.
-    departed: Cache<String, (State, Cause)>,
+    /// The pods that vanished lately, by the uid of their server. A pod can be gone before its
+    /// server is reconciled.
+    departed: Cache<String, Arc<PodSummary>>,
 }
 
 impl Default for PodsState {
@@ -67,8 +68,15 @@ impl Pods {
             .read(|pods| pods.values().for_each(|pod| visit(pod)));
     }
 
-    pub fn final_state(&self, server_uid: &str) -> Option<(State, Cause)> {
-        self.0.departed.get(server_uid)
+    /// The pod of the server with this uid, even if it has just vanished.
+    pub fn last_seen(&self, key: &ServerKey, server_uid: &str) -> Option<Arc<PodSummary>> {
+        (self.get(key))
+            .filter(|pod| pod.owner.as_deref() == Some(server_uid))
+            .or_else(|| self.0.departed.get(server_uid))
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.0.cache.is_listed()
     }
 
     /// Whether the game's container runs. The channel closes when the pod is gone, or is not known.
@@ -107,10 +115,8 @@ impl Pods {
     }
 
     fn announce(&self, key: &ServerKey, latest: &PodSummary) {
-        if let (None, Some(owner), Some(word)) =
-            (self.get(key), &latest.owner, latest.final_state())
-        {
-            self.0.departed.insert(owner.clone(), word);
+        if let (None, Some(owner), Some(_)) = (self.get(key), &latest.owner, latest.final_state()) {
+            (self.0.departed).insert(owner.clone(), Arc::new(latest.clone()));
         }
         let mut running = self.0.running.lock();
         match (self.get(key), running.get(key)) {

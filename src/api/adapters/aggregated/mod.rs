@@ -248,6 +248,7 @@ pub(crate) fn rest_error(error: Error) -> Response {
         Reason::NoCapacity => "TooManyRequests",
         Reason::Unreachable | Reason::Overloaded => "ServiceUnavailable",
         Reason::Deadline => "Timeout",
+        Reason::CursorExpired => "Expired",
     };
     let (code, message) = (status::codes(error.reason).1, status::clip(&error.message));
     failure(code, reason, message, json!({}))

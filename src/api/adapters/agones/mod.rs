@@ -110,7 +110,8 @@ pub(super) async fn serve(
         service
             .allocator
             .perform(Operation::Allocate(request), deadline),
-        deadline,
+        call,
+        None,
     )
     .await?;
     Ok((

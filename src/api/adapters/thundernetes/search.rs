@@ -35,7 +35,7 @@ pub async fn allocate(
         request,
         deadline,
     };
-    until_deadline(search.run(), deadline).await
+    until_deadline(search.run(), call, None).await
 }
 
 struct Search<'a> {

@@ -23,6 +23,7 @@ use self::key::LineKey;
 use self::lines::{LineGuard, Lines, NewcomerRule, Position};
 use super::fair_limit::FairLimit;
 use crate::backend::Allocator;
+use crate::loading;
 
 /// One namespace can use at most half of this.
 const MAX_WAITING: usize = 4096;
@@ -247,9 +248,15 @@ impl Waiter<'_> {
             .queue
             .inner
             .perform(Operation::Allocate(request), self.deadline);
-        let outcome = match timeout(SLOW_TRY, &mut attempt).await {
-            Ok(outcome) => outcome,
-            Err(_) => {
+        // A try that has its server, and waits for the game to load, holds nobody up either.
+        let quick = tokio::select! {
+            biased;
+            () = loading::begun() => None,
+            outcome = timeout(SLOW_TRY, &mut attempt) => outcome.ok(),
+        };
+        let outcome = match quick {
+            Some(outcome) => outcome,
+            None => {
                 self.line.set_slow(true);
                 let outcome = attempt.await;
                 self.line.set_slow(false);

@@ -13,6 +13,8 @@ use roadstead_proto::estimator as wire;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use super::fake_games::Games;
+
 pub const ROUND_TRIP: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,6 +61,7 @@ pub struct FakeState {
     pub claims: BTreeMap<Key, Claim>,
     pub fault: Fault,
     pub lacks_fleet: bool,
+    pub games: Games,
     /// How many calls of any kind were sent here.
     pub calls: usize,
     /// How many attempts to allocate were sent here.
@@ -342,14 +345,23 @@ impl Member for Fake {
         if let Fault::IgnoreRepeats = self.state.lock().fault {
             attempt.repeats = None;
         }
-        match operation {
+        let is_get = matches!(operation, Operation::Get(_));
+        let answer = match operation {
             Operation::Allocate(request) => self.allocate(request, attempt).await,
             Operation::Get(key) => self.get(key, attempt).await,
             Operation::Commit {
                 key, game_server, ..
             } => self.commit(key, game_server, attempt).await,
             Operation::Release { key, .. } => self.release(key, attempt).await,
+        }?;
+        let (pause, answer) = self.state.lock().games.answer(answer, is_get);
+        if !pause.is_zero() {
+            sleep(pause).await;
         }
+        answer.map_err(|silent| {
+            self.state.lock().claims.retain(|_, it| it.server != silent);
+            refusal(Reason::NotFound)
+        })
     }
 
     /// Keeps no record of the revocation, so a late attempt still lands.

@@ -3,9 +3,11 @@
 mod catalog;
 mod failover;
 mod fake;
+mod fake_games;
 mod fake_store;
 mod holds;
 mod load;
+mod loading;
 mod metrics;
 mod request_ids;
 mod revocation;

@@ -160,6 +160,8 @@ async fn a_rebuild_waits_until_a_member_without_a_status_has_been_looked_for() {
     assert_eq!(hub.get("c").await, "NOT_FOUND");
 
     hub.edit("us", |us| us.endpoints.push("in-memory".into()));
+    assert_eq!(hub.allocate("b").await, "UNREACHABLE us=UNREACHABLE");
+    sleep(SECOND).await;
     assert_eq!(hub.allocate("b").await, "us-1");
 }
 

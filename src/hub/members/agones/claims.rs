@@ -3,7 +3,7 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use kube::ResourceExt;
 use roadstead_model::allocation::{Attempt, Earlier, Error, Request};
-use roadstead_model::resources::agones::{Claim, Server};
+use roadstead_model::resources::agones::{Claim, Deletion, Server};
 
 /// A claim lists at most this many attempts.
 const MAX_ATTEMPTS: usize = 8;
@@ -16,7 +16,8 @@ pub enum Edit {
     Disown(Claim),
     /// No caller knows of this server.
     Abandon(Claim),
-    Delete,
+    /// The claim says why, and is stored first.
+    Delete(Claim),
 }
 
 pub fn label(request_id: &str) -> String {
@@ -29,10 +30,12 @@ pub fn new(request: &Request, attempt: &Attempt) -> Claim {
     let blank = Claim {
         request_id: request.request_id.clone(),
         fingerprint: request.fingerprint(),
+        since: None,
         expires: attempt.expires,
         attempts: Vec::new(),
         kept: false,
         shared: request.may_share(),
+        deletion: None,
     };
     with_attempt(blank, attempt)
 }
@@ -54,6 +57,8 @@ pub fn holder(
 }
 
 pub fn with_attempt(mut claim: Claim, attempt: &Attempt) -> Claim {
+    // A deletion that was announced, but did not happen, is overtaken.
+    claim.deletion = None;
     match claim.attempts.len() < MAX_ATTEMPTS {
         _ if claim.attempts.contains(&attempt.id) => {}
         true => claim.attempts.push(attempt.id.clone()),
@@ -64,15 +69,17 @@ pub fn with_attempt(mut claim: Claim, attempt: &Attempt) -> Claim {
 
 /// Returns `None` if the attempt holds nothing on this server.
 pub fn revoke(server: &Server, attempt: &str, reclaim: bool) -> Option<Edit> {
-    let mut claim = Claim::read(server.annotations()).filter(|_| server.is_allocated())?;
+    let stored = Claim::read(server.annotations()).filter(|_| server.is_allocated())?;
+    let mut claim = stored.clone();
     let index = claim.attempts.iter().position(|it| it == attempt)?;
     claim.attempts.remove(index);
-    Some(if claim.kept || !claim.attempts.is_empty() {
+    Some(if claim.is_disclosed() {
         Edit::Store(claim)
     } else if claim.shared || !claim.is_latest_allocation(server.annotations()) {
         Edit::Disown(claim)
     } else if reclaim {
-        Edit::Delete
+        // The attempt stays listed, so that a deletion that fails is tried again.
+        delete(stored, Deletion::Reclaimed)
     } else {
         Edit::Abandon(claim)
     })
@@ -84,6 +91,13 @@ pub fn release(claim: &Claim) -> Result<Edit, Error> {
             "requestId",
             "may have joined a match in an Agones cluster, where only the game can free its seats",
         )),
-        false => Ok(Edit::Delete),
+        false => Ok(delete(claim.clone(), Deletion::Released)),
     }
+}
+
+fn delete(claim: Claim, why: Deletion) -> Edit {
+    Edit::Delete(Claim {
+        deletion: Some(why),
+        ..claim
+    })
 }

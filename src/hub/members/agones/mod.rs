@@ -3,6 +3,7 @@
 //! ```text
 //! a new server ───────────────────► Agones's allocator, which writes our claim with the metadata
 //! a retry, get, release, revoke ──► the member's API server, by the server's name or a label
+//! endings, the live matches ──────► the member's estimator, which watches its servers
 //! ```
 //!
 //! Agones knows nothing of request ids, so the hub does here what an agent does for itself.
@@ -21,14 +22,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use roadstead_api::member::{Error, Member};
+use roadstead_api::member::{Ending, Error, LiveMatches, Member, TakeEndingsRequest};
 use roadstead_model::allocation::{Allocation, Attempt, Key, Operation, Reason, Request};
 use roadstead_model::resources::agones::Claim;
 use roadstead_model::routing::agones_lacks;
 use roadstead_proto::agones_allocation::AllocationResponse;
 use roadstead_proto::agones_allocation::allocation_service_client::AllocationServiceClient;
+use roadstead_proto::estimator::estimator_client::EstimatorClient;
+use roadstead_proto::member::ListLiveMatchesRequest;
 use tokio::sync::{Semaphore, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
+use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use self::existing::ExistingClaims;
@@ -43,6 +47,8 @@ use super::link::Link;
 const CONCURRENT_ALLOCATIONS: usize = 96;
 /// Finding out again whether the allocator knows `matchExpressions` can cost a server.
 const EXPRESSIONS_COOLDOWN: Duration = Duration::from_secs(600);
+/// The estimator waits up to 5 s for an ending.
+const ESTIMATOR_DEADLINE: Duration = Duration::from_secs(8);
 /// We match this message, because the status code that goes with it is a setting of Agones.
 const NO_MATCH: &str = "there is no available GameServer to allocate";
 
@@ -93,6 +99,17 @@ impl Member for AgonesMember {
         self.existing.revoke(&key, &attempt_id).await
     }
 
+    async fn take_endings(&self, request: TakeEndingsRequest) -> Result<Vec<Ending>, Error> {
+        Ok(in_time(self.estimator()?.take_endings(request))
+            .await?
+            .endings)
+    }
+
+    async fn live_matches(&self, page_token: String) -> Result<LiveMatches, Error> {
+        let request = ListLiveMatchesRequest { page_token };
+        in_time(self.estimator()?.list_live_matches(request)).await
+    }
+
     fn serving(&self) -> watch::Receiver<bool> {
         self.link.serving()
     }
@@ -119,8 +136,16 @@ impl AgonesMember {
         })
     }
 
+    fn estimator(&self) -> Result<EstimatorClient<Channel>, Error> {
+        let client = (self.connection.upgrade()).and_then(|it| it.estimator.client());
+        client.ok_or_else(|| Error::Unknown("the estimator is not connected".into()))
+    }
+
     async fn take(&self, request: &Request, attempt: &Attempt) -> Result<Allocation, Error> {
-        let claim = claims::new(request, attempt);
+        let claim = Claim {
+            since: Some(Timestamp::now()),
+            ..claims::new(request, attempt)
+        };
         let is_unsupported = agones_lacks(request).is_some()
             || (wire::has_expressions(request) && self.expressions.is_on());
         let message = wire::request(request, &claim);
@@ -146,7 +171,7 @@ impl AgonesMember {
         reply: AllocationResponse,
     ) -> Result<Allocation, Error> {
         let described = reply.metadata.is_some();
-        let allocation = wire::read_reply(&request.request_id, reply);
+        let allocation = wire::read_reply(claim, reply);
         if allocation.game_server.is_empty() {
             return Err(Error::Unknown("the allocator named no server".into()));
         }
@@ -189,4 +214,12 @@ impl AgonesMember {
             false => refuse(Reason::NoCapacity, NO_MATCH),
         }
     }
+}
+
+async fn in_time<T>(
+    call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+) -> Result<T, Error> {
+    let reply = timeout(ESTIMATOR_DEADLINE, call).await;
+    let reply = reply.map_err(|_| Error::Unknown("the estimator did not answer".into()))?;
+    Ok(reply?.into_inner())
 }

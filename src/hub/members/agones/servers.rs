@@ -70,13 +70,10 @@ impl Servers {
         let api = self.api(&server.namespace().unwrap_or_default()).await?;
         let (name, version) = (server.name_any(), server.resource_version());
         let write = async {
-            let (Edit::Store(claim) | Edit::Disown(claim) | Edit::Abandon(claim)) = edit else {
-                let unchanged = DeleteParams::background().preconditions(Preconditions {
-                    uid: server.uid(),
-                    resource_version: version,
-                });
-                return api.delete(&name, &unchanged).await.map(drop);
-            };
+            let (Edit::Store(claim)
+            | Edit::Disown(claim)
+            | Edit::Abandon(claim)
+            | Edit::Delete(claim)) = edit;
             let mut patch = json!({"metadata": {
                 "resourceVersion": version,
                 "annotations": {CLAIM_ANNOTATION: claim.to_annotation()},
@@ -85,7 +82,15 @@ impl Servers {
                 patch["metadata"]["labels"] = json!({REQUEST_LABEL: ABANDONED});
             }
             let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
-            api.patch(&name, &params, &patch).await.map(drop)
+            let patched = api.patch(&name, &params, &patch).await?;
+            if let Edit::Delete(_) = edit {
+                let unchanged = DeleteParams::background().preconditions(Preconditions {
+                    uid: server.uid(),
+                    resource_version: patched.resource_version(),
+                });
+                api.delete(&name, &unchanged).await?;
+            }
+            Ok(())
         };
         match self.send(write).await {
             Ok(()) => Ok(true),

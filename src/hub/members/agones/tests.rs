@@ -2,7 +2,7 @@ use roadstead_model::allocation::{
     Attempt, CounterAction, CounterSelector, Expression, ListAction, Operator, Order, Priority,
     PriorityKind, Request, Scheduling, Selector, ServerState, Session,
 };
-use roadstead_model::resources::agones::{Claim, Server};
+use roadstead_model::resources::agones::{Claim, Deletion, Server};
 use roadstead_model::resources::member_cluster::MemberClusterSpec;
 use serde_json::{Value, json};
 
@@ -17,6 +17,7 @@ pub fn attempt(id: &str) -> Attempt {
         expires: "2030-01-01T00:00:10Z".parse().unwrap(),
         repeats: None,
         prefers: None,
+        lapses: false,
     }
 }
 
@@ -82,11 +83,13 @@ fn only_a_server_that_nobody_else_can_know_of_is_reclaimed() {
             Some(Edit::Store(_)) => "store without revoking",
             Some(Edit::Disown(_)) => "disown",
             Some(Edit::Abandon(_)) => "abandon",
-            Some(Edit::Delete) => "delete",
+            Some(Edit::Delete(it)) if it.deletion == Some(Deletion::Reclaimed) => "delete",
+            Some(Edit::Delete(_)) => "delete without saying why",
         });
         assert_eq!(said, expected, "{state} {allocated_at} {claim:?}");
     }
-    assert_eq!(claims::release(&sole), Ok(Edit::Delete));
+    let released = edited(|it| it.deletion = Some(Deletion::Released));
+    assert_eq!(claims::release(&sole), Ok(Edit::Delete(released)));
     assert!(claims::release(&shared).is_err());
 }
 

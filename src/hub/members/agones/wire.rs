@@ -7,7 +7,9 @@ use roadstead_model::allocation::{
     Address, Allocation, Counter, CounterAction, Expression, List, Operator, Order, Port, Priority,
     PriorityKind, Request, Scheduling, Selector, ServerState,
 };
-use roadstead_model::resources::agones::{CLAIM_ANNOTATION, Claim, REQUEST_LABEL, Server};
+use roadstead_model::resources::agones::{
+    CLAIM_ANNOTATION, Claim, REQUEST_LABEL, SET_LABEL, Server,
+};
 use roadstead_model::resources::game_server::AGONES_FLEET_LABEL;
 use roadstead_proto::agones_allocation as agones;
 
@@ -166,7 +168,7 @@ pub fn ignores_expressions(request: &Request, labels: &BTreeMap<String, String>)
     has_expressions(request) && !request.selectors.iter().any(fits)
 }
 
-pub fn read_reply(request_id: &str, reply: agones::AllocationResponse) -> Allocation {
+pub fn read_reply(claim: &Claim, reply: agones::AllocationResponse) -> Allocation {
     let metadata = reply.metadata.unwrap_or_default();
     let ports = reply.ports.into_iter();
     let address = |it: agones::allocation_response::GameServerStatusAddress| Address {
@@ -174,7 +176,9 @@ pub fn read_reply(request_id: &str, reply: agones::AllocationResponse) -> Alloca
         address: it.address,
     };
     without_claim(Allocation {
-        request_id: request_id.to_owned(),
+        request_id: claim.request_id.clone(),
+        start_time: claim.since,
+        revision: metadata.labels.get(SET_LABEL).cloned().unwrap_or_default(),
         game_server: reply.game_server_name,
         address: reply.address,
         ports: (ports.filter_map(|it| Some(port(it.name, it.port.try_into().ok()?)))).collect(),
@@ -194,11 +198,13 @@ pub fn read_reply(request_id: &str, reply: agones::AllocationResponse) -> Alloca
     })
 }
 
-pub fn read_server(request_id: &str, server: &Server) -> Allocation {
+pub fn read_server(claim: &Claim, server: &Server) -> Allocation {
     let status = &server.status;
     let ports = status.ports.iter().flatten();
     without_claim(Allocation {
-        request_id: request_id.to_owned(),
+        request_id: claim.request_id.clone(),
+        start_time: claim.since,
+        revision: server.labels().get(SET_LABEL).cloned().unwrap_or_default(),
         game_server: server.name_any(),
         address: status.address.clone(),
         ports: ports.map(|it| port(it.name.clone(), it.port)).collect(),
@@ -206,8 +212,8 @@ pub fn read_server(request_id: &str, server: &Server) -> Allocation {
         addresses: status.addresses.clone().unwrap_or_default(),
         labels: server.labels().clone(),
         annotations: server.annotations().clone(),
-        counters: server.counters(),
-        lists: server.lists(),
+        counters: status.counters(),
+        lists: status.lists(),
         ..Allocation::default()
     })
 }

@@ -1,18 +1,23 @@
 //! A member's Ready servers and fleets, as its estimator reports them. All of it may be out of date.
 
+mod attributes;
 mod deductions;
 mod summary;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::ops::Bound;
+use std::sync::{Arc, LazyLock};
 
 // Every call looks into these at every member, and the standard hash is several times slower.
 use ahash::HashMap;
 use roadstead_model::allocation::{Key, Request, Selector, ServerState};
 use roadstead_model::resources::fleet::BUILD_LABEL;
-use roadstead_model::routing::Availability;
+use roadstead_model::routing::{
+    Availability, FleetAttributes, Mismatch, ObservedFleet, find_mismatch,
+};
 use roadstead_proto::estimator as wire;
 
+use self::attributes::Attributes;
 use self::deductions::{Deductions, Pool};
 
 /// Ended matches are collected twice a second. Any beyond this many are found by a slower check.
@@ -32,9 +37,13 @@ pub struct Estimate {
     pub deductions: Deductions,
     /// This counts the Ready servers of each pool.
     pools: ByNamespace<Arc<Pool>, u32>,
-    /// The keys of these two are the fleets' names.
+    /// The keys of these three are the fleets' names.
     occupancies: ByNamespace<String, Occupancy>,
+    allocated: ByNamespace<String, u32>,
     fleets: ByNamespace<String, Fleet>,
+    attributes: Attributes,
+    /// An estimator of the last release sends neither `allocated` nor `attributes`.
+    has_attributes: bool,
     /// These requests' claims were removed since `take_ended`.
     ended: Vec<Key>,
     /// Every end of a match has been noted since `take_gap`. A new stream begins with a gap.
@@ -74,6 +83,16 @@ impl Estimate {
         }
         for claim in update.claims {
             self.apply_claim(claim);
+        }
+        self.has_attributes = update.has_attributes;
+        for attribute in update.attributes {
+            self.attributes.apply(attribute);
+        }
+        for it in update.allocated {
+            let size = size_of_entry(&it.namespace, &it.fleet, &Labels::new());
+            let now = (it.servers > 0).then_some(it.servers);
+            let before = put(&mut self.allocated, it.namespace, it.fleet, now);
+            self.resize(now.map(|_| size), before.map(|_| size));
         }
         let mut gained = false;
         for wire::Pool {
@@ -168,7 +187,12 @@ impl Estimate {
         if self.freshness != Freshness::Fresh {
             return Availability::Unknown;
         }
-        if self.free_pool(namespace, request).is_some() {
+        let has_pool = self.free_pool(namespace, request).is_some();
+        // A pool shows that the labels match, but knows nothing of counters and lists.
+        if (!has_pool || names_seats(request)) && self.mismatch(namespace, request).is_some() {
+            return Availability::NoMatch;
+        }
+        if has_pool {
             return Availability::Ready;
         }
         if self.may_have_seats(namespace, request) {
@@ -178,6 +202,35 @@ impl Estimate {
             Some(fleet) if !self.has_fleet(namespace, fleet) => Availability::NoSuchFleet,
             _ => Availability::Empty,
         }
+    }
+
+    /// Whether the lack of a [`Self::mismatch`] means that there is none.
+    pub fn can_find_mismatches(&self) -> bool {
+        self.freshness == Freshness::Fresh && self.has_attributes && self.attributes.is_whole()
+    }
+
+    /// Returns why no server or template here could match, even if it were free. A fleet that is
+    /// missing altogether is no mismatch.
+    pub fn mismatch<'a>(
+        &'a self,
+        namespace: &'a str,
+        request: &'a Request,
+    ) -> Option<Mismatch<'a>> {
+        static EMPTY_NAMESPACE: LazyLock<BTreeMap<String, FleetAttributes>> =
+            LazyLock::new(|| [Default::default()].into());
+        if !has_conditions(request) || !self.can_find_mismatches() {
+            return None;
+        }
+        let all = (self.attributes.in_namespace(namespace)).unwrap_or(&EMPTY_NAMESPACE);
+        let named = (request.fleet.as_deref()).map_or(Bound::Unbounded, Bound::Included);
+        let occupancies = self.occupancies.get(namespace);
+        let fleets = all.range::<str, _>((named, named));
+        let fleets = fleets.map(|(name, attributes)| ObservedFleet {
+            name,
+            attributes,
+            has_match_to_join: occupancies.is_some_and(|it| it.contains_key(name)),
+        });
+        find_mismatch(request, fleets)
     }
 
     /// Returns the first pool that suits the request, and has a server left after the deductions.
@@ -254,6 +307,18 @@ impl Estimate {
 
 fn selectors(request: &Request, state: ServerState) -> impl Iterator<Item = &Selector> {
     (request.selectors_or_any().iter()).filter(move |selector| selector.state == state)
+}
+
+/// Whether the request asks for more than any server of a fleet.
+pub fn has_conditions(request: &Request) -> bool {
+    !request.selectors.is_empty() || names_seats(request)
+}
+
+fn names_seats(request: &Request) -> bool {
+    let in_selector = |it: &Selector| !it.counters.is_empty() || !it.lists.is_empty();
+    !request.counters.is_empty()
+        || !request.lists.is_empty()
+        || request.selectors.iter().any(in_selector)
 }
 
 fn allows_fleet(request: &Request, fleet: &str) -> bool {

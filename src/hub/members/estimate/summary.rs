@@ -20,12 +20,15 @@ impl Estimate {
                 let total = ready.entry(&pool.fleet).or_default();
                 *total = total.saturating_add(*count);
             }
-            let occupancies = self.occupancies.get(namespace);
+            let allocated = move |fleet: &str| match self.has_attributes {
+                true => self.allocated.get(namespace)?.get(fleet).copied(),
+                false => Some(self.occupancies.get(namespace)?.get(fleet)?.servers),
+            };
             fleets.iter().map(move |(name, fleet)| FleetCounts {
                 namespace,
                 name,
                 ready: ready.get(name.as_str()).copied().unwrap_or(0),
-                allocated: (occupancies.and_then(|it| it.get(name))).map_or(0, |it| it.servers),
+                allocated: allocated(name).unwrap_or(0),
                 room: fleet.room,
             })
         })

@@ -153,3 +153,60 @@ fn the_size_follows_what_is_kept_and_not_what_has_passed() {
     }
     assert!(estimate.is_too_large());
 }
+
+fn with_label(value: &str, removed: bool) -> wire::Update {
+    let label = roadstead_model::routing::Attribute::Label("mode".into(), value.into());
+    wire::Update {
+        has_attributes: true,
+        attributes: vec![wire::Attribute {
+            namespace: "games".into(),
+            fleet: "arena".into(),
+            removed,
+            kind: Some(label.into()),
+        }],
+        ..duel_pool(2)
+    }
+}
+
+#[test]
+fn a_label_that_a_game_has_set_is_no_mismatch_for_as_long_as_it_is_there() {
+    use Availability::{Empty, NoMatch, NoSuchFleet};
+    let mut estimate = Estimate::default();
+    let squad = request(Some("arena"), &["squad"]);
+    estimate.apply(with_label("duel", false));
+    for (update, expected) in [
+        (with_label("race", false), NoMatch),
+        (with_label("squad", false), Empty),
+        (with_label("squad", true), NoMatch),
+    ] {
+        estimate.apply(update);
+        assert_eq!(estimate.availability("games", &squad), expected);
+    }
+    assert_eq!(estimate.availability("other", &squad), NoSuchFleet);
+    assert_eq!(
+        estimate.availability("other", &request(None, &["duel"])),
+        NoMatch
+    );
+    let mut seated = request(Some("arena"), &["duel"]);
+    seated.counters.insert("seats".into(), Default::default());
+    assert_eq!(estimate.availability("games", &seated), NoMatch);
+    estimate.mark_stale();
+    assert!(estimate.mismatch("games", &squad).is_none());
+}
+
+#[test]
+fn too_many_labels_cost_the_diagnosis_and_not_the_estimate() {
+    let mut estimate = Estimate::default();
+    let large = |number: u32| format!("{number}{}", "x".repeat(1 << 20));
+    for number in 0..40 {
+        estimate.apply(with_label(&large(number), false));
+        estimate.apply(with_label(&large(number), true));
+    }
+    assert!(estimate.can_find_mismatches());
+    for number in 0..40 {
+        estimate.apply(with_label(&large(number), false));
+    }
+    assert!(!estimate.can_find_mismatches() && !estimate.is_too_large());
+    let squad = request(Some("arena"), &["squad"]);
+    assert_eq!(estimate.availability("games", &squad), Availability::Empty);
+}

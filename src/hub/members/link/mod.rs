@@ -16,7 +16,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::RwLock;
 use prometheus_client::metrics::gauge::Gauge;
-use roadstead_api::member::{Client, Error, Member, Pong};
+use roadstead_api::member::{Client, Ending, Error, LiveMatches, Member, Pong, TakeEndingsRequest};
 use roadstead_model::allocation::{self, Allocation, Attempt, Key, Operation, Reason};
 use roadstead_platform::transport::pki::Identity;
 use tokio::sync::{Notify, watch};
@@ -70,6 +70,14 @@ impl Member for Link {
     async fn revoke(&self, key: Key, attempt_id: String) -> Result<(), Error> {
         let (channel, answers) = self.latest()?;
         answers.note(Client::new(channel).revoke(key, attempt_id).await)
+    }
+
+    async fn take_endings(&self, request: TakeEndingsRequest) -> Result<Vec<Ending>, Error> {
+        Client::new(self.channel()?).take_endings(request).await
+    }
+
+    async fn live_matches(&self, page_token: String) -> Result<LiveMatches, Error> {
+        Client::new(self.channel()?).live_matches(page_token).await
     }
 
     fn serving(&self) -> watch::Receiver<bool> {

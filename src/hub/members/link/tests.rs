@@ -127,6 +127,7 @@ async fn every_kind_of_call_gives_its_connection_a_sign_of_life() {
         expires: now,
         repeats: None,
         prefers: None,
+        lapses: false,
     };
     for operation in [
         Operation::Allocate(request.clone()),

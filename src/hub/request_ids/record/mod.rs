@@ -47,6 +47,9 @@ pub struct StoredAttempt {
     pub expires: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub game_server: Option<String>,
+    /// The load timeout of the game that its call waits for. Calls behind it get that time too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load_seconds: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -128,8 +131,11 @@ impl Record {
     /// Makes an attempt `Open` or `Overdue`. Returns false if it has been taken over.
     pub fn set_in_flight(&mut self, attempt: &StoredAttempt, state: State) -> bool {
         let own = self.find(&attempt.id).filter(|it| it.is_in_flight());
-        own.map(|it| (it.state, it.expires) = (state, attempt.expires))
-            .is_some()
+        let renewed = || StoredAttempt {
+            state,
+            ..attempt.clone()
+        };
+        own.map(|it| *it = renewed()).is_some()
     }
 
     /// Ends the attempt of a replica that has left the record alone for at least a [`ANSWER_LEASE`].
@@ -191,7 +197,7 @@ impl StoredAttempt {
         }
     }
 
-    fn is_in_flight(&self) -> bool {
+    pub fn is_in_flight(&self) -> bool {
         matches!(self.state, State::Open | State::Overdue)
     }
 }

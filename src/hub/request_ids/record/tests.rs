@@ -9,6 +9,7 @@ fn attempt(id: &str, state: State) -> StoredAttempt {
         namespace: "games".into(),
         expires: Some(Timestamp::UNIX_EPOCH),
         game_server: None,
+        load_seconds: None,
     }
 }
 

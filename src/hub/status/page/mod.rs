@@ -1,5 +1,5 @@
 //! The read-only page. Its files hold no data, so anyone may load them. Its script then asks for
-//! the status and for [`Activity`], as any caller of the API would.
+//! the status, the matches and [`Activity`], as any caller of the API would.
 
 mod activity;
 mod ready_history;
@@ -22,18 +22,23 @@ const HTML: &str = "text/html; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 #[rustfmt::skip]
-const FILES: [(&str, &str, &str); 11] = [
+const FILES: [(&str, &str, &str); 16] = [
     ("/ui/", HTML, include_str!("assets/index.html")),
     ("/ui/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
     ("/ui/page.css", "text/css; charset=utf-8", include_str!("assets/page.css")),
-    ("/ui/decisions.js", SCRIPT, include_str!("assets/decisions.js")),
     ("/ui/dom.js", SCRIPT, include_str!("assets/dom.js")),
     ("/ui/federation.js", SCRIPT, include_str!("assets/federation.js")),
     ("/ui/format.js", SCRIPT, include_str!("assets/format.js")),
     ("/ui/history.js", SCRIPT, include_str!("assets/history.js")),
     ("/ui/hub.js", SCRIPT, include_str!("assets/hub.js")),
+    ("/ui/link.js", SCRIPT, include_str!("assets/link.js")),
     ("/ui/main.js", SCRIPT, include_str!("assets/main.js")),
+    ("/ui/matches.js", SCRIPT, include_str!("assets/matches.js")),
+    ("/ui/outcomes.js", SCRIPT, include_str!("assets/outcomes.js")),
     ("/ui/plot.js", SCRIPT, include_str!("assets/plot.js")),
+    ("/ui/poller.js", SCRIPT, include_str!("assets/poller.js")),
+    ("/ui/records.js", SCRIPT, include_str!("assets/records.js")),
+    ("/ui/story.js", SCRIPT, include_str!("assets/story.js")),
 ];
 
 pub fn files() -> Router {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use roadstead_api::Scope;
 use roadstead_proto::v1::{FederationStatus, member_status::Estimate};
 
-use crate::status::decisions::series::STEPS;
+use crate::status::requests::series::STEPS;
 
 /// Each pair of a namespace and a member takes 8 KiB. Pairs beyond this many are not plotted.
 const MAX_SERIES: usize = 4096;
@@ -18,8 +18,9 @@ pub struct ReadyHistory(BTreeMap<(String, String), VecDeque<(i64, u32)>>);
 impl ReadyHistory {
     /// A member whose estimate is not current leaves a gap, because an unknown count is not zero.
     pub fn note(&mut self, step: i64, status: FederationStatus) {
+        // The page is a step behind, so it needs one more.
         self.0.retain(|_, series| {
-            series.retain(|(earlier, _)| (step - STEPS..step).contains(earlier));
+            series.retain(|(earlier, _)| (step - STEPS - 1..step).contains(earlier));
             !series.is_empty()
         });
         let current = (status.members.iter()).filter(|it| it.estimate() == Estimate::Fresh);
@@ -99,7 +100,7 @@ mod tests {
         let only_a = Scope::Only(["a".to_owned()].into());
         assert_eq!(seen(only_a), json!({"eu": [null, 3, null]}));
 
-        ready_history.note(3 + STEPS, FederationStatus::default());
+        ready_history.note(4 + STEPS, FederationStatus::default());
         assert!(ready_history.0.is_empty());
     }
 }

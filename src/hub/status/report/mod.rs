@@ -18,6 +18,7 @@ use roadstead_proto::v1::{self, member_status};
 
 pub use self::observation::MemberObservation;
 use self::observation::Policy;
+pub use self::problems::of_api_server;
 use crate::members::estimate::Freshness;
 
 pub fn report<'a>(

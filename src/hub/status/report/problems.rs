@@ -47,6 +47,21 @@ pub fn problem(reason: &str, message: impl Into<String>, next_step: impl Into<St
     }
 }
 
+/// The cause can name an address, so it is only for a caller that may see `everything`.
+pub fn of_api_server(cause: &str, everything: bool) -> Problem {
+    let cause = match everything {
+        true => format!(" ({cause})"),
+        false => String::new(),
+    };
+    let message = format!(
+        "the hub's API server does not answer{cause}, so new callers may be refused, and members, \
+         policies and federated fleets stay as they were; known callers still get servers"
+    );
+    let step = "check the API server and etcd of the hub's cluster; until they are back, do not \
+                restart the hub, which cannot start without them";
+    problem("HUB_API_SERVER_DOWN", message, step)
+}
+
 /// Returns only the gravest problem, since the others follow from it.
 fn of_member(member: &MemberObservation<'_>, everything: bool) -> Option<Problem> {
     let name = &member.profile.name;

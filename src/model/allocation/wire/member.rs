@@ -48,6 +48,7 @@ impl From<Attempt> for message::Attempt {
             timeout: (attempt.deadline)
                 .map(|it| it.saturating_duration_since(Instant::now()).into()),
             repeats: attempt.repeats.map(write),
+            lapses: attempt.lapses,
         }
     }
 }
@@ -60,6 +61,7 @@ pub fn read_attempt(attempt: Option<message::Attempt>) -> Result<Attempt, alloca
         deadline: (attempt.timeout).and_then(|it| Instant::now().checked_add(it.try_into().ok()?)),
         repeats: attempt.repeats.map(read_earlier),
         prefers: None,
+        lapses: attempt.lapses,
     })
 }
 

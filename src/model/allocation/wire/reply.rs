@@ -35,6 +35,8 @@ impl From<Allocation> for v1::Allocation {
             ports: allocation.ports.into_iter().map(port).collect(),
             node_name: allocation.node_name,
             expire_time: allocation.expire_time.map(write_time),
+            revision: allocation.revision,
+            start_time: allocation.start_time.map(write_time),
             addresses: allocation.addresses.into_iter().map(address).collect(),
             url: allocation.url.unwrap_or_default(),
             metadata: Some(metadata).filter(|it| *it != v1::Metadata::default()),
@@ -68,6 +70,7 @@ impl TryFrom<v1::Allocation> for Allocation {
             address: it.address,
         };
         let expire_time = (message.expire_time).map(|time| read_time("expireTime", Some(time)));
+        let start_time = (message.start_time).map(|time| read_time("startTime", Some(time)));
         let metadata = message.metadata.unwrap_or_default();
         Ok(Self {
             request_id: message.request_id,
@@ -79,6 +82,9 @@ impl TryFrom<v1::Allocation> for Allocation {
             ports: (message.ports.into_iter().map(read_port)).collect::<Result<_, _>>()?,
             node_name: message.node_name,
             expire_time: expire_time.transpose()?,
+            revision: message.revision,
+            start_time: start_time.transpose()?,
+            loading: None,
             addresses: message.addresses.into_iter().map(address).collect(),
             url: given(message.url),
             labels: metadata.labels,

@@ -53,6 +53,9 @@ pub struct ClaimAttempt {
     /// The term of the leader that wrote it. Later terms have higher numbers.
     #[schemars(with = "i64")]
     pub epoch: u64,
+    /// Its sender waits for the game to load, and the attempt is revoked if the sender falls silent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lapses: bool,
 }
 
 /// The metadata waits here, so a hold that ends leaves none behind.
@@ -78,4 +81,63 @@ pub struct Session {
     /// The players that the game should expect.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub initial_players: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EndedClaim {
+    /// The caller's id for the match.
+    pub request_id: String,
+    /// When the request took the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::timestamp")]
+    pub since: Option<Timestamp>,
+    /// When the claim ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::timestamp")]
+    pub until: Option<Timestamp>,
+    /// True for a hold that was never committed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+    /// Released, Reclaimed, HoldExpired, Departed, GameMovedOn, Empty or TooLong. Without one, the
+    /// claim ended with the server, for the server's reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub later: LaterFields,
+}
+
+impl EndedClaim {
+    pub const RELEASED: &str = "Released";
+    /// No reply has carried the server's address.
+    pub const RECLAIMED: &str = "Reclaimed";
+    pub const HOLD_EXPIRED: &str = "HoldExpired";
+    /// The request's players have left a shared server.
+    pub const DEPARTED: &str = "Departed";
+    /// The game has called Ready or Reserve after its match.
+    pub const GAME_MOVED_ON: &str = "GameMovedOn";
+
+    pub fn of(claim: &Claim, reason: Option<&str>) -> Self {
+        Self {
+            request_id: claim.request_id.clone(),
+            since: claim.since,
+            until: None,
+            held: claim.hold.is_some(),
+            reason: reason.map(str::to_owned),
+            later: LaterFields::new(),
+        }
+    }
+
+    /// The same as its claim's.
+    pub fn key(&self) -> (&str, Option<Timestamp>) {
+        (&self.request_id, self.since)
+    }
+}
+
+impl Claim {
+    /// Tells the claim from an earlier or later one of its request id.
+    pub fn key(&self) -> (&str, Option<Timestamp>) {
+        (&self.request_id, self.since)
+    }
 }

@@ -3,19 +3,26 @@
 //! It is written on every allocation, so it is small, and it has no status subresource: state,
 //! request id and metadata change in one conditional write.
 
+mod address;
 mod claim;
+mod ended;
 mod later_fields;
+mod match_clocks;
+mod match_status;
 mod route;
 mod seats;
+mod transitions;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-pub use claim::{Claim, ClaimAttempt, Hold, Session};
+pub use address::{Address, Port};
+pub use claim::{Claim, ClaimAttempt, EndedClaim, Hold, Session};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, KubeSchema, ResourceExt};
 pub use later_fields::LaterFields;
+pub use match_status::{DRAIN_ANNOTATION, LOADED_ANNOTATION, Limit, LimitWarning, MatchStatus};
 pub use route::{NOT_REACHABLE, REACHABLE};
 use schemars::JsonSchema;
 pub use seats::{CapacityChange, Contents, CounterChange, ListChange, Seats};
@@ -98,6 +105,10 @@ pub struct GameServerStatus {
     /// The details of the reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// When the server turned Unhealthy or Shutdown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::timestamp")]
+    pub end_time: Option<Timestamp>,
     /// Where players connect.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub address: String,
@@ -142,6 +153,9 @@ pub struct GameServerStatus {
     /// The requests that have this server, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<Claim>,
+    /// The latest requests that had this server, and why they no longer do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ended_claims: Vec<EndedClaim>,
     /// True once someone whom the claims do not list has had a part in the match. The server then
     /// outlives its last claim.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -149,6 +163,9 @@ pub struct GameServerStatus {
     /// What an idle game had where requests now have seats. Whatever it adds is another player.
     #[serde(default, skip_serializing_if = "Contents::is_empty")]
     pub before_match: Contents,
+    /// The clocks of the present match, if the spec has `match`.
+    #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
+    pub current_match: Option<Box<MatchStatus>>,
     /// Empty unless something is wrong, or a route is being set up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -221,36 +238,11 @@ impl State {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Port {
-    /// The name from the spec.
-    pub name: String,
-    /// The number to connect to.
-    #[schemars(schema_with = "schema::port")]
-    pub port: u16,
-    /// The number that the game listens on, where it is another.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "schema::port")]
-    pub container_port: Option<u16>,
-    /// True if the port is open at the pod's own address only, and takes none of the node's.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub pod_only: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Address {
-    /// As on a node: ExternalDNS, ExternalIP, InternalDNS, InternalIP or Hostname. Or PodIP.
-    #[serde(rename = "type")]
-    pub type_: String,
-    /// An IP address or a host name.
-    pub address: String,
-}
-
 static NO_STATUS: GameServerStatus = GameServerStatus {
     state: None,
     reason: None,
     message: None,
+    end_time: None,
     address: String::new(),
     ports: Vec::new(),
     node_name: String::new(),
@@ -264,8 +256,10 @@ static NO_STATUS: GameServerStatus = GameServerStatus {
     lists: BTreeMap::new(),
     players: Vec::new(),
     claims: Vec::new(),
+    ended_claims: Vec::new(),
     shared: false,
     before_match: Contents::NONE,
+    current_match: None,
     conditions: Vec::new(),
     sdk_sequence: 0,
     sdk_refused: Vec::new(),
@@ -301,7 +295,7 @@ impl GameServer {
         let has_seats = |claim: &Claim| !claim.seats.is_empty();
         self.is_offered()
             && match self.state() {
-                State::Allocated => true,
+                State::Allocated => self.warning().is_none(),
                 State::Held => self.live_claims().iter().any(has_seats),
                 _ => false,
             }
@@ -325,6 +319,14 @@ impl GameServer {
             State::Allocated | State::Held => &self.status().claims,
             _ => &[],
         }
+    }
+
+    pub fn current_match(&self) -> Option<&MatchStatus> {
+        (self.status().current_match.as_deref()).filter(|_| self.state() == State::Allocated)
+    }
+
+    pub fn warning(&self) -> Option<LimitWarning> {
+        self.current_match()?.warning
     }
 
     pub fn last_allocated(&self) -> Option<&str> {
@@ -352,45 +354,11 @@ impl GameServer {
         let mut seen = self.clone();
         if let Some(status) = &mut seen.status {
             status.drop_claims(|claim| claim.hold.is_some());
+            status.ended_claims.clear();
             if status.state == Some(State::Held) {
                 status.state = Some(State::Ready);
             }
         }
         seen
-    }
-
-    /// Moves to a state that is not final. Leaving a match frees its request ids, and leaving Held
-    /// in this way ends the holds.
-    pub fn enter(&mut self, state: State) {
-        let status = self.status_mut();
-        let in_match = matches!(state, State::Allocated | State::Held);
-        if !in_match || (status.state == Some(State::Held) && state != State::Held) {
-            status.drop_claims(|claim| claim.hold.is_some());
-        }
-        status.reserved_until = None;
-        status.state = Some(state);
-        status.reason = None;
-        status.message = None;
-        if !in_match {
-            status.claims.clear();
-            status.shared = false;
-            status.before_match = Contents::NONE;
-        }
-    }
-
-    /// Moves to a final state. The first reason stands.
-    pub fn end(&mut self, state: State, reason: &str, message: Option<&str>) {
-        if !self.state().is_final() {
-            self.enter(state);
-            self.explain(reason, message);
-        }
-    }
-
-    pub fn explain(&mut self, reason: &str, message: Option<&str>) {
-        /// Messages quote the API server and the kubelet, which set no limit.
-        const MAX_MESSAGE: usize = 512;
-        let status = self.status_mut();
-        status.reason = Some(reason.to_owned());
-        status.message = message.map(|text| text.chars().take(MAX_MESSAGE).collect());
     }
 }

@@ -4,12 +4,14 @@
 //! leave a user's spec exactly as it was applied.
 
 mod ingress;
+mod match_limits;
 mod ports;
 
 use std::collections::BTreeMap;
 
 pub use ingress::{Gateway, Ingress, IngressMode, MetadataTemplate, Tls};
 use kube::KubeSchema;
+pub use match_limits::{MatchLimits, PlayerSource};
 pub use ports::{DEFAULT_RANGE, PortPolicy, PortSpec};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -42,6 +44,30 @@ use super::schema;
      has(self.ingress.port) ? p.name == self.ingress.port : (has(p.protocol) && p.protocol != 'UDP')))")
     .message("must name one of the ports, or be left out if one has TCP")
     .field_path(".ingress.port"))]
+#[x_kube(validation = Rule::new(
+    "!has(self.match) || !has(self.match.loadTimeoutSeconds) || !has(self.sdk) || self.sdk != 'None'")
+    .message("needs an SDK, through which the game says that it has loaded")
+    .field_path(".match.loadTimeoutSeconds"))]
+#[x_kube(validation = Rule::new(
+    "!has(self.match) || !has(self.match.emptySeconds) || !has(self.sdk) || self.sdk != 'None'")
+    .message("needs an SDK, through which the game counts its players")
+    .field_path(".match.emptySeconds"))]
+#[x_kube(validation = Rule::new(
+    "!has(self.match) || !has(self.match.emptySeconds) || has(self.match.players) \
+     || (has(self.sdk) && self.sdk != 'Agones')")
+    .message("emptySeconds needs the list or counter in which the game counts its players")
+    .field_path(".match.players"))]
+// A fleet's server has its counters and lists only in its status.
+#[x_kube(validation = Rule::new(
+    "!has(self.template) || !has(self.match) || !has(self.match.players) || !has(self.match.players.list) \
+     || (has(self.lists) && self.match.players.list in self.lists)")
+    .message("must name one of the lists")
+    .field_path(".match.players.list"))]
+#[x_kube(validation = Rule::new(
+    "!has(self.template) || !has(self.match) || !has(self.match.players) || !has(self.match.players.counter) \
+     || (has(self.counters) && self.match.players.counter in self.counters)")
+    .message("must name one of the counters")
+    .field_path(".match.players.counter"))]
 #[serde(rename_all = "camelCase")]
 pub struct ServerSpec {
     /// The SDK that the game speaks. Agones, the default, and PlayFab add a sidecar. With None
@@ -79,6 +105,9 @@ pub struct ServerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 86_400))]
     pub start_timeout_seconds: Option<i32>,
+    /// Limits on each match. Each is off unless it is set.
+    #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
+    pub match_limits: Option<Box<MatchLimits>>,
     /// The counters that a new server has, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 64))]

@@ -129,7 +129,7 @@ pub(super) fn tier(candidate: &Candidate<'_>) -> Tier {
         (Health::Stalled, _) => Tier::Stalled,
         (Health::Up, Availability::Ready | Availability::Unknown) => Tier::Promising,
         (Health::Up, Availability::Empty) => Tier::LooksEmpty,
-        (Health::Up, Availability::NoSuchFleet) => Tier::LacksFleet,
+        (Health::Up, Availability::NoMatch | Availability::NoSuchFleet) => Tier::LacksFleet,
     }
 }
 

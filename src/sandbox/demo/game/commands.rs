@@ -5,9 +5,12 @@
 //! | `COUNT seats`, `COUNT seats 2`, `COUNT seats -1` | `COUNT 1` |
 //! | `LIST players`, `ADD players a`, `REMOVE players a` | `LIST a,b` |
 //! | `STATE` | `STATE Allocated` |
+//! | `DRAIN` | `DRAIN TimeLimit`, or `DRAIN` alone |
+//! | `READY` | `OK` |
 //!
 //! A refusal is answered with `ERROR` and the reason. Anything else gets no answer.
 
+use roadstead_model::resources::game_server::DRAIN_ANNOTATION;
 use roadstead_proto::agones_sdk::Empty;
 use roadstead_proto::agones_sdk::beta::sdk_client::SdkClient as Beta;
 use roadstead_proto::agones_sdk::beta::{
@@ -43,6 +46,15 @@ pub async fn execute(command: &str, sdk: Channel) -> Option<String> {
             let status = server.map(|it| it.into_inner().status.unwrap_or_default());
             status.map(|status| format!("STATE {}", status.state))
         }
+        ("DRAIN", None) => {
+            let server = SdkClient::new(sdk).get_game_server(Empty {}).await;
+            let meta = server.map(|it| it.into_inner().object_meta.unwrap_or_default());
+            meta.map(|meta| match meta.annotations.get(DRAIN_ANNOTATION) {
+                Some(why) => format!("DRAIN {why}"),
+                None => "DRAIN".into(),
+            })
+        }
+        ("READY", None) => (SdkClient::new(sdk).ready(Empty {}).await).map(|_| "OK".into()),
         _ => return None,
     };
     Some(outcome.unwrap_or_else(|status| format!("ERROR {}", status.message())))

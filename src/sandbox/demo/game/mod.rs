@@ -5,8 +5,10 @@
 
 mod commands;
 mod echo;
+mod watch;
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -19,6 +21,8 @@ use roadstead_proto::agones_sdk::sdk_client::SdkClient;
 use tokio::net::UdpSocket;
 use tokio::time::sleep;
 use tonic::transport::{Channel, Endpoint};
+
+use self::watch::Watcher;
 
 const HEALTH_PERIOD: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -40,6 +44,12 @@ pub struct Args {
     /// A TCP port on which to echo websocket messages
     #[arg(long)]
     websocket_port: Option<u16>,
+    /// Take this long to load each match, and then set the annotation `loaded`
+    #[arg(long)]
+    load_seconds: Option<u16>,
+    /// End the match as soon as the server is asked to drain
+    #[arg(long)]
+    exit_on_drain: bool,
     /// The sidecar's gRPC port on 127.0.0.1
     #[arg(long, env = "AGONES_SDK_GRPC_PORT", default_value_t = 9357)]
     sdk_port: u16,
@@ -56,11 +66,18 @@ pub async fn run(args: Args, _: &Globals) -> anyhow::Result<()> {
     let sdk = SdkClient::new(channel.clone());
     let name = echo::ServerName::default();
     let echo = echo::listen(args.address, args.websocket_port, name.clone()).await?;
+    let is_loaded = AtomicBool::new(args.load_seconds.is_none());
+    let watcher = Watcher {
+        sdk: sdk.clone(),
+        load_time: (args.load_seconds).map(|it| Duration::from_secs(it.into())),
+        exit_on_drain: args.exit_on_drain,
+        is_loaded: &is_loaded,
+    };
     tokio::select! {
-        outcome = play(&socket, channel, &name) => outcome,
+        outcome = play(&socket, channel, &name, &is_loaded) => outcome,
         outcome = echo => outcome.context("--websocket-port"),
         never = stay_healthy(sdk.clone()) => never,
-        () = until_shut_down(sdk.clone()) => Ok(()),
+        () = until_shut_down(watcher) => Ok(()),
         () = stop.cancelled() => Ok(()),
     }
 }
@@ -69,6 +86,7 @@ async fn play(
     socket: &UdpSocket,
     channel: Channel,
     known_name: &echo::ServerName,
+    is_loaded: &AtomicBool,
 ) -> anyhow::Result<()> {
     let sdk = SdkClient::new(channel.clone());
     let retry_policy = ConstantBuilder::new()
@@ -92,7 +110,7 @@ async fn play(
         .await
         .context("the SDK's Ready failed")?;
 
-    serve_match(socket, name, channel)
+    serve_match(socket, name, channel, is_loaded)
         .await
         .context("cannot receive")?;
 
@@ -106,9 +124,15 @@ async fn play(
 }
 
 /// Returns when a player says `EXIT`.
-async fn serve_match(socket: &UdpSocket, name: &str, sdk: Channel) -> std::io::Result<()> {
+async fn serve_match(
+    socket: &UdpSocket,
+    name: &str,
+    sdk: Channel,
+    is_loaded: &AtomicBool,
+) -> std::io::Result<()> {
     let answer = async |text: String, player: SocketAddr| {
         let reply = match text.as_str() {
+            "PING" if !is_loaded.load(Ordering::Relaxed) => Some("LOADING".to_owned()),
             "PING" => Some(format!("PONG {name}")),
             command => commands::execute(command, sdk.clone()).await,
         };
@@ -147,22 +171,10 @@ async fn stay_healthy<Never>(mut sdk: Sdk) -> Never {
     }
 }
 
-async fn until_shut_down(mut sdk: Sdk) {
-    while let Err(error) = watch(&mut sdk).await {
+async fn until_shut_down(mut watcher: Watcher<'_>) {
+    while let Err(error) = watcher.until_shut_down().await {
         tracing::warn!(%error, "the watch broke");
         sleep(RETRY_PAUSE).await;
-    }
-}
-
-async fn watch(sdk: &mut Sdk) -> anyhow::Result<()> {
-    let mut updates = sdk.watch_game_server(Empty {}).await?.into_inner();
-    loop {
-        let server = updates.message().await?.context("the stream ended")?;
-        let state = server.status.unwrap_or_default().state;
-        tracing::info!(state, "the server has changed");
-        if state == "Shutdown" {
-            return Ok(());
-        }
     }
 }
 
@@ -186,7 +198,8 @@ mod tests {
             }
             player.send(b"EXIT\n").await.unwrap();
         };
-        tokio::join!(serve_match(&game, "demo-1", unused), play)
+        let is_loaded = AtomicBool::new(true);
+        tokio::join!(serve_match(&game, "demo-1", unused, &is_loaded), play)
             .0
             .unwrap();
     }

@@ -1,6 +1,7 @@
 //! Starts, probes, stops and restarts one container, as its pod's policy says.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -8,6 +9,7 @@ use k8s_openapi::api::core::v1;
 use tokio::time::{Instant, sleep};
 
 use super::environment::Environment;
+use super::log_tail;
 use super::probe::Prober;
 use super::running::{RunningPod, record};
 use crate::node::process::ContainerProcess;
@@ -46,10 +48,13 @@ impl ContainerRunner<'_> {
                 created = self.create(exit_code.map(|_| backoff)) => created,
             };
             let began = Instant::now();
+            let log_start = std::fs::metadata(self.log_path()).map_or(0, |it| it.len());
             let ending = match self.spawn(command) {
-                Ok(process) => ContainerEvent::Exited {
-                    code: self.supervise(process, &environment, stop).await,
-                },
+                Ok(process) => {
+                    let code = self.supervise(process, &environment, stop).await;
+                    let message = self.termination_message(code, log_start);
+                    ContainerEvent::Exited { code, message }
+                }
                 Err(error) => ContainerEvent::StartFailed {
                     message: format!("{error:#}"),
                 },
@@ -89,11 +94,24 @@ impl ContainerRunner<'_> {
         }
     }
 
-    fn spawn(&self, mut command: tokio::process::Command) -> anyhow::Result<ContainerProcess> {
+    fn log_path(&self) -> PathBuf {
         let id = self.pod.id;
         // The pod's name is truncated so that the file name is not too long.
         let name = format!("{}_{:.120}_{}.log", id.namespace, id.name, self.spec.name);
-        let path = self.pod.node.logs.join(name);
+        self.pod.node.logs.join(name)
+    }
+
+    /// Nothing is mounted at `terminationMessagePath`, so only the log can give a message.
+    fn termination_message(&self, code: i32, log_start: u64) -> Option<String> {
+        let policy = self.spec.termination_message_policy.as_deref();
+        if code == 0 || policy != Some("FallbackToLogsOnError") {
+            return None;
+        }
+        (log_tail::read(&self.log_path(), log_start).ok()).filter(|it| !it.is_empty())
+    }
+
+    fn spawn(&self, mut command: tokio::process::Command) -> anyhow::Result<ContainerProcess> {
+        let path = self.log_path();
         let log = File::options().create(true).append(true).open(&path);
         let log = log.with_context(|| format!("cannot open {}", path.display()))?;
         command.stdout(log.try_clone()?).stderr(log);

@@ -3,6 +3,7 @@
 mod container;
 mod environment;
 mod forward;
+mod log_tail;
 mod mounts;
 mod probe;
 mod running;
@@ -20,7 +21,7 @@ use k8s_openapi::api::core::v1::Pod;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use self::running::{RunningPod, record};
+use self::running::{RunningPod, grace, record};
 use self::sources::Sources;
 use self::volumes::Volumes;
 use super::context::NodeContext;
@@ -46,16 +47,32 @@ pub async fn run(node: Arc<NodeContext>, pod: Box<Pod>, signals: PodSignals) {
     if !matches!(phase, Some("Succeeded" | "Failed")) {
         let pod_state = watch::Sender::new(PodState::resume(&pod, node.address, Timestamp::now()));
         let reporting = report(&node, &id, &pod_state);
-        tokio::join!(
-            run_to_completion(&node, &pod, &id, &pod_state, &signals),
-            signals.gone.run_until_cancelled(reporting),
-        );
+        let life = async {
+            tokio::select! {
+                biased;
+                () = run_to_completion(&node, &pod, &id, &pod_state, &signals) => {}
+                never = enforce_deadline(&pod, &pod_state, &signals) => never,
+            }
+        };
+        tokio::join!(life, signals.gone.run_until_cancelled(reporting),);
     }
     let confirm_deletion = async {
-        signals.stop.requested().await;
+        signals.deleted.cancelled().await;
         node.process_reports.remove(&id).await;
     };
     signals.gone.run_until_cancelled(confirm_deletion).await;
+}
+
+async fn enforce_deadline<Never>(
+    pod: &Pod,
+    pod_state: &watch::Sender<PodState>,
+    signals: &PodSignals,
+) -> Never {
+    let started = pod_state.borrow().start_time();
+    signals.deadline_passed(started).await;
+    pod_state.send_modify(PodState::exceed_deadline);
+    signals.stop.request(grace(pod));
+    std::future::pending().await
 }
 
 async fn report(node: &NodeContext, id: &PodId, pod_state: &watch::Sender<PodState>) {

@@ -29,12 +29,13 @@ impl RunningPod<'_> {
     }
 
     pub fn grace(&self) -> Duration {
-        let spec = self.pod.spec.as_ref();
-        seconds(
-            spec.and_then(|s| s.termination_grace_period_seconds)
-                .unwrap_or(30),
-        )
+        grace(self.pod)
     }
+}
+
+pub fn grace(pod: &Pod) -> Duration {
+    let given = (pod.spec.as_ref()).and_then(|it| it.termination_grace_period_seconds);
+    seconds(given.unwrap_or(30))
 }
 
 /// Records the event, and wakes the reporter only if the status has changed.

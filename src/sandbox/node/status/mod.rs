@@ -73,6 +73,7 @@ pub enum ContainerEvent {
     Ready(bool),
     Exited {
         code: i32,
+        message: Option<String>,
     },
     StartFailed {
         message: String,
@@ -89,6 +90,7 @@ pub struct PodState {
     /// This is true once no container runs or will run again. Only then may the phase be Succeeded
     /// or Failed.
     finished: bool,
+    deadline_exceeded: bool,
 }
 
 impl PodState {
@@ -114,6 +116,7 @@ impl PodState {
             host,
             address: None,
             finished: false,
+            deadline_exceeded: false,
         };
         pod_state.update_conditions(now);
         pod_state
@@ -127,7 +130,10 @@ impl PodState {
             let id = format!("simulated://{}", container.name);
             pod_state.record(index, ContainerEvent::Running { id }, now);
             let event = match kind {
-                ContainerKind::Init => ContainerEvent::Exited { code: 0 },
+                ContainerKind::Init => ContainerEvent::Exited {
+                    code: 0,
+                    message: None,
+                },
                 ContainerKind::Sidecar | ContainerKind::Main => {
                     ContainerEvent::Started { ready: true }
                 }
@@ -164,9 +170,9 @@ impl PodState {
                 status.ready = ready && *kind != ContainerKind::Init;
             }
             ContainerEvent::Ready(ready) => status.ready = ready,
-            ContainerEvent::Exited { code } => {
+            ContainerEvent::Exited { code, message } => {
                 let reason = if code == 0 { "Completed" } else { "Error" };
-                terminate(status, code, reason, None, now);
+                terminate(status, code, reason, message, now);
                 status.ready = *kind == ContainerKind::Init && code == 0;
             }
             ContainerEvent::StartFailed { message } => {
@@ -185,6 +191,16 @@ impl PodState {
             }
         }
         self.update_conditions(now);
+    }
+
+    pub fn start_time(&self) -> Timestamp {
+        self.start_time.0
+    }
+
+    /// A pod whose main containers have all exited ends as it would have anyway.
+    pub fn exceed_deadline(&mut self) {
+        let is_active = self.main().any(|status| exit_code(status).is_none());
+        self.deadline_exceeded = is_active;
     }
 
     pub fn is_finished(&self) -> bool {
@@ -208,6 +224,7 @@ impl PodState {
         let ip = self.host.to_string();
         PodStatus {
             phase: Some(self.phase().to_owned()),
+            reason: (self.finished && self.deadline_exceeded).then(|| "DeadlineExceeded".into()),
             conditions: Some(self.conditions.clone()),
             host_ip: Some(ip.clone()),
             host_ips: Some(vec![HostIP { ip }]),
@@ -230,6 +247,7 @@ impl PodState {
 
     fn phase(&self) -> &'static str {
         match self.finished {
+            true if self.deadline_exceeded => "Failed",
             true if self.main().all(|status| exit_code(status) == Some(0)) => "Succeeded",
             true => "Failed",
             false if self.main().all(has_run) => "Running",

@@ -44,12 +44,17 @@ fn summary(pod_state: &PodState) -> String {
         .join(" ")
 }
 
+fn exited(code: i32) -> ContainerEvent {
+    let message = None;
+    ContainerEvent::Exited { code, message }
+}
+
 #[test]
 fn a_pod_passes_through_the_kubelets_phases() {
     let mut pod_state = PodState::resume(&pod("Never"), HOST, NOW);
     let steps = [
         (INIT, running(), "Pending"),
-        (INIT, ContainerEvent::Exited { code: 0 }, "Pending"),
+        (INIT, exited(0), "Pending"),
         (SIDECAR, running(), "Pending"),
         (
             SIDECAR,
@@ -67,27 +72,15 @@ fn a_pod_passes_through_the_kubelets_phases() {
             ContainerEvent::Ready(true),
             "Running Initialized Ready",
         ),
-        (
-            SIDECAR,
-            ContainerEvent::Exited { code: 1 },
-            "Running Initialized",
-        ),
+        (SIDECAR, exited(1), "Running Initialized"),
         (SIDECAR, running(), "Running Initialized"),
         (
             SIDECAR,
             ContainerEvent::Started { ready: true },
             "Running Initialized Ready",
         ),
-        (
-            GAME,
-            ContainerEvent::Exited { code: 0 },
-            "Running Initialized",
-        ),
-        (
-            SIDECAR,
-            ContainerEvent::Exited { code: 143 },
-            "Running Initialized",
-        ),
+        (GAME, exited(0), "Running Initialized"),
+        (SIDECAR, exited(143), "Running Initialized"),
     ];
     for (step, (index, event, expected)) in steps.into_iter().enumerate() {
         pod_state.record(index, event, NOW);
@@ -101,7 +94,7 @@ fn a_pod_passes_through_the_kubelets_phases() {
 fn a_failed_init_container_fails_the_pod() {
     let mut pod_state = PodState::resume(&pod("Never"), HOST, NOW);
     pod_state.record(INIT, running(), NOW);
-    pod_state.record(INIT, ContainerEvent::Exited { code: 1 }, NOW);
+    pod_state.record(INIT, exited(1), NOW);
     pod_state.finish(NOW);
     assert_eq!(summary(&pod_state), "Failed");
 }
@@ -110,7 +103,7 @@ fn a_failed_init_container_fails_the_pod() {
 fn restarts_are_counted_and_remember_the_last_exit() {
     let mut pod_state = PodState::simulated(&pod("Always"), HOST, NOW);
     for (restarts, code) in [(1, 7), (2, 9)] {
-        pod_state.record(GAME, ContainerEvent::Exited { code }, NOW);
+        pod_state.record(GAME, exited(code), NOW);
         pod_state.record(GAME, backing_off(), NOW);
         assert_eq!(summary(&pod_state), "Running Initialized");
         pod_state.record(GAME, running(), NOW);

@@ -11,7 +11,7 @@ fn lobby() -> Cluster {
 
 fn hear(leader: &Leader, confirmed: i64) {
     let heard = Instant::now();
-    (leader.allocator().liveness.sidecars).renew("uid-a", SidecarLease { heard, confirmed });
+    (leader.allocator().liveness.sidecars).renew("uid-a", SidecarLease::new(heard, confirmed));
 }
 
 #[tokio::test(start_paused = true)]

@@ -71,7 +71,8 @@ impl ReservationController<'_> {
                     kept: Some(kept),
                     ..
                 } = &entry.pod.role
-                && (self.pods.get(&ObjectKey::new(&key.namespace, &kept.from))).is_none()
+                && (self.pods.get(&ObjectKey::new(&key.namespace, &kept.from)))
+                    .is_none_or(|pod| pod.finished)
             {
                 vacated.push(FleetKey::new(&key.namespace, fleet));
                 tracker.note_vacated(key, now);

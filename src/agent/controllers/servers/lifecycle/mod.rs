@@ -20,6 +20,8 @@ pub enum Step {
     ConfirmPodIsGone,
     /// What the pod and its node show changes the server's status.
     Record,
+    /// The pod stays for its logs, and nothing in it may go on running.
+    StopPod,
     DeletePod,
     DeleteServer,
 }
@@ -44,7 +46,14 @@ pub fn next_step(server: &GameServer, observation: Option<&PodObservation>) -> S
             _ => Step::ConfirmPodIsGone,
         };
     };
-    if state.is_final() {
+    let mut updated = server.clone();
+    observation.apply(&mut updated);
+    if state.is_final() && updated == *server {
+        match observation.kept_until {
+            Some(_) if !observation.pod.stop_requested => return Step::StopPod,
+            until @ Some(_) => return Step::Wait(until),
+            None => {}
+        }
         return match observation.stuck_at() {
             None => Step::DeletePod,
             // The pod is stuck, so we leave it to its node or to its finalizer's owner.
@@ -52,8 +61,6 @@ pub fn next_step(server: &GameServer, observation: Option<&PodObservation>) -> S
             at => Step::Wait(at),
         };
     }
-    let mut updated = server.clone();
-    observation.apply(&mut updated);
     if updated == *server {
         Step::Wait(observation.failure_deadline(server).map(|(at, _)| at))
     } else if let Some(until) = awaits_pod_address(server, &updated, observation) {

@@ -28,7 +28,16 @@ fn each_situation_has_its_step() {
     });
     let mut early = unplaced();
     early.enter(Ready);
+    let kept = |stop_requested| {
+        Some(PodObservation {
+            kept_until: Some(at(3600)),
+            ..observation(0, |pod| pod.stop_requested = stop_requested)
+        })
+    };
     let cases = [
+        (placed(Unhealthy), kept(false), Step::StopPod),
+        (placed(Unhealthy), kept(true), Step::Wait(Some(at(3600)))),
+        (placed(Unhealthy), running(), Step::DeletePod),
         (new, None, Step::Initialize),
         (unplaced(), None, Step::CreatePod),
         (unplaced(), running(), Step::Record),

@@ -12,6 +12,7 @@ use roadstead_model::resources::server_spec::Sdk;
 use super::placement::record_placement;
 use super::rules::Rules;
 use crate::cause::Cause;
+use crate::endings::true_cause;
 use crate::watched::nodes::{NODE_CORDONED, NODE_DELETED, NODE_NOT_READY, NodeSummary};
 use crate::watched::pods::{NODE_LOST, PodSummary};
 
@@ -47,12 +48,19 @@ pub struct PodObservation {
     /// When this replica won the election.
     pub elected_at: Timestamp,
     pub rules: Arc<Rules>,
+    /// Set while the pod of a failed server is to stay for its logs.
+    pub kept_until: Option<Timestamp>,
     pub now: Timestamp,
 }
 
 impl PodObservation {
     pub fn apply(&self, server: &mut GameServer) {
         if server.state().is_final() {
+            if server.state() == State::Unhealthy
+                && let Some(cause) = true_cause(server, &self.pod)
+            {
+                server.explain(&cause.reason, cause.message.as_deref());
+            }
             return;
         }
         if let Some((state, cause)) = &self.pod.ending {

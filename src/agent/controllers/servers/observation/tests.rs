@@ -56,6 +56,7 @@ pub fn observation(now: i64, change: impl FnOnce(&mut PodSummary)) -> PodObserva
         start_timeout: rules().start_timeout,
         elected_at: at(-3600),
         rules: Arc::new(rules()),
+        kept_until: None,
         now: at(now),
     }
 }

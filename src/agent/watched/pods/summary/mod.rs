@@ -9,9 +9,14 @@ use kube::api::ObjectMeta;
 use roadstead_model::resources::game_server::State;
 use serde::Deserialize;
 
-use super::ending::{condition, disruption, ending, has_completed, helper_failure};
+use super::ending::{
+    DEADLINE_EXCEEDED, GameExit, condition, disruption, ending, has_completed, helper_failure,
+};
 use crate::cause::Cause;
 use crate::pod_spec::GAME_CONTAINER_ANNOTATION;
+
+/// The `activeDeadlineSeconds` with which the agent has the kubelet stop a pod that is to stay.
+pub const STOP_DEADLINE_SECONDS: i64 = 1;
 
 /// A pod with only a few fields of its spec, which is by far its largest part.
 #[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
@@ -30,6 +35,8 @@ pub struct PartialPod {
 struct Placement {
     node_name: String,
     priority: i32,
+    active_deadline_seconds: Option<i64>,
+    termination_grace_period_seconds: Option<i64>,
     tolerations: Vec<Toleration>,
     readiness_gates: Vec<PodReadinessGate>,
     containers: Vec<ContainerPorts>,
@@ -81,6 +88,7 @@ pub struct PodSummary {
     /// When it came to its node.
     pub scheduled: Option<Timestamp>,
     pub ips: Vec<String>,
+    /// A pod that has finished holds none.
     pub host_ports: Vec<u16>,
     pub priority: i32,
     /// The scheduler puts it on cordoned nodes too.
@@ -91,6 +99,14 @@ pub struct PodSummary {
     pub ready: bool,
     pub unready_since: Option<Timestamp>,
     pub game_running: bool,
+    pub exit: Option<Box<GameExit>>,
+    /// None of its containers runs, or will. The scheduler no longer counts it.
+    pub finished: bool,
+    /// The agent has asked the kubelet to stop it.
+    pub stop_requested: bool,
+    /// The kubelet has stopped it, on such a request or by its template's deadline.
+    pub deadline_exceeded: bool,
+    pub grace_seconds: i64,
     pub deletion: Option<Deletion>,
     /// The final state that it means for its server.
     pub ending: Option<(State, Cause)>,
@@ -117,7 +133,7 @@ pub struct PortConflict {
 
 impl PodSummary {
     /// What its server should say if the pod is not seen again.
-    pub(super) fn final_state(&self) -> Option<(State, Cause)> {
+    pub fn final_state(&self) -> Option<(State, Cause)> {
         let deleted = || Some((State::Unhealthy, self.deletion.as_ref()?.cause.clone()));
         self.ending.clone().or_else(deleted)
     }
@@ -143,13 +159,15 @@ impl From<PartialPod> for PodSummary {
             .or(metadata.creation_timestamp);
         let unscheduled = condition(&status, "PodScheduled", "False").filter(|_| !is_placed);
         let ports = (spec.containers.iter().chain(&spec.init_containers)).flat_map(|it| &it.ports);
+        let exit = game.and_then(GameExit::of);
+        let finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
         Self {
             owner: owner.map(|owner| owner.uid.clone()),
             scheduled: scheduled.filter(|_| is_placed).map(|time| time.0),
             ips: (status.pod_ips.as_deref().unwrap_or_default().iter())
                 .map(|it| it.ip.clone())
                 .collect(),
-            host_ports: ports
+            host_ports: (ports.filter(|_| !finished))
                 .filter_map(|it| u16::try_from(it.host_port?).ok())
                 .collect(),
             priority: spec.priority,
@@ -160,7 +178,16 @@ impl From<PartialPod> for PodSummary {
                 .and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
             game_running: game
                 .is_some_and(|it| it.state.as_ref().is_some_and(|it| it.running.is_some())),
-            ending: ending(&status, game, deletion.as_ref().map(|it| &it.cause)),
+            ending: ending(
+                &status,
+                exit.as_ref(),
+                deletion.as_ref().map(|it| &it.cause),
+            ),
+            exit: exit.map(Box::new),
+            finished,
+            stop_requested: spec.active_deadline_seconds == Some(STOP_DEADLINE_SECONDS),
+            deadline_exceeded: status.reason.as_deref() == Some(DEADLINE_EXCEEDED),
+            grace_seconds: spec.termination_grace_period_seconds.unwrap_or(30),
             helper_failure: helper_failure(&status, game).map(Box::new),
             deletion,
             obstacle: unscheduled.map(unschedulable).or_else(|| waiting(&status)),

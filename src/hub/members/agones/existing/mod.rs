@@ -65,7 +65,7 @@ impl ExistingClaims {
                 let message = "this request id has a server that was asked for in another way";
                 Err(refuse(Reason::RequestIdReused, message))
             }
-            found => Ok(found.map(|(server, _)| wire::read_server(&request.request_id, &server))),
+            found => Ok(found.map(|(server, claim)| wire::read_server(&claim, &server))),
         }
     }
 
@@ -87,10 +87,10 @@ impl ExistingClaims {
             }
             let (server, claim) = found.ok_or_else(not_found)?;
             if attempt.repeats.is_some() || claim.kept || {
-                let edit = Edit::Store(claims::with_attempt(claim, attempt));
+                let edit = Edit::Store(claims::with_attempt(claim.clone(), attempt));
                 self.servers.edit(&server, &edit).await?
             } {
-                return Ok(wire::read_server(&key.request_id, &server));
+                return Ok(wire::read_server(&claim, &server));
             }
         }
         Err(contended())
@@ -124,7 +124,7 @@ impl ExistingClaims {
             {
                 return Ok(Allocation {
                     state: State::Released,
-                    ..wire::read_server(&key.request_id, &server)
+                    ..wire::read_server(&claim, &server)
                 });
             }
         }
@@ -162,7 +162,7 @@ impl ExistingClaims {
             Edit::Store(_) => return,
             Edit::Disown(_) => "left alone, since others may be playing on it",
             Edit::Abandon(_) => "labelled",
-            Edit::Delete => "deleted",
+            Edit::Delete(_) => "deleted",
         };
         self.abandoned.inc();
         let (member, server) = (&self.member, server.name_any());

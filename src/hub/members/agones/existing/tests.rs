@@ -159,14 +159,14 @@ async fn a_commit_does_not_deny_a_live_match() {
 async fn a_release_or_a_revocation_deletes_only_the_server_of_its_attempt() {
     let (cluster, key) = (Cluster::new(), request().key());
     for (id, name, expected) in [
-        ("first", Some("old"), "old: GET old, DELETE old"),
-        ("first", None, "old: LIST, DELETE old"),
+        ("first", Some("old"), "old: GET old, PATCH old, DELETE old"),
+        ("first", None, "old: LIST, PATCH old, DELETE old"),
         ("other", None, "NotFound: LIST"),
     ] {
         let released = cluster.claims.release(&key, &earlier(Some(id), name)).await;
         assert_eq!(cluster.saw(released), expected);
     }
     cluster.claims.revoke(&key, "first").await.unwrap();
-    assert_eq!(*cluster.calls.lock(), ["LIST", "DELETE old"]);
+    assert_eq!(*cluster.calls.lock(), ["LIST", "PATCH old", "DELETE old"]);
     assert_eq!(cluster.claims.abandoned.get(), 1);
 }

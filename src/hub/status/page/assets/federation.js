@@ -1,7 +1,7 @@
 // The federation as it is now: totals, problems, members and fleets.
 
-import { byId, cell, element, show, state, swatch, table, tag } from "./dom.js";
-import { count, duration, sentence, sum, words } from "./format.js";
+import { byId, cell, element, keyed, show, state, swatch, table, tag } from "./dom.js";
+import { count, elapsed, sentence, sum, words } from "./format.js";
 
 /** @import {Tone} from "./dom.js" */
 /** @import {Activity, Fleet, Member, Status} from "./hub.js" */
@@ -22,10 +22,14 @@ export function colours({ members }) {
 export function showFederation(status, activity) {
   showFigures(status, activity);
   const problems = status.problems.slice(0, MAX_PROBLEMS).map(({ message, nextStep }) =>
-    element("div", "problem", element("strong", "", message), element("p", "", `Next: ${nextStep}`)));
+    keyed(nextStep, element("div", "problem", element("strong", "", message), element("p", "", `Next: ${nextStep}`))));
   show(byId("problems"), ...problems, ...more(status.problems.length - MAX_PROBLEMS, "problems"));
   showMembers(status);
   showFleets(status);
+}
+
+export function clearFederation() {
+  for (const id of ["figures", "problems", "members", "fleets"]) show(byId(id));
 }
 
 /** @param {number} hidden @param {string} what */
@@ -39,7 +43,7 @@ const closedMembers = ({ members }) =>
   new Set(members.filter((it) => it.health === "DOWN" || it.cordoned || it.leaving).map((it) => it.name));
 
 /** @param {Status} status @param {Activity} activity */
-function showFigures(status, { end, decisions }) {
+function showFigures(status, { end, points, allReplicas }) {
   const { members } = status;
   const current = currentMembers(status);
   const closed = closedMembers(status);
@@ -50,16 +54,17 @@ function showFigures(status, { end, decisions }) {
     among.size < members.length ? `in ${among.size} of ${members.length} members` : "in all members",
   ];
   const up = members.filter((member) => member.health === "UP").length;
-  const minute = decisions.points.filter((point) => point.time >= end - 60);
+  const minute = points.filter((point) => point.time >= end - 60);
   const [served, refused] = [sum(minute, (it) => it.served), sum(minute, (it) => it.full + it.failed)];
+  const by = allReplicas ? "by all replicas" : "by one replica only";
   /** @type {[string, string, string, Tone?][]} */
   const figures = [
     ["Members up", count(up), `of ${members.length} registered`, up < members.length ? "bad" : undefined],
     ["Ready servers", ...total("ready", open)],
     ["Allocated", ...total("allocated", current)],
     ["Room for more matches", ...total("room", open)],
-    ["Served in the last minute", count(served), "by this replica"],
-    ["Refused in the last minute", count(refused), "by this replica", refused > 0 ? "warn" : undefined],
+    ["Served in the last minute", count(served), by],
+    ["Refused in the last minute", count(refused), by, refused > 0 ? "warn" : undefined],
   ];
   show(byId("figures"), ...figures.map(([name, value, note, tone]) =>
     element("div", "", element("dt", "", name), element("dd", tone ?? "", value, element("small", "", note)))));
@@ -81,7 +86,7 @@ function fits(parts) {
 /** @param {Member} member */
 function estimate({ estimate, estimateAge }) {
   if (estimate === "FRESH") return "Current";
-  return tag("warn", estimateAge ? `${duration(parseFloat(estimateAge) * 1000)} old` : "Unknown");
+  return tag("warn", estimateAge ? `${elapsed(estimateAge)} old` : "Unknown");
 }
 
 /** @param {Status} status */
@@ -91,12 +96,12 @@ function showMembers(status) {
     const tone = member.health === "UP" ? "good" : member.health === "DOWN" ? "bad" : "warn";
     const marks = [member.cordoned && tag("plain", "Cordoned"), member.leaving && tag("plain", "Leaving")];
     const fleets = status.fleets.filter((fleet) => fleet.cluster === member.name);
-    return element("tr", "",
+    return keyed(member.name, element("tr", "",
       cell("strong", swatch(colourOf(member.name)), member.name),
       cell("quiet", member.region),
       cell("", state(tone, sentence(words(member.health))), ...marks),
       cell("", estimate(member)),
-      ...(member.estimate === "MISSING" ? unknown() : totals(fleets, member.estimate === "FRESH")));
+      ...(member.estimate === "MISSING" ? unknown() : totals(fleets, member.estimate === "FRESH"))));
   });
   const headings = ["Name", "Region", "Health", "Estimate", "#Ready", "#Allocated", "#Room"];
   show(byId("members"), table(headings, rows, "No members. Add one with roadstead join."));
@@ -119,16 +124,14 @@ function showFleets(status) {
       const mark = closed.has(cluster) ? "part closed" : known && ready > 0 ? "part" : "part warn";
       return element("span", mark, `${cluster} `, element("b", "", known ? count(ready) : "?"));
     });
-    const where = cell("", ...spread);
-    where.title = spread.map((part) => part.textContent).join(", ");
     const [{ namespace, name }] = parts;
     const counted = parts.filter((part) => current.has(part.cluster))
       .map((part) => (closed.has(part.cluster) ? { ...part, ready: 0, room: 0 } : part));
-    return element("tr", "",
+    return keyed(`${namespace}/${name}`, element("tr", "",
       cell("", qualify && element("span", "quiet", `${namespace} / `), element("span", "strong", name)),
-      where,
+      cell("", ...spread),
       ...(counted.length > 0 ? totals(counted, true) : unknown()),
-      fits(parts.filter((part) => !closed.has(part.cluster))));
+      fits(parts.filter((part) => !closed.has(part.cluster)))));
   });
   const headings = ["Name", "Ready by member", "#Ready", "#Allocated", "#Room", "#Fits"];
   show(byId("fleets"), table(headings, rows, "No fleets."), ...more(byName.size - MAX_ROWS, "fleets"));

@@ -1,119 +1,157 @@
 // Signs in, and keeps the page current.
 
-import { showDecisions } from "./decisions.js";
-import { byId, show, state } from "./dom.js";
-import { colours, showFederation } from "./federation.js";
-import { clock, sentence } from "./format.js";
-import { showHistory } from "./history.js";
-import { Refusal, look, token } from "./hub.js";
+import { byId, option, show, showOptions, state } from "./dom.js";
+import { clearFederation, colours, showFederation } from "./federation.js";
+import { clock } from "./format.js";
+import { clearHistory, showHistory } from "./history.js";
+import { Refusal, complaint, look, token } from "./hub.js";
+import { choose, parse, view } from "./link.js";
+import { clearMatches, showMatches } from "./matches.js";
+import { Poller } from "./poller.js";
 
-const REFRESH_MS = 2000;
+/** @import {View} from "./link.js" */
 
 const selector = /** @type {HTMLSelectElement} */ (byId("namespace"));
-const field = /** @type {HTMLInputElement} */ (byId("token"));
-/** @type {Set<string>} */
+const tokenField = /** @type {HTMLInputElement} */ (byId("token"));
+const namespaceField = /** @type {HTMLInputElement} */ (byId("first-namespace"));
+const poller = new Poller(refresh);
+/** Those that this token has been shown. @type {Set<string>} */
 const namespaces = new Set();
-let namespace = "";
-let paused = false;
-/** Counts requests, so that a late answer cannot replace a newer one. */
-let turn = 0;
-let timer = 0;
-/** @type {{namespace: string, time: number} | undefined} */
-let shown;
+/** When the hub last answered. @type {number | undefined} */
+let shownAt;
+/** A view that the hub refused, while the page shows all namespaces instead. @type {View | undefined} */
+let refused;
 
 /** A link carries its token after the `#`, which browsers do not send. It leaves the address bar at once. */
 function followLink() {
-  const link = new URLSearchParams(location.hash.slice(1));
-  const given = link.get("token");
-  if (given) token.set(given);
-  choose(link.get("namespace") ?? "");
+  const given = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (given) useToken(given);
+  go(parse(location.hash));
 }
 
-/** @param {string} chosen */
-function choose(chosen) {
-  namespace = chosen;
-  history.replaceState(null, "", location.pathname + (chosen && `#${new URLSearchParams({ namespace })}`));
-  refresh();
+/** @param {string} given */
+function useToken(given) {
+  token.set(given);
+  namespaces.clear();
 }
 
-async function refresh() {
-  clearTimeout(timer);
-  const mine = ++turn;
+/** @param {Partial<View>} change */
+function go(change) {
+  choose(change);
+  clear();
+  poller.start();
+}
+
+/** Nothing that was read with another token, or for another namespace, may stay on the page. */
+function clear() {
+  poller.stop();
+  clearFederation();
+  clearHistory();
+  clearMatches();
+  drawSelector();
+  for (const id of ["replica", "detour-reason", "refusal"]) show(byId(id));
+  document.title = "Roadstead";
+  shownAt = refused = undefined;
+  for (const id of ["federation", "sign-in", "notice", "detour"]) byId(id).hidden = true;
+}
+
+/** @param {AbortSignal} signal */
+async function refresh(signal) {
+  let seen;
   try {
-    const seen = await look(namespace);
-    if (mine !== turn) return;
-    present(seen);
+    seen = await look(view.namespace, signal);
   } catch (error) {
-    if (mine !== turn) return;
-    if (error instanceof Refusal && [401, 403].includes(error.status)) return askForToken(error);
-    warn(error instanceof Refusal ? `${sentence(error.message)}.` : "The hub does not answer.");
+    if (signal.aborted) return;
+    if (!(error instanceof Refusal && [400, 401, 403].includes(error.status))) return warn(complaint(error));
+    if (error.status !== 401 && view.namespace) return detour(error);
+    // Having no token yet is no mistake.
+    const problem = token.get() || error.status !== 401 ? complaint(error) : "";
+    if (error.status === 401) token.forget();
+    return askForToken(problem);
   }
-  if (!paused && !document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+  if (!signal.aborted) present(seen);
 }
 
 /** @param {Awaited<ReturnType<typeof look>>} seen */
 function present({ status, activity }) {
-  reveal("controls", "federation");
+  reveal("controls", "federation", refused && "detour");
   byId("federation").classList.remove("outdated");
   byId("sign-out").hidden = !token.get();
-  show(byId("connection"), paused ? state("plain", "Paused") : state("good", "Live"));
+  drawConnection();
 
-  for (const name of [namespace, ...status.fleets.map((it) => it.namespace), ...activity.decisions.namespaces]) namespaces.add(name);
-  show(selector, ...[...namespaces.add("")].sort().map((name) => new Option(name || "All namespaces", name)));
-  selector.value = namespace;
-
+  const inView = view.namespace ? [view.namespace] : [...new Set([...activity.busyNamespaces, ...activity.namespaces])];
+  for (const name of inView) namespaces.add(name);
+  drawSelector();
   showFederation(status, activity);
   showHistory(activity, colours(status));
-  showDecisions(activity.decisions, shown?.namespace === namespace);
-  byId("replica").textContent =
-    `Allocations, latency and decisions cover only the hub replica that answered, ${activity.replica}. Members and fleets cover the whole federation.`;
+  showMatches(status, inView);
+  show(byId("replica"), activity.allReplicas
+    ? `This covers all of the hub's replicas. It was read at ${activity.replica}.`
+    : `The store is down or full, so allocations and latency cover only the replica ${activity.replica}.`);
   document.title = status.problems.length > 0 ? `(${status.problems.length}) Roadstead` : "Roadstead";
-  shown = { namespace, time: Date.now() };
+  shownAt = Date.now();
+}
+
+function drawSelector() {
+  const names = [...new Set(["", view.namespace, ...namespaces])];
+  showOptions(selector, view.namespace, names.sort().map((name) => option(name, name || "All namespaces")));
+}
+
+function drawConnection() {
+  show(byId("connection"), Poller.paused ? state("plain", "Paused") : state("good", "Live"));
 }
 
 /** @param {string} problem */
 function warn(problem) {
-  byId("notice").textContent = problem + (shown ? ` This is how things stood at ${clock(shown.time)}.` : "");
+  show(byId("notice"), problem + (shownAt ? ` This is how things stood at ${clock(shownAt)}.` : ""));
   byId("notice").hidden = false;
   byId("federation").classList.add("outdated");
   show(byId("connection"), state("bad", "Reconnecting"));
 }
 
-/** @param {Refusal} refusal */
-function askForToken(refusal) {
-  // Having no token yet is no mistake.
-  byId("refusal").textContent = token.get() || refusal.status === 403 ? `${sentence(refusal.message)}.` : "";
-  if (refusal.status === 401) token.forget();
-  namespaces.clear();
-  shown = undefined;
-  reveal("sign-in");
-  field.focus();
+/** Shows what the token may see, in place of a namespace that it may not. @param {Refusal} refusal */
+function detour(refusal) {
+  const asked = { ...view };
+  namespaces.delete(asked.namespace);
+  go(parse(""));
+  refused = asked;
+  show(byId("detour-reason"), `${complaint(refusal)} These are the namespaces that you may see.`);
 }
 
-/** @param {...string} wanted */
+/** Another token then leads to the view that was first asked for. @param {string} problem */
+function askForToken(problem) {
+  choose(refused ?? {});
+  namespaces.clear();
+  clear();
+  show(byId("refusal"), problem);
+  namespaceField.value = view.namespace;
+  reveal("sign-in");
+  tokenField.focus();
+}
+
+/** @param {...(string | undefined)} wanted */
 function reveal(...wanted) {
-  for (const id of ["controls", "federation", "sign-in", "notice"]) byId(id).hidden = !wanted.includes(id);
+  for (const id of ["controls", "federation", "sign-in", "notice", "detour"]) byId(id).hidden = !wanted.includes(id);
 }
 
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
-  token.set(field.value.trim());
-  field.value = "";
-  refresh();
+  if (tokenField.value.trim()) useToken(tokenField.value.trim());
+  tokenField.value = "";
+  go({ namespace: namespaceField.value.trim() });
 });
+byId("other-token").addEventListener("click", () => askForToken(""));
 byId("sign-out").addEventListener("click", () => {
   token.forget();
   location.replace(location.pathname);
 });
 byId("pause").addEventListener("click", () => {
-  paused = !paused;
-  byId("pause").textContent = paused ? "Resume" : "Pause";
-  show(byId("connection"), state("plain", paused ? "Paused" : "Resuming"));
-  if (!paused) return refresh();
-  clearTimeout(timer);
-  turn += 1;
+  Poller.paused = !Poller.paused;
+  byId("pause").textContent = Poller.paused ? "Resume" : "Pause";
+  if (Poller.paused) return drawConnection();
+  show(byId("connection"), state("plain", "Resuming"));
+  poller.start();
 });
-selector.addEventListener("change", () => choose(selector.value));
+selector.addEventListener("change", () => go({ ...parse(""), namespace: selector.value, outcome: view.outcome }));
 addEventListener("hashchange", followLink);
-document.addEventListener("visibilitychange", () => !document.hidden && !paused && byId("sign-in").hidden && refresh());
 followLink();

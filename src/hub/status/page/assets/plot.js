@@ -1,6 +1,6 @@
 // Draws series over time. The legend gives the values under the pointer, or else the last.
 
-import { element, paint, shape, swatch } from "./dom.js";
+import { element, paint, shape, show, swatch } from "./dom.js";
 import { clock, short, sum } from "./format.js";
 
 /**
@@ -59,14 +59,14 @@ export class Plot {
 
   /** @param {HTMLElement} card */
   constructor(card) {
-    this.#canvas.setAttribute("aria-label", card.textContent ?? "");
+    this.#canvas.setAttribute("aria-label", card.querySelector("h2")?.firstChild?.textContent ?? "");
     card.append(this.#canvas, this.#legend);
     this.#canvas.addEventListener("pointermove", (event) => this.#point(event.clientX - this.#canvas.getBoundingClientRect().left));
     this.#canvas.addEventListener("pointerleave", () => this.#point(undefined));
     new ResizeObserver(() => this.#draw()).observe(this.#canvas);
   }
 
-  /** @param {Figure} figure */
+  /** @param {Figure | undefined} figure */
   show(figure) {
     this.#figure = figure;
     this.#draw();
@@ -80,7 +80,10 @@ export class Plot {
 
   #draw() {
     const { width, height } = this.#canvas.getBoundingClientRect();
-    if (!this.#figure || width === 0) return;
+    if (!this.#figure || width === 0) {
+      for (const part of [this.#canvas, this.#legend]) part.replaceChildren();
+      return;
+    }
     const { times, series, kind, format, gap, otherwise } = this.#figure;
     const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
     const stacked = kind === "stacked";
@@ -127,7 +130,8 @@ export class Plot {
     const chosen = Math.min(last, Math.max(0, Math.round(share * last)));
     if (pointing) parts.push(shape("line", { class: "cursor", x1: x(chosen), x2: x(chosen), y1: top, y2: bottom }));
     this.#canvas.replaceChildren(...parts);
-    this.#legend.replaceChildren(
+    show(
+      this.#legend,
       ...series.map(({ label, colour, values }) => {
         const value = values[chosen];
         return element("span", "", swatch(colour), label, element("b", "", value === null ? gap : format(value)));

@@ -1,5 +1,7 @@
 //! Checks that a reader of the published updates ends up with what the watches showed.
 
+mod messages;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::stream::BoxStream;
@@ -7,16 +9,16 @@ use futures::{FutureExt, StreamExt};
 use kube::ResourceExt;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use prost::Message;
 use roadstead_model::resources::fleet::Fleet;
 use roadstead_model::resources::game_server::{FLEET_LABEL, GameServer, State};
+use roadstead_model::routing::Attribute;
 use roadstead_platform::cluster::Change;
 use roadstead_proto::estimator::Update;
 use serde_json::json;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::providers::native::{summarize_fleet, summarize_server};
-use super::publisher::{BACKLOG, MESSAGE_BYTES, UpdatePublisher};
+use super::publisher::UpdatePublisher;
 
 type Labels = BTreeMap<String, String>;
 
@@ -34,6 +36,8 @@ fn show_fleets(publisher: &UpdatePublisher, change: Change<Fleet>) {
 struct HubView {
     pools: BTreeMap<(String, String, Labels), u32>,
     occupancies: BTreeMap<(String, String), (u32, u32)>,
+    allocated: BTreeMap<(String, String), u32>,
+    attributes: BTreeSet<(String, String, Attribute)>,
     fleets: BTreeSet<(String, String)>,
     claims: BTreeSet<[String; 3]>,
     fresh: bool,
@@ -66,6 +70,8 @@ impl Reader {
     fn apply(&mut self, update: Update) {
         let entries = update.pools.len()
             + update.occupancies.len()
+            + update.allocated.len()
+            + update.attributes.len()
             + update.fleets.len()
             + update.claims.len();
         if let Some(whole) = self.whole {
@@ -88,6 +94,20 @@ impl Reader {
             match it.servers {
                 0 => assert!(view.occupancies.remove(&key).is_some()),
                 _ => assert_ne!(view.occupancies.insert(key, counts), Some(counts)),
+            }
+        }
+        for it in update.allocated {
+            let key = (it.namespace, it.fleet);
+            match it.servers {
+                0 => assert!(view.allocated.remove(&key).is_some()),
+                count => assert_ne!(view.allocated.insert(key, count), Some(count)),
+            }
+        }
+        for it in update.attributes {
+            let key = (it.namespace, it.fleet, it.kind.unwrap().into());
+            match it.removed {
+                true => assert!(view.attributes.remove(&key)),
+                false => assert!(view.attributes.insert(key)),
             }
         }
         for fleet in update.fleets {
@@ -150,22 +170,31 @@ fn truth(servers: &Seen<GameServer>, fleets: &Seen<Fleet>) -> HubView {
         fresh: servers.fresh && fleets.fresh,
         ..HubView::default()
     };
+    for ((namespace, name), fleet) in &fleets.objects {
+        let labels = summarize_fleet(fleet).entry.labels;
+        let all = Attribute::of_labels(&labels).map(|it| (namespace.clone(), name.clone(), it));
+        view.attributes.extend(all);
+    }
     for ((namespace, name), server) in &servers.objects {
         let (status, labels) = (server.status(), server.labels().clone());
-        if status.state == Some(State::Ready) && !status.address.is_empty() {
-            let fleet = labels.get(FLEET_LABEL).cloned().unwrap_or_default();
+        let fleet = labels.get(FLEET_LABEL).cloned().unwrap_or_default();
+        if status.state != Some(State::Shutdown) {
+            let all = Attribute::of_labels(&labels).chain([Attribute::Counter("seats".into(), 2)]);
+            (view.attributes).extend(all.map(|it| (namespace.clone(), fleet.clone(), it)));
+        }
+        let is_offered = !status.address.is_empty() && status.withheld.is_none();
+        if status.state == Some(State::Ready) && is_offered {
             *view
                 .pools
-                .entry((namespace.clone(), fleet, labels))
+                .entry((namespace.clone(), fleet.clone(), labels))
                 .or_default() += 1;
         }
         if status.state == Some(State::Allocated) {
-            if !status.address.is_empty() {
-                let fleet = server
-                    .labels()
-                    .get(FLEET_LABEL)
-                    .cloned()
-                    .unwrap_or_default();
+            *view
+                .allocated
+                .entry((namespace.clone(), fleet.clone()))
+                .or_default() += 1;
+            if is_offered {
                 let counts = view
                     .occupancies
                     .entry((namespace.clone(), fleet))
@@ -173,6 +202,8 @@ fn truth(servers: &Seen<GameServer>, fleets: &Seen<Fleet>) -> HubView {
                 counts.0 += 1;
                 counts.1 += u32::from(status.counters["seats"].count < 2);
             }
+        }
+        if matches!(status.state, Some(State::Allocated | State::Held)) {
             for claim in &status.claims {
                 let key = [namespace.clone(), claim.request_id.clone(), name.clone()];
                 view.claims.insert(key);
@@ -198,17 +229,18 @@ fn any_server() -> impl Strategy<Value = GameServer> {
         json!({"requestId": request, "fingerprint": "f", "attempts": [{"id": attempt, "epoch": 1}]})
     });
     let status = (
-        "Starting|Ready|Ready|Allocated|Allocated|Shutdown",
+        "Starting|Ready|Ready|Held|Allocated|Allocated|Shutdown",
         "|a|b|c",
         prop::collection::vec(claim, 0..3),
         1..=2,
+        prop::option::weighted(0.2, "NodeCordoned"),
     );
     let labels = prop::collection::btree_map("roadstead\\.dev/fleet|mode", "[xy]", 0..2);
     ("n[12]", "s[1-4]", labels, status).prop_map(|(namespace, name, labels, status)| {
-        let (state, address, claims, seats) = status;
+        let (state, address, claims, seats, withheld) = status;
         let counters = json!({"seats": {"count": seats, "capacity": 2}});
-        let status =
-            json!({"state": state, "address": address, "claims": claims, "counters": counters});
+        let status = json!({"state": state, "address": address, "claims": claims,
+            "counters": counters, "withheld": withheld});
         server(&namespace, &name, labels, status)
     })
 }
@@ -282,102 +314,5 @@ proptest! {
                 prop_assert_eq!(&reader.view, &truth(&servers, &fleets));
             }
         }
-    }
-}
-
-fn empty_member() -> UpdatePublisher {
-    let publisher = UpdatePublisher::default();
-    show_servers(&publisher, Change::Listed(Vec::new()));
-    show_fleets(&publisher, Change::Listed(Vec::new()));
-    publisher
-}
-
-#[test]
-fn a_large_generation_comes_in_bounded_messages() {
-    let publisher = empty_member();
-    let mut early = Reader::new(&publisher);
-    let servers = (0..8000).map(ready_server).collect();
-    show_servers(&publisher, Change::Listed(servers));
-    let mut late = Reader::new(&publisher);
-    for reader in [&mut early, &mut late] {
-        let updates = reader.catch_up();
-        assert!(updates.iter().filter(|update| update.more).count() >= 2);
-        assert!(
-            updates
-                .iter()
-                .all(|update| update.encoded_len() < 2 * MESSAGE_BYTES)
-        );
-        assert_eq!(reader.view.pools.len(), 8000);
-    }
-}
-
-#[test]
-fn a_slow_reader_is_dropped_and_holds_nobody_up() {
-    let publisher = empty_member();
-    let (mut slow, mut quick) = (Reader::new(&publisher), Reader::new(&publisher));
-    slow.catch_up();
-    for number in 0..=BACKLOG {
-        show_servers(&publisher, Change::Applied(ready_server(number)));
-        publisher.publish();
-        quick.catch_up();
-    }
-    assert_eq!(quick.view.pools.len(), BACKLOG + 1);
-    let rest: Vec<_> = slow.updates.collect().now_or_never().unwrap();
-    let codes = rest.into_iter().map(|update| update.unwrap_err().code());
-    assert_eq!(Vec::from_iter(codes), [Code::ResourceExhausted]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn heartbeats_flow_while_nothing_changes() {
-    let publisher = UpdatePublisher::default();
-    let mut reader = Reader::new(&publisher);
-    reader.catch_up();
-    let _ = tokio::time::timeout(std::time::Duration::from_millis(3500), publisher.run()).await;
-    assert_eq!(reader.catch_up(), vec![Update::default(); 3]);
-}
-
-#[test]
-fn one_more_seat_is_one_more_claim_however_many_there_are() {
-    let lobby = |seats: usize| {
-        let claim = |id: usize| json!({"requestId": id.to_string(), "fingerprint": "f"});
-        let claims: Vec<_> = (0..seats).map(claim).collect();
-        let counters = json!({"seats": {"count": seats, "capacity": 1000}});
-        let status =
-            json!({"state": "Allocated", "address": "a", "claims": claims, "counters": counters});
-        let labels = Labels::from([("last".into(), seats.to_string())]);
-        Change::Applied(server("games", "lobby", labels, status))
-    };
-    let publisher = empty_member();
-    show_servers(&publisher, lobby(300));
-    let mut reader = Reader::new(&publisher);
-    reader.catch_up();
-    show_servers(&publisher, lobby(301));
-    publisher.publish();
-    let [delta] = &reader.catch_up()[..] else {
-        panic!("not one message");
-    };
-    assert!(delta.encoded_len() < 50, "{delta:?}");
-    assert_eq!(delta.claims[0].request_id, "300");
-}
-
-#[test]
-fn a_fleet_has_room_up_to_its_maximum_unless_its_servers_fail() {
-    for (allocated, reason, expected) in [
-        (3, "Filling", 7),
-        (12, "AtMaxReplicas", 0),
-        (3, "Unschedulable", 0),
-    ] {
-        let mut fleet = Fleet::new("arena", Default::default());
-        fleet.spec.max_replicas = 10;
-        let ready = json!({
-            "type": "Ready", "status": "False", "reason": reason, "message": "",
-            "lastTransitionTime": "2030-01-01T00:00:00Z",
-        });
-        let status = json!({"allocated": allocated, "conditions": [ready]});
-        fleet.status = serde_json::from_value(status).unwrap();
-        let publisher = empty_member();
-        show_fleets(&publisher, Change::Applied(fleet));
-        let told = &Reader::new(&publisher).catch_up()[0].fleets[0];
-        assert_eq!((told.room, &*told.labels[FLEET_LABEL]), (expected, "arena"));
     }
 }
