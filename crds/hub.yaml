@@ -568,11 +568,82 @@ spec:
           spec:
             description: The fleet, and how it is spread.
             properties:
+              canary:
+                description: Tries a new template on a growing share of the matches.
+                nullable: true
+                properties:
+                  maxFailurePercent:
+                    description: |-
+                      The revision is rolled back if its matches fail this much more often than the stable
+                      revision's. The default is 2.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  steps:
+                    description: The steps, in order. After the last, the new revision gets all matches.
+                    items:
+                      properties:
+                        matches:
+                          description: How many of its matches must end well in this step.
+                          format: int32
+                          maximum: 1000000.0
+                          minimum: 1.0
+                          type: integer
+                        percent:
+                          description: The share of new matches that the new revision gets.
+                          format: int32
+                          maximum: 100.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - matches
+                      - percent
+                      type: object
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                required:
+                - steps
+                type: object
               fleet:
                 description: >-
                   A Fleet's spec. Its buffer is divided among the members. All else holds for
                   each of them.
                 properties:
+                  allocationOverflow:
+                    description: >-
+                      Labels and annotations for allocated servers of an earlier revision, or beyond
+                      maxReplicas.
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          maxLength: 1024
+                          type: string
+                        description: Annotations to set.
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: each key must be an annotation key
+                          rule: >-
+                            self.all(k,
+                            k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                      labels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels to set.
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: each key must be a label key
+                          rule: >-
+                            self.all(k,
+                            k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                    type: object
                   autoscaling:
                     description: Rules that raise the buffer. The one that asks for most decides.
                     nullable: true
@@ -743,6 +814,15 @@ spec:
                     nullable: true
                     pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
                     type: string
+                  canaryPercent:
+                    description: |-
+                      While this is set, the template gets only this share of new matches, and the stable revision
+                      the rest. A FederatedFleet's canary sets it.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   crashesToMarkUnhealthy:
                     description: >-
                       When status.crashes reaches this, the template starts no more servers until the
@@ -752,6 +832,28 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  keepPrevious:
+                    description: >-
+                      Keeps warm servers of the last revision after an update, for requests that only
+                      it matches.
+                    nullable: true
+                    properties:
+                      buffer:
+                        description: How many idle servers, on top of the fleet's buffer and within maxReplicas.
+                        format: int32
+                        maximum: 1000000.0
+                        minimum: 0.0
+                        type: integer
+                      seconds:
+                        description: For how long, from when the new revision becomes stable.
+                        format: int32
+                        maximum: 31536000.0
+                        minimum: 1.0
+                        type: integer
+                    required:
+                    - buffer
+                    - seconds
+                    type: object
                   keepRoomSeconds:
                     description: |-
                       Keeps a finished server's room on its node this long for the fleet's next server, from
@@ -759,6 +861,15 @@ spec:
                     format: int32
                     maximum: 600.0
                     minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxFailurePercent:
+                    description: |-
+                      A new template is given up if its matches fail this much more often than the stable
+                      revision's. The default is 10, and 100 never gives one up.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
                     nullable: true
                     type: integer
                   maxReplicas:
@@ -774,6 +885,15 @@ spec:
                     format: int32
                     maximum: 86400.0
                     minimum: 1.0
+                    nullable: true
+                    type: integer
+                  soakSeconds:
+                    description: |-
+                      In a fleet that is in use, a new template becomes stable once five of its matches have ended
+                      well, or it has served for this long. The default is 60, and 0 does not wait for matches.
+                    format: int32
+                    maximum: 86400.0
+                    minimum: 0.0
                     nullable: true
                     type: integer
                   strategy:
@@ -1524,6 +1644,85 @@ spec:
                 x-kubernetes-list-map-keys:
                 - cluster
                 x-kubernetes-list-type: map
+              overrides:
+                description: Changes to that spec for some members, applied in order.
+                items:
+                  description: A change for one member, or for all members with certain labels.
+                  properties:
+                    cluster:
+                      description: The name of a MemberCluster.
+                      maxLength: 43
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    clusterSelector:
+                      description: Matches MemberClusters by their labels. An empty selector matches all.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Further terms, all of which must hold.
+                          items:
+                            description: A condition on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a label key
+                                  rule: "!format.qualifiedName().validate(self).hasValue()"
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: What In and NotIn compare the label's value with.
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                  type: string
+                                maxItems: 64
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .values
+                              message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 16
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          description: Labels that the member must have, with these values.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-validations:
+                          - message: each key must be a label key
+                            rule: self.all(k, !format.qualifiedName().validate(k).hasValue())
+                      type: object
+                    fleet:
+                      description: A strategic merge patch for the Fleet's spec. It may set any field but buffer.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - fleet
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give exactly one of cluster and clusterSelector
+                    rule: has(self.cluster) != has(self.clusterSelector)
+                maxItems: 64
+                type: array
               policy:
                 default: default
                 description: >-
@@ -1548,7 +1747,7 @@ spec:
                 default: []
                 description: |-
                   Ready is True while the whole buffer is placed and Ready, and Updated while every member
-                  has the present template. Each says why it is not.
+                  has the present template. Healthy is False while a member's Fleet says so. Each says why.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1698,10 +1897,11 @@ spec:
                       description: One word for its state.
                       type: string
                     rollout:
-                      description: Outdated, Updating or Updated.
+                      description: Outdated, Updating, Canary or Updated.
                       enum:
                       - Outdated
                       - Updating
+                      - Canary
                       - Updated
                       - null
                       nullable: true
@@ -1735,8 +1935,101 @@ spec:
                 type: integer
               revision:
                 default: ""
-                description: A digest of the template that is being rolled out.
+                description: The revision of the spec's template, with its overrides.
                 type: string
+              rollout:
+                default:
+                  message: ""
+                  phase: Updating
+                  proven: false
+                  revisions: []
+                  step: 0
+                  stepStart: 0
+                description: How far that revision has come, and how its matches end.
+                properties:
+                  message:
+                    default: ""
+                    description: What the rollout waits for, or why it was rolled back.
+                    type: string
+                  phase:
+                    default: Updating
+                    description: Updating, Canary, Paused, RolledBack or Stable.
+                    enum:
+                    - Updating
+                    - Canary
+                    - Paused
+                    - RolledBack
+                    - Stable
+                    type: string
+                  previous:
+                    description: The one before it, for an undo after the rollout has ended.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  proven:
+                    default: false
+                    description: |-
+                      True once enough of the revision's matches have ended well. Until then, it is rolled back
+                      if they fail, even if it has reached every member.
+                    type: boolean
+                  revisions:
+                    default: []
+                    description: >-
+                      The spec's revision, and then the stable one if that is another, summed over
+                      the members.
+                    items:
+                      description: One revision's servers and matches.
+                      properties:
+                        allocated:
+                          default: 0
+                          description: Its servers that have a match.
+                          format: int32
+                          type: integer
+                        buildID:
+                          description: Its buildID, if it has one.
+                          nullable: true
+                          type: string
+                        ended:
+                          default: 0
+                          description: >-
+                            Its recent matches that have ended, except for those lost with their node or
+                            pod.
+                          format: int32
+                          type: integer
+                        failed:
+                          default: 0
+                          description: Those of them that crashed, failed their health check or did not load.
+                          format: int32
+                          type: integer
+                        failing:
+                          default: false
+                          description: True if more have failed than chance explains.
+                          type: boolean
+                        name:
+                          default: ""
+                          description: The revision's name.
+                          type: string
+                        ready:
+                          default: 0
+                          description: Its Ready servers.
+                          format: int32
+                          type: integer
+                      type: object
+                    type: array
+                  stable:
+                    description: The last revision that reached every member, which a rollback returns to.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  step:
+                    default: 0
+                    description: How many of the canary's steps are done.
+                    format: int32
+                    type: integer
+                  stepStart:
+                    default: 0
+                    description: How many of the new revision's matches had ended well when this step began.
+                    format: int32
+                    type: integer
+                type: object
               starting:
                 default: 0
                 description: Idle servers that a request cannot have yet.

@@ -66,6 +66,38 @@ spec:
           spec:
             description: How many servers to keep warm, and what they run.
             properties:
+              allocationOverflow:
+                description: >-
+                  Labels and annotations for allocated servers of an earlier revision, or beyond
+                  maxReplicas.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      maxLength: 1024
+                      type: string
+                    description: Annotations to set.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: each key must be an annotation key
+                      rule: >-
+                        self.all(k,
+                        k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels to set.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a label key
+                      rule: >-
+                        self.all(k,
+                        k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                type: object
               autoscaling:
                 description: Rules that raise the buffer. The one that asks for most decides.
                 nullable: true
@@ -236,6 +268,15 @@ spec:
                 nullable: true
                 pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
                 type: string
+              canaryPercent:
+                description: |-
+                  While this is set, the template gets only this share of new matches, and the stable revision
+                  the rest. A FederatedFleet's canary sets it.
+                format: int32
+                maximum: 100.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               crashesToMarkUnhealthy:
                 description: >-
                   When status.crashes reaches this, the template starts no more servers until the
@@ -245,6 +286,28 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              keepPrevious:
+                description: >-
+                  Keeps warm servers of the last revision after an update, for requests that only
+                  it matches.
+                nullable: true
+                properties:
+                  buffer:
+                    description: How many idle servers, on top of the fleet's buffer and within maxReplicas.
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: integer
+                  seconds:
+                    description: For how long, from when the new revision becomes stable.
+                    format: int32
+                    maximum: 31536000.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - buffer
+                - seconds
+                type: object
               keepRoomSeconds:
                 description: |-
                   Keeps a finished server's room on its node this long for the fleet's next server, from
@@ -252,6 +315,15 @@ spec:
                 format: int32
                 maximum: 600.0
                 minimum: 1.0
+                nullable: true
+                type: integer
+              maxFailurePercent:
+                description: |-
+                  A new template is given up if its matches fail this much more often than the stable
+                  revision's. The default is 10, and 100 never gives one up.
+                format: int32
+                maximum: 100.0
+                minimum: 0.0
                 nullable: true
                 type: integer
               maxReplicas:
@@ -267,6 +339,15 @@ spec:
                 format: int32
                 maximum: 86400.0
                 minimum: 1.0
+                nullable: true
+                type: integer
+              soakSeconds:
+                description: |-
+                  In a fleet that is in use, a new template becomes stable once five of its matches have ended
+                  well, or it has served for this long. The default is 60, and 0 does not wait for matches.
+                format: int32
+                maximum: 86400.0
+                minimum: 0.0
                 nullable: true
                 type: integer
               strategy:
@@ -981,8 +1062,8 @@ spec:
               conditions:
                 default: []
                 description: |-
-                  Ready is True while the buffer is full, Updated while no old server is idle, and Healthy
-                  until crashesToMarkUnhealthy is reached. Each says why it is not.
+                  Ready is True while the buffer is full, Updated while the template is stable, and Healthy
+                  unless its matches fail or crashesToMarkUnhealthy is reached. Each says why it is not.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1071,6 +1152,10 @@ spec:
                 description: Servers that are held for a caller.
                 format: int32
                 type: integer
+              lastMatchTime:
+                description: When a server was last taken.
+                format: date-time
+                type: string
               lists:
                 additionalProperties:
                   properties:
@@ -1103,6 +1188,14 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              previousRevision:
+                default: ""
+                description: The revision that keepPrevious keeps warm, if any.
+                type: string
+              previousSince:
+                description: When that one stopped being the stable revision.
+                format: date-time
+                type: string
               ready:
                 default: 0
                 description: Servers that a request can have now.
@@ -1122,6 +1215,48 @@ spec:
                 default: ""
                 description: The revision that new servers are made from.
                 type: string
+              revisions:
+                default: []
+                description: The present, the stable and the previous revision, each once.
+                items:
+                  description: One revision's servers and matches.
+                  properties:
+                    allocated:
+                      default: 0
+                      description: Its servers that have a match.
+                      format: int32
+                      type: integer
+                    buildID:
+                      description: Its buildID, if it has one.
+                      nullable: true
+                      type: string
+                    ended:
+                      default: 0
+                      description: >-
+                        Its recent matches that have ended, except for those lost with their node or
+                        pod.
+                      format: int32
+                      type: integer
+                    failed:
+                      default: 0
+                      description: Those of them that crashed, failed their health check or did not load.
+                      format: int32
+                      type: integer
+                    failing:
+                      default: false
+                      description: True if more have failed than chance explains.
+                      type: boolean
+                    name:
+                      default: ""
+                      description: The revision's name.
+                      type: string
+                    ready:
+                      default: 0
+                      description: Its Ready servers.
+                      format: int32
+                      type: integer
+                  type: object
+                type: array
               stableRevision:
                 default: ""
                 description: >-
@@ -2100,6 +2235,12 @@ spec:
                 description: The counters by name. They include seats that are only held.
                 maxProperties: 1000
                 type: object
+              drainTime:
+                description: >-
+                  When the game was first asked to finish its match, by the annotation
+                  roadstead.dev/drain.
+                format: date-time
+                type: string
               endTime:
                 description: When the server turned Unhealthy or Shutdown.
                 format: date-time

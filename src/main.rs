@@ -42,6 +42,12 @@ enum Command {
     Join(cli::join::Args),
     /// Remove a member cluster from the hub; its matches go on
     Leave(cli::leave::Args),
+    /// Send no new matches to a member, and ask its games to finish theirs
+    Cordon(cli::cordon::Args),
+    /// Send new matches to a cordoned member again
+    Uncordon(cli::cordon::Args),
+    /// Show or steer the way of a new build to the members
+    Rollout(cli::rollout::Args),
     /// Give a matchmaker a client certificate and a namespace
     Credential(cli::credential::Args),
     /// Ask for a game server
@@ -106,6 +112,9 @@ impl Command {
             Self::Sandbox(args) => sandbox::run(args, globals).await,
             Self::Join(args) => cli::join::run(args, globals).await,
             Self::Leave(args) => cli::leave::run(args, globals).await,
+            Self::Cordon(args) => cli::cordon::run(args, true, globals).await,
+            Self::Uncordon(args) => cli::cordon::run(args, false, globals).await,
+            Self::Rollout(args) => cli::rollout::run(args, globals).await,
             Self::Credential(args) => cli::credential::run(args, globals).await,
             Self::Allocate(args) => cli::allocate::run(*args, globals).await,
             Self::Commit(args) => cli::commit::run(args, globals).await,

@@ -63,6 +63,7 @@ impl Agent {
             resign.clone(),
         );
         let membership = Membership {
+            is_cordoned: false,
             name: member.to_owned(),
             region: member.to_owned(),
         };

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use roadstead_model::resources::member_cluster::{
-    AGENT_CA, AGENT_TLS_SECRET, MEMBER_ANNOTATION, REGION_ANNOTATION,
+    AGENT_CA, AGENT_TLS_SECRET, CORDONED_ANNOTATION, MEMBER_ANNOTATION, REGION_ANNOTATION,
 };
 use roadstead_platform::cluster::{secret_text, watch_secret, with_deadline};
 use roadstead_platform::telemetry::Ops;
@@ -29,6 +29,8 @@ const DEADLINE: Duration = Duration::from_secs(10);
 pub struct Membership {
     pub name: String,
     pub region: String,
+    /// The hub sends it no new matches, because it is cordoned.
+    pub is_cordoned: bool,
 }
 
 pub struct Trust {
@@ -139,6 +141,7 @@ impl Trust {
         let membership = Membership {
             name: note(MEMBER_ANNOTATION),
             region: note(REGION_ANNOTATION),
+            is_cordoned: note(CORDONED_ANNOTATION) == "true",
         };
         // A member whose certificate has expired has still joined, and must keep its endings.
         if self.membership.borrow().name.is_empty() {

@@ -2,7 +2,7 @@
 
 use clap::Command;
 
-/// The key is the command's own name, which is unique. A line that begins with `#` is a comment.
+/// The key is the command's own name, after its parent's where it is not unique. A line that begins with `#` is a comment.
 const EXAMPLES: &[(&str, &[&str])] = &[
     (
         "demo",
@@ -73,6 +73,23 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "roadstead commit match-81 --cluster eu --game-server arena-x7k2p",
         ],
     ),
+    ("cordon", &["roadstead cordon eu"]),
+    ("uncordon", &["roadstead uncordon eu"]),
+    (
+        "rollout",
+        &[
+            "roadstead rollout status arena -n games",
+            "roadstead rollout undo arena",
+        ],
+    ),
+    (
+        "rollout status",
+        &["roadstead rollout status arena -n games --wait"],
+    ),
+    ("pause", &["roadstead rollout pause arena"]),
+    ("resume", &["roadstead rollout resume arena"]),
+    ("promote", &["roadstead rollout promote arena"]),
+    ("undo", &["roadstead rollout undo arena"]),
     ("release", &["roadstead release match-81 -n games"]),
     (
         "matches",
@@ -157,10 +174,11 @@ const EXAMPLES: &[(&str, &[&str])] = &[
 ];
 
 pub fn add(command: Command) -> Command {
+    let parent = command.get_name().to_owned();
     command.mut_subcommands(|command| {
-        let found = EXAMPLES
-            .iter()
-            .find(|(name, _)| *name == command.get_name());
+        let own = command.get_name();
+        let find = |key: &str| EXAMPLES.iter().find(|(name, _)| *name == key);
+        let found = find(&format!("{parent} {own}")).or_else(|| find(own));
         add(match found {
             Some((_, lines)) => command.after_help(format!("Examples:\n  {}", lines.join("\n  "))),
             None => command,

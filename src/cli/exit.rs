@@ -26,11 +26,11 @@ Exit codes:
   1  Any failure that is not listed here
   2  The command line or the request is invalid
   3  The credentials were refused, or lack permission
-  4  No such fleet, request id or policy, or the policy admits no member
+  4  No such fleet, member, request id or policy, or the policy admits no member
   5  The request id is in use for a different request
   6  Every member is full, or has no server that could match
   7  No answer in time. The call may have taken effect: repeat it with the same request id
-  8  `status --check` found a problem";
+  8  `status --check` found a problem, or `rollout status --wait` a rollback";
 
 impl Exit {
     pub fn of(error: &anyhow::Error) -> Self {

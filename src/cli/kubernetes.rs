@@ -6,6 +6,8 @@ use anyhow::anyhow;
 use kube::Client;
 use roadstead_platform::cluster::describe;
 
+use super::exit::{Exit, ExitError};
+
 /// A cluster that is gone may drop requests without refusing them.
 const API_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -19,4 +21,16 @@ pub fn client_with_timeouts(mut config: kube::Config) -> anyhow::Result<Client> 
 
 pub fn failed(action: &str) -> impl Fn(kube::Error) -> anyhow::Error {
     move |error| anyhow!("cannot {action}: {}", describe(&error))
+}
+
+/// As [`failed`], for one object that the user has named. It keeps the exit codes that scripts know.
+pub fn failed_on(action: &str) -> impl Fn(kube::Error) -> anyhow::Error {
+    move |error| {
+        let exit = match &error {
+            kube::Error::Api(status) if status.code == 404 => Exit::NotFound,
+            kube::Error::Api(status) if matches!(status.code, 401 | 403) => Exit::Refused,
+            _ => Exit::Failed,
+        };
+        ExitError(exit, failed(action)(error).to_string()).into()
+    }
 }

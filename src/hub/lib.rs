@@ -153,7 +153,7 @@ impl Hub {
             &metrics,
             self.stop.clone(),
         ));
-        let allocator = HubAllocator::new(directory.clone(), request_ids.clone(), metrics);
+        let allocator = HubAllocator::new(directory.clone(), request_ids.clone(), metrics.clone());
         let counts = RequestCounts::default();
         let allocator = CountingAllocator(history.recording(allocator), counts.clone());
         let activity = page::Activity::new(counts, self.args.listen, request_ids.keyspace());
@@ -226,6 +226,7 @@ impl Hub {
         // Links and the store outlast the stop signal, since the calls that are draining need them.
         tokio::select! {
             done = futures::future::try_join(serve, lead) => done.map(drop),
+            () = overview.rollouts.follow(self.client.clone(), &metrics) => Ok(()),
             _ = futures::future::join5(
                 discovery.run(self.client.clone(), &self.namespace, listed.clone()),
                 store_credentials,

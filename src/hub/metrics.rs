@@ -1,4 +1,4 @@
-//! The hub's metrics. Labels come from fixed sets and from members' names.
+//! The hub's metrics. Labels come from fixed sets and from the names of members and fleets.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -25,6 +25,7 @@ pub struct Metrics {
     member_up: Family<Labels<1>, Gauge>,
     estimate_fresh: Family<Labels<1>, Gauge>,
     abandoned_servers: Family<Labels<1>, Counter>,
+    rolled_back: Family<Labels<2>, Gauge>,
     pub revocations_pending: Gauge,
     pub revocations_settled: Counter,
     pub revocations_dropped: Counter,
@@ -141,6 +142,11 @@ impl Metrics {
                 "requests_waiting",
                 "Calls in progress that wait for capacity if need be, or for a game to load",
             ),
+            rolled_back: add(
+                ops,
+                "fleet_rolled_back",
+                "Whether the FederatedFleet's template is rolled back",
+            ),
             attempts: add(ops, "attempts", "Attempts to allocate at a member"),
             member_up: add(ops, "member_up", "Whether the member's agent serves"),
             estimate_fresh: add(
@@ -217,6 +223,16 @@ impl Metrics {
     }
 
     /// Returns the member's gauge, and also starts its counters at zero.
+    /// `None` means that the fleet is gone.
+    pub fn set_rolled_back(&self, namespace: &str, fleet: &str, is_rolled_back: Option<bool>) {
+        let labels = [("namespace", namespace.into()), ("fleet", fleet.into())];
+        if let Some(it) = is_rolled_back {
+            self.rolled_back.get_or_create(&labels).set(it.into());
+        } else {
+            self.rolled_back.remove(&labels);
+        }
+    }
+
     pub fn member_up(&self, member: &str) -> Gauge {
         self.abandoned_servers(member);
         for failure in outcomes() {

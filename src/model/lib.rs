@@ -9,5 +9,6 @@ pub mod claims;
 pub mod fixtures;
 pub mod matches;
 pub mod resources;
+pub mod rollout;
 pub mod routing;
 pub mod sdk;

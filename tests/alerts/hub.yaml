@@ -125,3 +125,16 @@ tests:
         exp_samples:
           - {labels: '{alertname="RoadsteadStoreFilling"}', value: 1}
           - {labels: '{alertname="RoadsteadStoreRebuildWaiting"}', value: 1}
+
+  - name: a rollback fires at once, for its fleet alone
+    interval: 1m
+    input_series:
+      - {series: 'roadstead_hub_requests_in_flight{instance="a"}', values: 0x3}
+      - {series: 'roadstead_hub_fleet_rolled_back{namespace="games", fleet="arena"}', values: 0 0 1 1}
+      - {series: 'roadstead_hub_fleet_rolled_back{namespace="games", fleet="lobby"}', values: 0x3}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m}
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="RoadsteadBuildRolledBack"}', value: 1}

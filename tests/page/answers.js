@@ -80,3 +80,17 @@ scenario("many namespaces and endless pages cost a bounded number of calls", asy
   assert.equal(listed.size, 8 * 3);
   assert.ok(listed.has("/v1/namespaces/tenant-30/matches null"));
 });
+
+scenario("a rollout shows its two revisions side by side, and fits a phone", async (page) => {
+  const revision = (name, failed, ended) => ({ name, failed, ended, ready: 2, allocated: 1 });
+  const revisions = [{ ...revision("arena-new", 3, 4), failing: true }, { ...revision("arena-old", 1, 50), stable: true }];
+  const rollouts = [{ namespace: "default", fleet: "arena", phase: "RolledBack", message: MARKUP, revisions }];
+  await rewrite(page, /\/status$/, (real) => JSON.stringify({ ...real, rollouts }));
+  await page.goto(`${LINK}&namespace=default`);
+  await sees(page, "#rollouts", MARKUP);
+  const [, phase, tried, stable] = await texts(page, "#rollouts td");
+  assert.match(phase, /^Rolled back/);
+  assert.match(tried, /arena-new\s*Failing\s*3 of 4 matches failed \(75\.0%\)/);
+  assert.match(stable, /arena-old\s*1 of 50 matches failed \(2\.0%\)/);
+  await assertNothingIsCutOff(page);
+}, PHONE);

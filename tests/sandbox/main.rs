@@ -27,6 +27,7 @@ mod node;
 mod operator;
 mod overload;
 mod page;
+mod patch_day;
 mod placement;
 mod policies;
 mod probes;

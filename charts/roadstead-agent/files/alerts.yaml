@@ -14,7 +14,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The servers of {{ $labels.namespace }}/{{ $labels.fleet }} keep failing to start.
+          summary: The servers or the matches of {{ $labels.namespace }}/{{ $labels.fleet }} keep failing.
           description: "Run: kubectl -n {{ $labels.namespace }} describe fleet {{ $labels.fleet }}"
       - alert: RoadsteadFleetEmpty
         expr: |-

@@ -53,6 +53,12 @@ groups:
         annotations:
           summary: The store is being rebuilt, and waits for a member cluster.
           description: "New request ids fail in that member's namespaces. Run: roadstead status. Bring the member back, or annotate its MemberCluster with roadstead.dev/skip-rebuild=true."
+      - alert: RoadsteadBuildRolledBack
+        expr: max by (cluster, namespace, fleet) (roadstead_hub_fleet_rolled_back) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The template of {{ $labels.namespace }}/{{ $labels.fleet }} is rolled back, and the last build serves.
+          description: "Run: roadstead rollout status {{ $labels.fleet }} -n {{ $labels.namespace }}"
       - alert: RoadsteadMemberDown
         expr: min by (cluster, member) (roadstead_hub_member_up) == 0
         for: 2m

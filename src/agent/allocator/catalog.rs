@@ -13,8 +13,8 @@ use roadstead_platform::cluster::SharedCache;
 use tokio_util::task::AbortOnDropHandle;
 
 pub struct AgentCatalog {
-    /// Each fleet's build, if it has one.
-    builds: Arc<SharedCache<Option<String>>>,
+    /// The builds that each fleet keeps warm.
+    builds: Arc<SharedCache<Vec<String>>>,
     _watch: AbortOnDropHandle<()>,
 }
 
@@ -24,7 +24,7 @@ impl AgentCatalog {
         let cache = builds.clone();
         let watch = tokio::spawn(async move {
             let fleets = Api::<Fleet>::all(client);
-            (cache.follow(fleets, Config::default(), build_of, |_, _| {})).await;
+            (cache.follow(fleets, Config::default(), builds_of, |_, _| {})).await;
         });
         Self {
             builds,
@@ -33,9 +33,10 @@ impl AgentCatalog {
     }
 }
 
-fn build_of(fleet: Fleet) -> Option<String> {
-    let mut labels = fleet.spec.server_template().metadata.labels;
-    labels.remove(BUILD_LABEL)
+fn builds_of(fleet: Fleet) -> Vec<String> {
+    let present = (fleet.spec.server_template().metadata.labels).remove(BUILD_LABEL);
+    let revisions = fleet.status.into_iter().flat_map(|it| it.revisions);
+    Vec::from_iter(revisions.filter_map(|it| it.build_id).chain(present))
 }
 
 #[tonic::async_trait]
@@ -46,7 +47,9 @@ impl Catalog for AgentCatalog {
 
     async fn find_build(&self, build: &str) -> BuildLocations {
         self.builds.listed().await;
-        let fleets = self.builds.keys_where(|_, it| it.as_deref() == Some(build));
+        let fleets = self
+            .builds
+            .keys_where(|_, it| it.iter().any(|it| it == build));
         BuildLocations {
             seen: fleets.iter().map(|key| key.namespace.clone()).collect(),
             ..BuildLocations::default()

@@ -44,7 +44,7 @@ pub async fn replace(store: &Store, leases: &SidecarLeases) {
         sleep(PERIOD).await;
         store.transact(|table| {
             let lost = table.servers().filter(|server| is_lost(server));
-            for key in one_of_each_fleet(lost) {
+            for key in one_of_each_fleet(lost.map(AsRef::as_ref)) {
                 table.change(&key, end.clone());
             }
         });

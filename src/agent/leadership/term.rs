@@ -22,7 +22,7 @@ use crate::controllers::ingress::IngressController;
 use crate::controllers::match_limits::LimitController;
 use crate::controllers::reservations::{ReservationController, ReservationState};
 use crate::controllers::servers::{KeptPods, RecentActions, ServerController};
-use crate::controllers::silent_sidecars;
+use crate::controllers::{drain, silent_sidecars};
 use crate::demand::Demand;
 use crate::keys::{FleetKey, ServerKey};
 use crate::store::Table;
@@ -233,6 +233,7 @@ impl<'a> Term<'a> {
         };
         tokio::join!(
             limits.run(),
+            drain::run(store, &self.fleets, &self.replica.membership),
             fleets.run(),
             budgets.run(),
             ingress.run(),

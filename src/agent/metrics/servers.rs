@@ -194,9 +194,11 @@ impl Collector for ServerMetrics {
             "Requests that wait.",
             |it| it.waiting,
         )?;
-        gauge("agent_fleet_healthy", "0 after too many crashes.", |it| {
-            it.healthy.into()
-        })
+        gauge(
+            "agent_fleet_healthy",
+            "0 after too many crashes, or while matches fail.",
+            |it| it.healthy.into(),
+        )
     }
 }
 

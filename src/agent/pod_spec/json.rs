@@ -13,3 +13,8 @@ pub(super) fn list<'a>(object: &'a mut Object, field: &str) -> Result<&'a mut Ve
         .as_array_mut()
         .ok_or_else(|| format!("spec.template.spec: {field} must be a list"))
 }
+
+/// The kubelet would expand a `$(NAME)` in the value.
+pub(super) fn variable(name: &str, value: &str) -> Value {
+    json!({"name": name, "value": value.replace('$', "$$")})
+}

@@ -36,7 +36,10 @@ pub use self::change::{ChangeError, Outcome, Receipt};
 use self::health::ApiServerHealth;
 #[cfg(test)]
 pub use self::index::Index;
-pub use self::index::{FleetCounts, PortUse, ReplicaCounts, SeatCounts, ServerStage, host_ports};
+pub use self::index::{
+    FleetCounts, FleetRules, PortUse, Preference, ReplicaCounts, SeatCounts, ServerStage,
+    host_ports,
+};
 pub use self::observer::{Observer, VersionListener};
 pub use self::scheduler::MAX_FOR_CALLERS;
 use self::scheduler::{WritePriority, WriteScheduler};

@@ -35,6 +35,7 @@ impl Client {
             Operation::Allocate(request) => {
                 let call = message::AllocateRequest {
                     behind_others: request.behind_others,
+                    picked_only: request.picked_only,
                     other_namespaces: request.other_namespaces.clone(),
                     request: Some(request.into()),
                     attempt,

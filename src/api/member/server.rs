@@ -50,11 +50,13 @@ impl MemberService for Server {
             request,
             attempt,
             behind_others,
+            picked_only,
             other_namespaces,
         } = call.into_inner();
         self.answer(|| {
             let request = allocation::Request {
                 behind_others,
+                picked_only,
                 other_namespaces,
                 ..request.unwrap_or_default().try_into()?
             };

@@ -1,7 +1,7 @@
 //! Converts Agones's Fleet and GameServer.
 
 use anyhow::Result;
-use roadstead_model::resources::fleet::{FleetSpec, ServerTemplate, Strategy};
+use roadstead_model::resources::fleet::{AllocationOverflow, FleetSpec, ServerTemplate, Strategy};
 use roadstead_model::resources::server_spec::{
     Eviction, Health, PortPolicy, PortSpec, SafeToEvict, ServerSpec,
 };
@@ -32,6 +32,7 @@ pub fn fleet(source: &Source, autoscaler: Option<&Source>) -> Result<Value> {
         buffer: replicas,
         max_replicas: replicas,
         strategy: strategy(&spec.at("strategy"))?,
+        allocation_overflow: overflow(&spec.at("allocationOverflow"))?,
         template: ServerTemplate {
             metadata: metadata::of_template(&template.at("metadata"))?,
             spec: server,
@@ -49,6 +50,14 @@ pub fn server(source: &Source) -> Result<Value> {
     let mut spec = server_spec(&source.at("spec"), source.at("status").is_set())?;
     spec.ingress = octops::ingress(&source.at("metadata").at("annotations"), &spec.ports)?;
     Ok(metadata::resource("GameServer", metadata, spec))
+}
+
+fn overflow(field: &Field) -> Result<Option<AllocationOverflow>> {
+    let overflow = AllocationOverflow {
+        labels: field.at("labels").take()?.unwrap_or_default(),
+        annotations: field.at("annotations").take()?.unwrap_or_default(),
+    };
+    Ok(Some(overflow).filter(|it| *it != AllocationOverflow::default()))
 }
 
 fn strategy(field: &Field) -> Result<Option<Strategy>> {

@@ -10,7 +10,7 @@ use super::{agones, policies, thundernetes};
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
 pub enum Destination {
-    /// Allocation policies
+    /// Allocation policies, and each fleet as a FederatedFleet
     Hub,
     /// Fleets and servers
     Member,
@@ -59,6 +59,10 @@ pub fn convert(
             Some(Kind::Build) => thundernetes::fleet(source),
             _ => continue,
         };
+        let converted = converted.map(|resource| match destination {
+            Some(Destination::Hub) => federated(resource),
+            _ => resource,
+        });
         conversion.record(&used, converted.map(|resource| vec![resource]));
     }
     for autoscaler in autoscalers {
@@ -79,6 +83,11 @@ pub fn convert(
         conversion.record(together, policies::merge(together));
     }
     conversion
+}
+
+fn federated(mut fleet: Value) -> Value {
+    (fleet["kind"], fleet["spec"]) = (json!("FederatedFleet"), json!({"fleet": fleet["spec"]}));
+    fleet
 }
 
 fn scales(autoscaler: &Source, fleet: &Source) -> bool {
@@ -116,7 +125,10 @@ fn select(
             conversion.warnings.push(source.message(why));
             continue;
         };
-        if destination.is_some_and(|it| (it == Destination::Hub) != (kind == Kind::Policy)) {
+        if matches!(
+            (destination, kind),
+            (Some(Destination::Hub), Kind::Server) | (Some(Destination::Member), Kind::Policy)
+        ) {
             continue;
         }
         if let Some(namespace) = namespace {

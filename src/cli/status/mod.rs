@@ -1,6 +1,7 @@
 //! `roadstead status`: the members, the fleets, and what needs an operator.
 
 mod outage;
+pub(crate) mod revisions;
 mod view;
 
 use std::io::Write;

@@ -3,6 +3,7 @@
 use roadstead_proto::v1::member_status::{Estimate, Health};
 use roadstead_proto::v1::{FederationStatus, FleetStatus, MemberStatus};
 
+use super::revisions;
 use crate::terminal::{LineStyle, TextRenderer};
 
 pub fn describe(status: &FederationStatus, renderer: TextRenderer) -> String {
@@ -25,6 +26,15 @@ pub fn describe(status: &FederationStatus, renderer: TextRenderer) -> String {
         true => "No fleets.\n".into(),
         false => renderer.table(&heading, rows.collect()),
     });
+    let revisions = status.rollouts.iter().flat_map(|rollout| {
+        revisions::rows(rollout)
+            .map(|(style, cells)| (style, [vec![rollout.namespace.clone()], cells].concat()))
+    });
+    let revisions = Vec::from_iter(revisions);
+    if !revisions.is_empty() {
+        let heading = [&["NAMESPACE"][..], &revisions::HEADING].concat();
+        parts.push(renderer.table(&heading, revisions));
+    }
     let problems = status.problems.iter().map(|it| {
         let what = renderer.line(LineStyle::Error, &format!("{}: {}", it.reason, it.message));
         what + &renderer.line(LineStyle::Plain, &format!("  next: {}", it.next_step))

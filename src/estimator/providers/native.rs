@@ -7,12 +7,14 @@ use roadstead_model::resources::counters::{Counter, List};
 use roadstead_model::resources::fleet::Fleet;
 use roadstead_model::resources::game_server::{AGONES_FLEET_LABEL, FLEET_LABEL, GameServer, State};
 use roadstead_model::routing::Attribute;
-use roadstead_proto::estimator as wire;
+use roadstead_proto::{estimator as wire, v1};
 
 use crate::inventory::{FleetSummary, ServerSummary};
 
 /// Any other reason on a fleet's Ready condition means that its servers fail to start.
-const HEALTHY_REASONS: [&str; 6] = [
+const HEALTHY_REASONS: [&str; 8] = [
+    "Canary",
+    "MatchesFailing",
     "BufferFull",
     "Filling",
     "Updating",
@@ -51,10 +53,15 @@ pub fn summarize_fleet(fleet: &Fleet) -> FleetSummary {
         false => fleet.spec.max_replicas.saturating_sub(busy),
     };
     let spec = &fleet.spec.template.spec;
+    let unhealthy = fleet.status.as_ref().and_then(|it| it.unhealthy());
     FleetSummary {
         entry: wire::Fleet {
             labels,
             room,
+            unhealthy: unhealthy.map(|it| v1::Unhealthy {
+                reason: it.reason.clone(),
+                message: it.message.clone(),
+            }),
             ..wire::Fleet::default()
         },
         seats: Attribute::of_seats(&spec.counters, &spec.lists),

@@ -194,7 +194,8 @@ fn truth(servers: &Seen<GameServer>, fleets: &Seen<Fleet>) -> HubView {
                 .allocated
                 .entry((namespace.clone(), fleet.clone()))
                 .or_default() += 1;
-            if is_offered {
+            // A match on a cordoned node is still open to its own players.
+            if is_offered || status.withheld.is_some() {
                 let counts = view
                     .occupancies
                     .entry((namespace.clone(), fleet))

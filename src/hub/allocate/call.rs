@@ -229,7 +229,10 @@ impl<'a> Call<'a> {
         permit: &mut Option<Permit<'_>>,
     ) -> Asked {
         let member = target.member();
-        let operation = query.operation(self.operation, &target.key);
+        let mut operation = query.operation(self.operation, &target.key);
+        if let Operation::Allocate(request) = &mut operation {
+            request.picked_only = target.registered.profile.spec.cordoned;
+        }
         let attempt = query.attempt(self.operation, self.deadline);
         let is_recorded = attempt.repeats.is_none();
         let stored = StoredAttempt {

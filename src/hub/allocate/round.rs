@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use roadstead_model::allocation::{Allocation, Reason, Request};
-use roadstead_model::routing::{Availability, Candidate, Health, Route, route};
+use roadstead_model::routing::{Availability, Candidate, Exclusion, Health, Route, route};
 
 use super::attempt::WaitLimit;
 use super::call::{Call, skip_attempt};
@@ -91,6 +91,9 @@ impl<'a, 'call> Round<'a, 'call> {
 
     /// Asks the members that the policy admits, and says why if none gives a server.
     pub async fn take_new_server(&mut self) -> Result<Allocation, RoundError> {
+        if let Some(allocation) = self.join_in_cordoned_member().await? {
+            return Ok(allocation);
+        }
         if self.candidates().next().is_none() {
             let (name, namespace) = (&self.request.policy, &self.request.namespace);
             let problem = if self.has_policy {
@@ -106,6 +109,37 @@ impl<'a, 'call> Round<'a, 'call> {
         self.ask_or_raise_demand()
             .await?
             .ok_or_else(|| self.round_error())
+    }
+
+    /// A cordoned member starts no match, but a player must still reach the one that they belong
+    /// to. It is asked first, or a later selector would give them another elsewhere.
+    async fn join_in_cordoned_member(&mut self) -> Result<Option<Allocation>, RoundError> {
+        if !self.request.may_share() || self.request.behind_others {
+            return Ok(None);
+        }
+        let targets = self.targets.iter();
+        for target in targets.filter(|it| it.registered.profile.spec.cordoned) {
+            let is_asked = (self.failures.excluded)
+                .contains(&(target.member(), Exclusion::Cordoned))
+                && !target.registered.profile.spec.is_agones()
+                && target.connection().health() == Health::Up
+                && (target.connection().estimate.read())
+                    .may_have_picked(&target.key.namespace, self.request);
+            if is_asked {
+                match (self
+                    .call
+                    .ask_throttled(target, false, WaitLimit::UntilStalled))
+                .await?
+                {
+                    Ok(allocation) => return Ok(Some(allocation)),
+                    Err(failure) if failure.is_denial() => {}
+                    Err(failure) => {
+                        (self.failures).record(target.member(), failure, LastSeen::WithIt)
+                    }
+                }
+            }
+        }
+        Ok(None)
     }
 
     async fn ask_or_raise_demand(&mut self) -> Result<Option<Allocation>, RoundError> {

@@ -4,3 +4,4 @@ pub mod overview;
 pub mod page;
 mod report;
 pub mod requests;
+pub mod rollouts;

@@ -17,6 +17,7 @@ use super::page::Activity;
 use super::report;
 use super::report::MemberObservation;
 use super::report::store::StoreObservation;
+use super::rollouts::Rollouts;
 use crate::members::directory::{Directory, Federation, MemberTarget, RegisteredMember};
 use crate::members::room;
 use crate::request_ids::RequestIds;
@@ -31,6 +32,7 @@ pub struct HubOverview {
     request_ids: RequestIds,
     store_quota: u64,
     activity: Activity,
+    pub rollouts: Rollouts,
 }
 
 impl HubOverview {
@@ -45,6 +47,7 @@ impl HubOverview {
             request_ids,
             store_quota,
             activity,
+            rollouts: Rollouts::default(),
         }
     }
 }
@@ -74,6 +77,8 @@ impl Overview for HubOverview {
         let of_store = report::store::problems(&store, *scope == Scope::All);
         let outage = federation.api_server_outage.as_deref();
         let of_hub = outage.map(|cause| report::of_api_server(cause, *scope == Scope::All));
+        status.rollouts = self.rollouts.within(scope);
+        (status.problems).extend(status.rollouts.iter().filter_map(report::of_rollout));
         (status.problems).splice(..0, of_hub.into_iter().chain(of_store));
         status
     }
@@ -202,6 +207,7 @@ fn observe_member(
                 false => counts.room,
             }),
             fits: None,
+            unhealthy: counts.unhealthy.cloned(),
         })
     });
     let fleets = fleets.collect();

@@ -7,6 +7,8 @@ use super::{Counter, CounterSelector, Error, List, ListSelector, syntax};
 /// Selectors are matched against every group of servers, so their size bounds a request's cost.
 const MAX_TERMS: usize = 64;
 const MAX_VALUES: usize = 256;
+/// Only a fleet sets the labels whose keys begin like this.
+const FLEET_PREFIXES: [&str; 2] = ["roadstead.dev/", "agones.dev/fleet"];
 
 /// Every condition must be met, so the default matches any Ready server.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,6 +70,26 @@ impl Selector {
             .all(|(name, wanted)| counters.get(name).is_some_and(|it| wanted.matches(it)))
             && (self.lists.iter())
                 .all(|(name, wanted)| lists.get(name).is_some_and(|it| wanted.matches(it)))
+    }
+
+    /// Whether the lists have the values that it asks for, however full they are.
+    pub fn matches_values(&self, lists: &BTreeMap<String, List>) -> bool {
+        self.lists.iter().all(|(name, wanted)| {
+            let has = |value| lists.get(name).is_some_and(|it| it.values.contains(value));
+            wanted.contains_value.as_ref().is_none_or(has)
+        })
+    }
+
+    /// Whether it asks for something that may tell one match from the others of its fleet: a value
+    /// in a list, or a label that a request or the game has set. `in_template` takes a label's key.
+    pub fn may_pick_out(&self, in_template: impl Fn(&str) -> bool) -> bool {
+        let required = (self.match_expressions.iter())
+            .filter(|it| matches!(it.operator, Operator::In | Operator::Exists));
+        let mut keys = self.match_labels.keys().chain(required.map(|it| &it.key));
+        self.lists.values().any(|it| it.contains_value.is_some())
+            || keys.any(|key| {
+                !FLEET_PREFIXES.iter().any(|it| key.starts_with(it)) && !in_template(key)
+            })
     }
 
     pub(super) fn validate(&self, field: &str) -> Result<(), Error> {

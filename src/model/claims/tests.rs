@@ -3,6 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::allocation::{List, ListAction, Session};
 use crate::fixtures::{attempt, held, request, seat, seeded, server, shared_server};
+use crate::resources::game_server::NOT_REACHABLE;
 use crate::sdk::{Action, CounterChange};
 
 fn fenced(id: &str, epoch: u64) -> FencedAttempt {
@@ -311,7 +312,7 @@ fn a_commit_shows_its_own_hold_for_good() {
 #[test]
 fn nobody_joins_a_withheld_server_or_one_that_is_held_whole() {
     let mut withheld = with(shared_server("a", 4), &[seat("x")]);
-    withheld.status_mut().withheld = Some("NodeCordoned".into());
+    withheld.status_mut().withheld = Some(NOT_REACHABLE.into());
     for mut server in [withheld, with(shared_server("a", 4), &[held(request("x"))])] {
         assert_eq!(
             take(&mut server, &seat("y"), &fenced("y", 1)),

@@ -28,6 +28,8 @@ pub const AGENT_TLS_SECRET: &str = "roadstead-agent-tls";
 /// On that Secret: the name under which the hub knows the cluster, and its region.
 pub const MEMBER_ANNOTATION: &str = "roadstead.dev/member";
 pub const REGION_ANNOTATION: &str = "roadstead.dev/region";
+/// On the same Secret: `true` while the member is cordoned, and otherwise `false`.
+pub const CORDONED_ANNOTATION: &str = "roadstead.dev/cordoned";
 /// On that Secret: the uid of the MemberCluster for which it was written.
 pub const REGISTRATION_ANNOTATION: &str = "roadstead.dev/registration";
 

@@ -35,3 +35,15 @@ pub fn amount(_: &mut SchemaGenerator) -> Schema {
         "pattern": "^(100|[1-9]?[0-9])%$",
     })
 }
+
+pub fn short_annotations(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "maxProperties": 64,
+        "additionalProperties": {"type": "string", "maxLength": 1024},
+    })
+}
+
+pub fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}

@@ -84,7 +84,9 @@ fn exclusion(why: Exclusion) -> &'static str {
         Exclusion::NotRegistered => "is named by the policy, but has no MemberCluster",
         Exclusion::Leaving => "is being removed",
         Exclusion::NamespaceNotMapped => "has spec.namespaces without this namespace",
-        Exclusion::Cordoned => "is cordoned",
+        Exclusion::Cordoned => {
+            "is cordoned, so a request can only join a match there that it picks out"
+        }
         Exclusion::WeightZero => "has weight 0 in the policy",
         Exclusion::LatencyTooHigh => "is farther from a player than the policy's maxLatencyMs",
         Exclusion::AgonesLacksHolds => "runs Agones, which cannot hold a server",

@@ -97,9 +97,17 @@ fn weighting(
 
 /// Tells whether the target names or selects a member.
 pub fn matcher(target: &Target) -> impl Fn(&MemberProfile) -> bool {
-    let selector = target.cluster_selector.as_ref().map(label_selector);
+    member_matcher(target.cluster.as_deref(), target.cluster_selector.as_ref())
+}
+
+/// Tells whether a member has the name, or else the labels.
+pub fn member_matcher(
+    name: Option<&str>,
+    selector: Option<&ClusterSelector>,
+) -> impl Fn(&MemberProfile) -> bool {
+    let selector = selector.map(label_selector);
     move |member| {
-        target.cluster.as_ref() == Some(&member.name)
+        name == Some(&member.name)
             || (selector.as_ref()).is_some_and(|it| it.matches_labels(&member.labels))
     }
 }

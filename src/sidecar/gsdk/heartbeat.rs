@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use roadstead_model::resources::game_server::{GameServer, State};
 use roadstead_model::sdk::{MAX_VALUE_BYTES, MAX_VALUES};
@@ -11,6 +12,9 @@ use uuid::fmt::Hyphenated;
 
 /// This is the shortest interval that every SDK accepts. The Java SDK fails if none is given.
 const INTERVAL_MS: u32 = 1000;
+/// Nothing ends a draining match. But a game may turn its players out at the time that it is
+/// given, so that is far enough off for a match to finish.
+const DRAIN_LEAD: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum GameState {
@@ -78,10 +82,15 @@ pub fn answer(game: GameState, server: Option<&GameServer>) -> Value {
         reply["sessionConfig"] = session_config(server);
     }
     // Maintenance is the only warning that the GSDK has. The C++ SDK reads whole seconds.
-    if let Some(warning) = server.and_then(GameServer::warning) {
-        reply["nextScheduledMaintenanceUtc"] = json!(format!("{:.0}", warning.end_time));
+    if let Some(time) = server.and_then(maintenance_time) {
+        reply["nextScheduledMaintenanceUtc"] = json!(format!("{time:.0}"));
     }
     reply
+}
+
+fn maintenance_time(server: &GameServer) -> Option<Timestamp> {
+    let of_drain = || server.status().drain_time?.checked_add(DRAIN_LEAD).ok();
+    server.warning().map(|it| it.end_time).or_else(of_drain)
 }
 
 /// The session comes from the request that began the match.

@@ -14,7 +14,7 @@ const STUDIO: &str = concat!(
 #[tokio::test]
 async fn imported_resources_are_accepted_as_they_are() {
     let sandbox = Sandbox::shared().await;
-    for (destination, cluster, count) in [("member", "eu", 3), ("hub", "hub", 2)] {
+    for (destination, cluster, count) in [("member", "eu", 3), ("hub", "hub", 4)] {
         let mut command = roadstead(["import", "-f", "-", "--for", destination]);
         command.args(["-n", &sandbox.namespace]);
         let outcome = run(command.stdin(std::fs::File::open(STUDIO).unwrap())).await;
@@ -36,7 +36,12 @@ async fn imported_resources_are_accepted_as_they_are() {
             let name = resource.metadata.name.as_ref().unwrap();
             let patch = Patch::Apply(&resource);
             let stored = api.patch(name, &params, &patch).await.unwrap();
-            assert_eq!(stored.data["spec"], resource.data["spec"]);
+            let part = if kind == "FederatedFleet" {
+                "/spec/fleet"
+            } else {
+                "/spec"
+            };
+            assert_eq!(stored.data.pointer(part), resource.data.pointer(part));
         }
     }
 }
@@ -68,10 +73,7 @@ async fn a_live_cluster_imports_as_its_manifests_do() {
         .cli(&[&common[..], &["--context", "us"]].concat())
         .await;
     let named: Vec<_> = (live.stderr.lines().map(|it| it.split(": ").nth(2))).collect();
-    let lost = [
-        "spec.allocationOverflow",
-        "spec.template.spec.sdkServer.logLevel",
-    ];
+    let lost = ["spec.template.spec.sdkServer.logLevel"];
     assert_eq!(named, lost.map(Some), "{live:?}");
     assert_eq!(live.json()["items"], json!(expected));
 

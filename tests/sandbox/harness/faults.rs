@@ -19,6 +19,8 @@ pub struct Faults {
     cut: BTreeSet<String>,
     stopped: BTreeSet<String>,
     paused: BTreeSet<String>,
+    /// Each is a member and one of its nodes.
+    cordoned: BTreeSet<(String, String)>,
 }
 
 /// Processes are named as in the `pids` folder: `hub-0`, `eu-agent-1`, `hub-apiserver`, `eu-node`.
@@ -91,6 +93,12 @@ impl Sandbox {
     pub async fn heal(&self, member: &str) {
         self.order(&["heal", member]).await;
         self.faults().cut.remove(member);
+    }
+
+    pub async fn cordon_node(&self, member: &str, node: &str, is_cordoned: bool) {
+        (self.faults().cordoned).insert((member.to_owned(), node.to_owned()));
+        let patch = json!({"spec": {"unschedulable": is_cordoned}});
+        self.cluster(member).patch("Node", node, patch).await;
     }
 
     /// Sends SIGTERM, and returns once the process is gone.
@@ -222,6 +230,10 @@ impl Sandbox {
         }
         for process in &faults.stopped {
             self.start(process).await;
+        }
+        for (member, node) in &faults.cordoned {
+            let patch = json!({"spec": {"unschedulable": false}});
+            self.cluster(member).patch("Node", node, patch).await;
         }
         let hub = self.cluster("hub");
         for member in self.members() {

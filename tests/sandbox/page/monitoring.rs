@@ -188,6 +188,13 @@ async fn scrape_hub_with_serving_secret(sandbox: &Sandbox, exported: &mut Export
 #[tokio::test]
 async fn the_reference_the_dashboards_and_the_alerts_match_the_real_output() {
     let sandbox = Sandbox::shared().await;
+    let federated = resource(
+        "FederatedFleet",
+        "lobby",
+        json!({"fleet": simulated_fleet(0, 1)}),
+    );
+    sandbox.cluster("hub").apply(federated).await;
+    sandbox.ready_servers("eu", "lobby", 0).await;
     sandbox.fleet("eu", "arena", process_fleet(1, 1)).await;
     let (hub, eu) = (sandbox.cluster("hub").system(), sandbox.cluster("eu"));
     let mut urls: Vec<_> = sandbox.manifest().ops.values().cloned().collect();

@@ -11,6 +11,7 @@ use roadstead_model::routing::{Attribute, FleetAttributes, ObservedFleet, find_m
 
 use super::demand::demand_of;
 use super::errors::behind_others;
+use super::fleet_rules::RulesFor;
 use super::steps::{Choice, LeaderAllocator};
 use crate::keys::{FleetKey, ServerKey};
 use crate::store::Table;
@@ -80,7 +81,7 @@ impl LeaderAllocator {
         request: &Request,
     ) -> allocation::Error {
         let is_full = refusal.reason == Reason::NoCapacity && !request.behind_others;
-        if !is_full || demand_of(&self.fleets, request).is_some() {
+        if !is_full || request.picked_only || demand_of(&self.fleets, request).is_some() {
             return refusal;
         }
         let keys = match &request.fleet {
@@ -124,13 +125,10 @@ impl LeaderAllocator {
         if request.behind_others {
             return Err(behind_others());
         }
-        let fleet_scheduling = |name: &str| {
-            let fleet = self.fleets.get(&FleetKey::new(&request.namespace, name))?;
-            Some(fleet.server_spec().scheduling())
-        };
+        let fleets = &*self.fleets;
         let (passed_silent, passed_denied) = (Cell::new(false), Cell::new(false));
         let choose = |takes_denied: bool| {
-            table.choose(request, fleet_scheduling, |key, server| {
+            table.choose(request, &RulesFor { request, fleets }, |key, server| {
                 if !self.liveness.is_alive(key, server) {
                     passed_silent.set(true);
                     return false;

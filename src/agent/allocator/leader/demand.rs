@@ -3,7 +3,6 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use roadstead_model::allocation::{Request, Selector, ServerState};
-use roadstead_model::claims::seats;
 use roadstead_model::resources::server_spec::ServerSpec;
 
 use crate::keys::FleetKey;
@@ -21,15 +20,12 @@ pub fn demand_of<'a>(all: &Fleets, request: &'a Request) -> Option<(FleetKey, &'
         };
         fleets.into_iter().find_map(|key| {
             let fleet = all.get(&key)?;
-            let spec = fleet.server_spec();
-            let would_do = selector.matches_labels(fleet.labels())
-                && selector.matches_seats(&spec.counters, &spec.lists)
-                && seats::take(request, &spec.counters, &spec.lists).is_some();
-            would_do.then(|| (key, counted_as(request, spec)))
+            (fleet.would_serve(request, selector))
+                .then(|| (key, counted_as(request, fleet.server_spec())))
         })
     };
     (request.selectors_or_any().iter())
-        .filter(|selector| selector.state == ServerState::Ready)
+        .filter(|selector| selector.state == ServerState::Ready && !request.picked_only)
         .find_map(fleet_for)
 }
 

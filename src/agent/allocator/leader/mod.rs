@@ -5,6 +5,7 @@ mod confirmation;
 mod demand;
 mod errors;
 mod existing;
+mod fleet_rules;
 mod holds;
 mod loading;
 mod pending_claims;

@@ -1,24 +1,29 @@
 //! What a server's change of state means for its fleet.
 
 use jiff::{SignedDuration, Timestamp};
-use roadstead_model::resources::game_server::{GameServer, State};
+use roadstead_model::claims;
+use roadstead_model::resources::game_server::{EndedClaim, GameServer, Limit, State};
 use roadstead_platform::cluster::RequestError;
 
 use crate::cause::{Cause, RETIRED};
 use crate::controllers::silent_sidecars::SIDECAR_SILENT;
+use crate::watched::nodes::{NODE_DELETED, NODE_NOT_READY};
 
 /// If an idle game ends itself sooner than this after its creation, we count that as a failure.
 const MIN_LIFE: SignedDuration = SignedDuration::from_secs(10);
 /// These endings say nothing about the template, so they do not count as crashes.
-const NOT_CRASHES: [&str; 9] = [
+const NOT_CRASHES: [&str; 12] = [
+    "ContainerStatusUnknown",
     "Evicted",
     "NodeDeleted",
     "NodeLost",
+    "NodePressure",
     "NodeShutdown",
     "PodDeleted",
     "Preempted",
     "RevisionNotStored",
     SIDECAR_SILENT,
+    "Unknown",
     "Unschedulable",
 ];
 
@@ -54,6 +59,57 @@ impl ServerEvent {
             (State::Starting, State::Ready) => Some(Self::TurnedReady),
             _ => None,
         }
+    }
+}
+
+/// Matches whose end says something about their revision.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct MatchEndings {
+    pub ended: u32,
+    pub failed: u32,
+}
+
+impl MatchEndings {
+    /// A crash counts once, however many requests shared the server. A request that leaves a match
+    /// which goes on counts as a good end, since a lobby may never have another.
+    pub fn of(before: &GameServer, after: &GameServer) -> Self {
+        let status = after.status();
+        let reason = status.reason.as_deref().unwrap_or_default();
+        // A game whose node or pod is going misses its pings before the true cause shows.
+        let is_going = matches!(
+            status.withheld.as_deref(),
+            Some(NODE_NOT_READY | NODE_DELETED | "PodStopping")
+        );
+        let (ended, failed) = match status.state {
+            _ if before.state() != State::Allocated || is_going => (0, 0),
+            Some(State::Unhealthy) if NOT_CRASHES.contains(&reason) => (0, 0),
+            Some(State::Unhealthy) => (1, 1),
+            Some(State::Allocated) => {
+                let has_left = |it: &&EndedClaim| {
+                    let reason = it.reason.as_deref();
+                    matches!(reason, Some(EndedClaim::RELEASED | EndedClaim::DEPARTED))
+                        && !it.held
+                        && claims::of_request(before, &it.request_id).is_some()
+                        && claims::of_request(after, &it.request_id).is_none()
+                };
+                (
+                    status.ended_claims.iter().filter(has_left).count() as u32,
+                    0,
+                )
+            }
+            // Such a match may never have had a player, so it proves nothing.
+            _ if [
+                EndedClaim::RECLAIMED,
+                Limit::Empty.reason(),
+                Limit::TooLong.reason(),
+            ]
+            .contains(&reason) =>
+            {
+                (0, 0)
+            }
+            _ => (1, 0),
+        };
+        Self { ended, failed }
     }
 }
 
@@ -98,6 +154,41 @@ mod tests {
                 message,
             });
             assert_eq!(is_crash(&cause), counts, "{code:?}");
+        }
+    }
+
+    #[test]
+    fn only_what_the_game_did_counts_for_its_revision() {
+        for (was, is, reason, withheld, expected) in [
+            (Allocated, Shutdown, "GameShutdown", None, (1, 0)),
+            (Allocated, Ready, "", None, (1, 0)),
+            (Allocated, Shutdown, "Reclaimed", None, (0, 0)),
+            (Allocated, Shutdown, "Empty", None, (0, 0)),
+            (
+                Allocated,
+                Unhealthy,
+                "Crashed",
+                Some("NodeCordoned"),
+                (1, 1),
+            ),
+            (Allocated, Unhealthy, "NotLoaded", None, (1, 1)),
+            (Allocated, Unhealthy, "Evicted", None, (0, 0)),
+            (Allocated, Unhealthy, "NodeLost", None, (0, 0)),
+            (
+                Allocated,
+                Unhealthy,
+                "MissedHealthPings",
+                Some("NodeNotReady"),
+                (0, 0),
+            ),
+            (Allocated, Allocated, "", None, (0, 0)),
+            (Ready, Unhealthy, "Crashed", None, (0, 0)),
+        ] {
+            let mut after = server("a", is);
+            after.explain(reason, None);
+            after.status_mut().withheld = withheld.map(Into::into);
+            let MatchEndings { ended, failed } = MatchEndings::of(&server("a", was), &after);
+            assert_eq!((ended, failed), expected, "{was:?} to {is:?}: {reason}");
         }
     }
 

@@ -7,12 +7,15 @@
 
 mod autoscale;
 mod backoff;
+mod crashes;
 mod event;
+mod extra;
 mod history;
 mod pacer;
 mod plan;
 mod recent;
 mod retire;
+mod rollout;
 mod status;
 mod tracker;
 
@@ -24,7 +27,7 @@ use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
 use parking_lot::Mutex;
-use roadstead_model::resources::fleet::Fleet;
+use roadstead_model::resources::fleet::{BUILD_LABEL, Fleet};
 use roadstead_model::resources::game_server::State;
 use roadstead_platform::cluster::{
     ObjectKey, REQUEST_TIMEOUT, SharedCache, WorkQueue, delete_by_uid, run_controller,
@@ -92,10 +95,22 @@ impl FleetController<'_> {
         let (snapshot, retirements, creations) = self.store.transact(|table| {
             let snapshot = self.snapshot(table, &key, watched, signals);
             let (plan, is_held_back) = self.paced_plan(&key, &snapshot.input);
-            let retirements = self.retire(table, &key, [revision, &snapshot.stable], plan);
-            let orders = [(revision, plan.create), (&snapshot.stable, plan.refill)];
+            let [main, stand_in] = snapshot.planned.each_ref().map(String::as_str);
+            let mut orders = vec![(main, plan.create), (stand_in, plan.refill)];
+            let mut spared = Vec::new();
+            if let Some((counts, watched)) = table.index().fleet_counts(&key).zip(watched) {
+                let all = counts.count(|_| true, |_| true) + plan.create + plan.refill;
+                let mut free = watched.fleet.spec.max_replicas.saturating_sub(all);
+                for extra in &snapshot.extras {
+                    let count = extra.shortfall(counts, free);
+                    free -= count;
+                    orders.push((&extra.revision, count));
+                    spared.extend((!extra.has_surplus(counts)).then_some(&*extra.revision));
+                }
+            }
+            let retirements = self.retire(table, &key, [main, stand_in], &spared, plan);
             // A step that only waits must not clear the reason why the last one made no server.
-            let creations = match is_held_back && plan.create + plan.refill == 0 {
+            let creations = match is_held_back && orders.iter().all(|(_, count)| *count == 0) {
                 true => Vec::new(),
                 false => self.create(table, &key, orders),
             };
@@ -107,7 +122,9 @@ impl FleetController<'_> {
                 self.note_refusal(&key, &revision, Cause::new("ServerRefused", message));
             }
         }
-        if let Some(watched) = watched.filter(|_| snapshot.input.may_start > 0) {
+        let may_start = snapshot.extras.first().filter(|_| snapshot.is_canary);
+        let may_start = may_start.map_or(snapshot.input.may_start, |it| it.may_start);
+        if let Some(watched) = watched.filter(|_| may_start > 0) {
             self.store_revision(&key, watched).await;
         }
         for receipt in retirements {
@@ -115,7 +132,7 @@ impl FleetController<'_> {
                 anyhow::bail!("cannot retire a server: {message}");
             }
         }
-        self.delete_unused_revisions(&key, [revision, &snapshot.stable])
+        self.delete_unused_revisions(&key, [revision, &snapshot.stable, &snapshot.previous])
             .await
     }
 
@@ -131,6 +148,7 @@ impl FleetController<'_> {
         ScalingSignals {
             scheduled: scheduled_buffer.buffer,
             is_api_server_slow: self.store.is_api_server_slow(),
+            time: now,
             ..ScalingSignals::default()
         }
     }
@@ -166,7 +184,7 @@ impl FleetController<'_> {
         let gauges = FleetGauges {
             desired: snapshot.input.desired,
             waiting: signals.waiting,
-            healthy: !snapshot.crashes.are_too_many(),
+            healthy: !snapshot.crashes.are_too_many() && snapshot.failing().is_none(),
         };
         self.metrics.describe(key, Some(gauges));
         snapshot
@@ -190,9 +208,14 @@ impl FleetController<'_> {
         table: &mut Table,
         key: &FleetKey,
         revisions: [&str; 2],
+        spared: &[&str],
         plan: Plan,
     ) -> Vec<Receipt> {
-        let chosen = self.tracker.lock().order.for_plan(key, revisions, plan);
+        let chosen = self
+            .tracker
+            .lock()
+            .order
+            .for_plan(key, revisions, spared, plan);
         (chosen.iter())
             .map(|server| table.change(server, Arc::new(retire::retire)))
             .collect()
@@ -203,7 +226,7 @@ impl FleetController<'_> {
         &self,
         table: &mut Table,
         key: &FleetKey,
-        orders: [(&str, u32); 2],
+        orders: Vec<(&str, u32)>,
     ) -> Vec<(String, Receipt)> {
         let (mut receipts, mut shortage) = (Vec::new(), None);
         for (name, count) in orders.into_iter().filter(|(_, count)| *count > 0) {
@@ -261,7 +284,7 @@ impl FleetController<'_> {
         }
     }
 
-    async fn delete_unused_revisions(&self, key: &FleetKey, kept: [&str; 2]) -> anyhow::Result<()> {
+    async fn delete_unused_revisions(&self, key: &FleetKey, kept: [&str; 3]) -> anyhow::Result<()> {
         let earlier = self.revisions.keys_where(|name, it| {
             it.fleet == key.name && name.namespace == key.namespace && !kept.contains(&&*name.name)
         });
@@ -284,7 +307,7 @@ impl FleetController<'_> {
             return Ok(());
         };
         let signals = self.signals(&key, Some(&watched));
-        let status = self.store.transact(|table| {
+        let mut status = self.store.transact(|table| {
             let (empty, snapshot) = (
                 FleetCounts::default(),
                 self.snapshot(table, &key, Some(&watched), signals),
@@ -300,6 +323,11 @@ impl FleetController<'_> {
                 Timestamp::now(),
             )
         });
+        for revision in &mut status.revisions {
+            let stored = (self.revisions).get(&ObjectKey::new(&key.namespace, &revision.name));
+            revision.build_id =
+                stored.and_then(|it| it.template.metadata.labels.get(BUILD_LABEL).cloned());
+        }
         let stored = watched.fleet.status.as_ref();
         if stored == Some(&status) {
             return Ok(());

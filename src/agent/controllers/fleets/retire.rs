@@ -40,17 +40,18 @@ struct NodeOccupancy {
 }
 
 impl RetirementOrder {
-    /// The servers that a plan retires, given the present and the stable revision.
+    /// The servers that a plan retires, given the revisions that it counted as current and stable.
     pub(super) fn for_plan(
         &self,
         fleet: &FleetKey,
         [current, stable]: [&str; 2],
+        spared: &[&str],
         plan: Plan,
     ) -> Vec<ServerKey> {
         let of = |revision: &dyn Fn(&str) -> bool, count| {
             self.choose(
                 fleet,
-                |stage, it| stage != ServerStage::Leaving && revision(it),
+                |stage, it| stage != ServerStage::Leaving && revision(it) && !spared.contains(&it),
                 count,
             )
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use roadstead_model::resources::fleet::{FleetStatus, SeatTotals};
+use roadstead_model::resources::fleet::{FleetStatus, RevisionStatus, SeatTotals};
 use roadstead_model::resources::set_condition;
 use serde_json::{Value, json};
 
@@ -25,15 +25,20 @@ pub fn status(
     now: Timestamp,
 ) -> FleetStatus {
     let in_stage = |stage| fleet_counts.count(|_| true, |it| it == stage);
+    let is_for_all = |revision: &str| revision != snapshot.previous;
     FleetStatus {
         observed_generation: watched.generation(),
         revision: watched.revision.clone(),
         stable_revision: snapshot.stable.clone(),
+        previous_revision: snapshot.previous.clone(),
+        previous_since: snapshot.previous_since,
+        revisions: snapshot.revisions.clone(),
+        last_match_time: snapshot.last_match,
         desired: snapshot.input.desired,
         replicas: fleet_counts.count(|_| true, |_| true),
         updated: fleet_counts.count(|it| it == watched.revision, |_| true),
-        starting: fleet_counts.count(|_| true, ServerStage::is_starting),
-        ready: in_stage(ServerStage::Ready),
+        starting: fleet_counts.count(is_for_all, ServerStage::is_starting),
+        ready: fleet_counts.count(is_for_all, |it| it == ServerStage::Ready),
         held: in_stage(ServerStage::Held),
         reserved: in_stage(ServerStage::Reserved),
         allocated: in_stage(ServerStage::Allocated),
@@ -83,13 +88,10 @@ fn conditions(
     let counts = format!("{ready} of {desired} servers are Ready");
     let counted = |reason: &str| Cause::new(reason, counts.clone());
 
-    let too_many = snapshot
-        .crashes
-        .are_too_many()
-        .then(|| too_many_crashes(snapshot));
-    let stuck = too_many
-        .clone()
-        .or_else(|| stuck(watched, snapshot, obstacle));
+    let unhealthy = (snapshot.crashes.are_too_many())
+        .then(|| too_many_crashes(snapshot))
+        .or_else(|| matches_failing(snapshot));
+    let stuck = (unhealthy.clone()).or_else(|| stuck(watched, snapshot, obstacle));
     let updating = updating(watched, snapshot).map(|cause| stuck.clone().unwrap_or(cause));
     let invalid =
         (watched.scheduled_buffer(now).problem).map(|it| Cause::new("InvalidSchedule", it));
@@ -116,7 +118,7 @@ fn conditions(
     };
     set("Ready", ready >= desired, Some(summary));
     set("Updated", updating.is_none(), updating);
-    set("Healthy", too_many.is_none(), too_many);
+    set("Healthy", unhealthy.is_none(), unhealthy);
     if invalid.is_some() {
         set(SCHEDULES_VALID, false, invalid);
     }
@@ -137,6 +139,20 @@ fn too_many_crashes(snapshot: &FleetSnapshot) -> Cause {
     Cause::new("TooManyCrashes", message)
 }
 
+fn matches_failing(snapshot: &FleetSnapshot) -> Option<Cause> {
+    let RevisionStatus {
+        name,
+        failed,
+        ended,
+        ..
+    } = snapshot.failing()?;
+    let mut message = format!("{failed} of {ended} matches on {name} have failed");
+    if snapshot.planned[0] != *name {
+        message += &format!(", so {} serves instead", snapshot.stable);
+    }
+    Some(Cause::new("MatchesFailing", message))
+}
+
 /// Says why the present revision lacks Ready servers, unless they only need more time.
 fn stuck(
     watched: &WatchedFleet,
@@ -148,7 +164,9 @@ fn stuck(
         let message = format!("no new server has turned Ready for {deadline} s");
         snapshot.stalled.then(|| Cause::new("Stalled", message))
     };
-    let is_short = snapshot.input.current.ready < snapshot.input.wanted();
+    let lacks_canary =
+        snapshot.is_canary && snapshot.revisions.iter().take(1).all(|it| it.ready == 0);
+    let is_short = lacks_canary || snapshot.input.current.ready < snapshot.input.wanted();
     (snapshot.trouble.clone().or(obstacle).or_else(stalled)).filter(|_| is_short)
 }
 
@@ -157,6 +175,19 @@ fn updating(watched: &WatchedFleet, snapshot: &FleetSnapshot) -> Option<Cause> {
     let (rollout_limits, old) = (input.rollout_limits(), input.outdated_idle());
     if old == 0 && (snapshot.stable.is_empty() || snapshot.stable == watched.revision) {
         None
+    } else if let Some(percent) = (watched.fleet.spec.canary_percent).filter(|_| snapshot.is_canary)
+    {
+        let message = format!("the new revision gets {percent}% of new matches");
+        Some(Cause::new("Canary", message))
+    } else if let Some(new) = snapshot
+        .revisions
+        .first()
+        .filter(|it| old == 0 && it.ready > 0)
+    {
+        let (failed, ended) = (new.failed, new.ended);
+        let message =
+            format!("the new revision is soaking; {failed} of {ended} matches have failed");
+        Some(Cause::new("Updating", message))
     } else if old > 0
         && rollout_limits.surge + rollout_limits.unavailable + input.current.starting == 0
     {

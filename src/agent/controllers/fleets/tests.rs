@@ -109,7 +109,7 @@ async fn a_lagging_watch_costs_no_match_and_no_extra_creation_or_retirement() {
                 plan::plan(&snapshot.input),
                 [&*watched.revision, &*snapshot.stable],
             );
-            let chosen = leader.0.lock().order.for_plan(&key, revisions, plan);
+            let chosen = leader.0.lock().order.for_plan(&key, revisions, &[], plan);
             let mut receipts: Vec<_> = (chosen.iter())
                 .map(|server| table.change(server, Arc::new(retire::retire)))
                 .collect();

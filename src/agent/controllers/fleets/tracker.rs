@@ -9,7 +9,7 @@ use roadstead_model::claims::Edit;
 use roadstead_model::resources::game_server::{GameServer, State};
 use tokio::time::Instant;
 
-use super::event::ServerEvent;
+use super::event::{MatchEndings, ServerEvent};
 use super::history::FleetHistory;
 use super::retire;
 use super::retire::RetirementOrder;
@@ -51,8 +51,12 @@ impl FleetTracker {
             && let Some(revision) = &after.spec.revision
         {
             if let Some(event) = ServerEvent::of(before, after, now) {
+                if event == ServerEvent::Taken {
+                    history.rollout.last_match = Some(now);
+                }
                 history.note(revision, event, Instant::now());
             }
+            (history.rollout).note(revision, MatchEndings::of(before, after));
             if let Some(took) = took {
                 // A game that allocates or reserves itself may never be Ready.
                 history.note(revision, ServerEvent::TurnedReady, Instant::now());

@@ -163,7 +163,7 @@ fn model(fleet: &FleetKey, spec: &ServerSpec, sidecar: &Sidecar) -> Result<Value
         });
         server.status_mut().ports.extend(named);
     }
-    pod_spec::manifest(&server, &spec, sidecar, "")
+    pod_spec::manifest(&server, &spec, sidecar, [""; 2])
 }
 
 fn footprint(container: &Value) -> Value {

@@ -14,6 +14,7 @@ use crate::cause::Cause;
 use crate::controllers::edit::{edit_server, if_same_server, ignore_if_obsolete};
 use crate::keys::ServerKey;
 use crate::pod_spec;
+use crate::trust::Membership;
 
 /// How often a server that cannot have a pod yet tries again.
 const RETRY: Duration = Duration::from_secs(2);
@@ -47,8 +48,8 @@ impl ServerController<'_> {
     ) -> anyhow::Result<()> {
         let key = ServerKey::of(server);
         let refused = |message| Cause::new("PodRefused", message);
-        let region = self.membership.borrow().region.clone();
-        let mut manifest = match pod_spec::manifest(server, spec, self.sidecar, &region) {
+        let Membership { name, region, .. } = self.membership.borrow().clone();
+        let mut manifest = match pod_spec::manifest(server, spec, self.sidecar, [&name, &region]) {
             Ok(manifest) => manifest,
             Err(problem) => return self.end(server, State::Unhealthy, refused(problem)).await,
         };

@@ -11,7 +11,7 @@ use roadstead_model::resources::server_spec::{Sdk, ServerSpec};
 use roadstead_model::sdk::{GSDK_CONFIG_FILE, GSDK_LOG_FOLDER, TOKEN_AUDIENCE};
 use serde_json::{Value, json};
 
-use super::json::{Object, list};
+use super::json::{Object, list, variable};
 
 #[cfg(test)]
 mod tests;
@@ -232,11 +232,6 @@ fn set_variables(container: &mut Object, ours: impl Into<Vec<Value>>) -> Result<
     env.retain(|own| ours.iter().all(|it| it["name"] != own["name"]));
     env.splice(0..0, ours);
     Ok(())
-}
-
-/// The kubelet would expand a `$(NAME)` in the value.
-fn variable(name: &str, value: &str) -> Value {
-    json!({"name": name, "value": value.replace('$', "$$")})
 }
 
 fn is_windows(pod: &Object) -> bool {

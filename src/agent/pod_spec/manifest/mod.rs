@@ -13,7 +13,7 @@ use roadstead_model::resources::game_server::{
 use roadstead_model::resources::server_spec::{Metadata, SafeToEvict, Scheduling, ServerSpec};
 use serde_json::{Value, json};
 
-use super::json::{Object, list};
+use super::json::{Object, list, variable};
 use super::labels::{AGONES_SERVER_LABEL, EVICTION_LABEL, GAME_CONTAINER_ANNOTATION};
 use super::sidecar::Sidecar;
 
@@ -24,7 +24,7 @@ pub fn manifest(
     server: &GameServer,
     spec: &ServerSpec,
     sidecar: &Sidecar,
-    region: &str,
+    [cluster, region]: [&str; 2],
 ) -> Result<Value, String> {
     let template = spec
         .template
@@ -48,6 +48,7 @@ pub fn manifest(
             container["terminationMessagePolicy"] = json!("FallbackToLogsOnError");
         }
     }
+    name_location(&mut pod, cluster, region)?;
     ports::open(&mut pod, &game, spec, &server.status().ports)?;
     if spec.scheduling() == Scheduling::Packed {
         prefer_full_nodes(&mut pod)?;
@@ -97,6 +98,21 @@ fn metadata(server: &GameServer, template: &Metadata, safe: SafeToEvict, game: &
         labels,
         annotations,
     }
+}
+
+/// These only inform the game, so the template may overrule them. They go first, so that its own
+/// variables can refer to them.
+fn name_location(pod: &mut Object, cluster: &str, region: &str) -> Result<(), String> {
+    let containers = list(pod, "containers")?.iter_mut();
+    for container in containers.filter_map(Value::as_object_mut) {
+        let env = list(container, "env")?;
+        for (name, value) in [("ROADSTEAD_REGION", region), ("ROADSTEAD_CLUSTER", cluster)] {
+            if env.iter().all(|it| it["name"] != name) {
+                env.insert(0, variable(name, value));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// A template with a pod affinity of its own keeps it.

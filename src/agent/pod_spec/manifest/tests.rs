@@ -27,7 +27,12 @@ fn pod_with(more: &str, spec: Value) -> Result<Value, String> {
     let registry = PortRegistry::new(flags.ports).unwrap();
     let mut server = server("arena-a", State::Starting);
     server.status = registry.first_status(&PortUse::default(), &spec, 1).ok();
-    manifest(&server, &spec, &Sidecar::new(flags.sidecar, "CA"), "eu")
+    manifest(
+        &server,
+        &spec,
+        &Sidecar::new(flags.sidecar, "CA"),
+        ["a", "eu"],
+    )
 }
 
 fn pod(spec: Value) -> Result<Value, String> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
-use roadstead_model::resources::game_server::{GameServer, State};
+use roadstead_model::resources::game_server::{GameServer, NODE_CORDONED, State};
 
 /// How far a server that has not ended has come. Scale-down takes the earlier stages first, and
 /// none after Ready.
@@ -27,7 +27,7 @@ impl ServerStage {
             State::Held => Self::Held,
             State::Reserved => Self::Reserved,
             State::Allocated => Self::Allocated,
-            _ if status.withheld.as_deref() == Some("NodeCordoned") => Self::Leaving,
+            _ if status.withheld.as_deref() == Some(NODE_CORDONED) => Self::Leaving,
             _ if server.is_available() => Self::Ready,
             _ if status.node_name.is_empty() => Self::Unscheduled,
             _ => Self::Starting,
@@ -66,7 +66,7 @@ pub struct SeatCounts {
     pub capacity: i128,
     pub allocated_count: i128,
     pub allocated_capacity: i128,
-    /// Free seats that a request can have on allocated servers.
+    /// Free seats on the allocated servers that are not being emptied.
     pub free_on_allocated: i128,
 }
 
@@ -165,7 +165,7 @@ impl FleetCounts {
             if stage == ServerStage::Allocated {
                 seats.allocated_count += sign * count;
                 seats.allocated_capacity += sign * capacity;
-                if status.withheld.is_none() {
+                if status.withheld.is_none() && server.drain_notice().is_none() {
                     seats.free_on_allocated += sign * (capacity - count).max(0);
                 }
             }

@@ -14,7 +14,7 @@ use roadstead_model::resources::game_server::{Claim, GameServer};
 pub use self::fleet_counts::{FleetCounts, ReplicaCounts, SeatCounts, ServerStage};
 pub use self::ports::{PortUse, host_ports};
 use self::ready::ReadyServers;
-pub use self::search::Search;
+pub use self::search::{FleetRules, Preference, Search};
 use crate::keys::{FleetKey, ServerKey, fleet_of};
 
 #[derive(Default, Debug, PartialEq)]

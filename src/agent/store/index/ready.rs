@@ -1,6 +1,6 @@
 //! Available servers, in the orders in which they are given out.
 //!
-//! Servers with the same fleet and labels form a pool, so a selector is tested once for each pool.
+//! Servers with the same fleet, revision and labels form a pool, so a selector is tested once for each pool.
 //! A pool keeps its nodes sorted for each scheduling, so its best server is its first.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -16,6 +16,7 @@ use crate::keys::ServerKey;
 pub struct Pool {
     namespace: String,
     pub fleet: String,
+    pub revision: String,
     pub labels: BTreeMap<String, String>,
 }
 
@@ -58,7 +59,7 @@ impl ReadyServers {
         let first = Pool {
             namespace: namespace.to_owned(),
             fleet: fleet.unwrap_or_default().to_owned(),
-            labels: BTreeMap::new(),
+            ..Pool::default()
         };
         (self.pools.range::<Pool, _>(first..))
             .map(|(pool, _)| &**pool)
@@ -128,6 +129,7 @@ impl ReadyServers {
         let pool = Pool {
             namespace: key.namespace.clone(),
             fleet: server.fleet().unwrap_or_default().to_owned(),
+            revision: server.spec.revision.clone().unwrap_or_default(),
             labels: server.labels().clone(),
         };
         match self.pools.get_key_value(&pool) {

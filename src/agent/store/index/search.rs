@@ -3,6 +3,8 @@
 //! A plain request looks at the first server of each pool that matches. Conditions on seats go on
 //! until a server meets them. Priorities, and joining a match, look at every candidate.
 
+use std::collections::BTreeMap;
+
 use roadstead_model::allocation::{Request, Scheduling, Selector, ServerState};
 use roadstead_model::resources::game_server::GameServer;
 
@@ -10,10 +12,37 @@ use super::Index;
 use super::ready::Pool;
 use crate::keys::{FleetKey, ServerKey};
 
+/// What a search needs to know of the fleets in the request's namespace, by their names. The
+/// defaults suit a server without a fleet.
+pub trait FleetRules {
+    fn scheduling(&self, _fleet: &str) -> Scheduling {
+        Scheduling::default()
+    }
+
+    fn preference(&self, _fleet: &str, _revision: &str, _selector: &Selector) -> Preference {
+        Preference::Preferred
+    }
+
+    /// Whether the fleet puts a label with this key on its servers.
+    fn sets_label(&self, _fleet: &str, _key: &str) -> bool {
+        false
+    }
+}
+
+/// How well a server's revision suits a request, the best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Preference {
+    Preferred,
+    Accepted,
+    Outdated,
+    Failing,
+    /// Its Ready servers are kept for requests that no other revision can serve.
+    KeptForOthers,
+}
+
 pub struct Search<'a, 'f> {
     pub request: &'f Request,
-    /// Gives a fleet's scheduling strategy by its name.
-    pub fleet_scheduling: &'f dyn Fn(&str) -> Option<Scheduling>,
+    pub fleets: &'f dyn FleetRules,
     pub server: &'f dyn Fn(&ServerKey) -> Option<&'a GameServer>,
     /// This is asked last, since it costs most.
     pub usable: &'f dyn Fn(&ServerKey, &GameServer) -> bool,
@@ -23,30 +52,48 @@ pub struct Search<'a, 'f> {
 type CandidateRank<'a> = (Vec<i128>, &'a str, &'a ServerKey);
 
 impl<'a> Search<'a, '_> {
-    /// The first selector that matches any usable server decides.
+    /// The first selector that matches any usable server decides. But a request that may share
+    /// goes through them all for a current server first, or outdated ones would never empty.
     pub fn best(&self, index: &'a Index) -> Option<&'a ServerKey> {
-        let best_for = |selector: &Selector| match selector.state {
-            ServerState::Ready => self.best_ready(index, selector),
-            ServerState::Allocated => self.best_to_join(index, selector),
+        let up_to = |worst: Preference| {
+            let best_for = |selector: &Selector| match selector.state {
+                ServerState::Ready if self.request.picked_only => None,
+                ServerState::Ready => self.best_ready(index, selector, worst),
+                ServerState::Allocated => self.best_to_join(index, selector, worst),
+            };
+            self.request.selectors_or_any().iter().find_map(best_for)
         };
-        let (_, _, key) = self.request.selectors_or_any().iter().find_map(best_for)?;
+        let current = (self.request.may_share()).then(|| up_to(Preference::Accepted));
+        let (_, _, key) = current.flatten().or_else(|| up_to(Preference::Failing))?;
         Some(key)
     }
 
-    fn best_ready(&self, index: &'a Index, selector: &Selector) -> Option<CandidateRank<'a>> {
+    fn best_ready(
+        &self,
+        index: &'a Index,
+        selector: &Selector,
+        worst: Preference,
+    ) -> Option<CandidateRank<'a>> {
         let request = self.request;
-        let pools: Vec<&'a Pool> = (index.ready)
+        let pools: Vec<(&'a Pool, Preference)> = (index.ready)
             .pools(&request.namespace, request.fleet.as_deref())
             .filter(|pool| selector.matches_labels(&pool.labels))
+            .map(|it| {
+                (
+                    it,
+                    self.fleets.preference(&it.fleet, &it.revision, selector),
+                )
+            })
+            .filter(|(_, preference)| *preference <= worst)
             .collect();
-        let scheduling = self.scheduling(pools.iter().map(|pool| &*pool.fleet));
+        let scheduling = self.scheduling(pools.iter().map(|(pool, _)| &*pool.fleet));
         let mut best = None;
-        for pool in pools {
+        for (pool, preference) in pools {
             for key in index.ready.in_order(pool, scheduling) {
-                let Some(server) = self.with_seats(key, selector) else {
+                let Some(server) = (self.server)(key).filter(|it| has_seats(it, selector)) else {
                     continue;
                 };
-                let rank = self.rank(index, scheduling, key, server);
+                let rank = self.rank(index, scheduling, preference, key, server);
                 if self.keep_better(&mut best, rank, server) && request.priorities.is_empty() {
                     break;
                 }
@@ -55,22 +102,49 @@ impl<'a> Search<'a, '_> {
         best
     }
 
-    fn best_to_join(&self, index: &'a Index, selector: &Selector) -> Option<CandidateRank<'a>> {
+    fn best_to_join(
+        &self,
+        index: &'a Index,
+        selector: &Selector,
+        worst: Preference,
+    ) -> Option<CandidateRank<'a>> {
         let (namespace, fleet) = (&self.request.namespace, self.request.fleet.as_deref());
         let first = FleetKey::new(namespace, fleet.unwrap_or_default());
-        let matches: Vec<(&'a ServerKey, &'a GameServer)> = (index.joinable.range(first..))
+        let labelled: Vec<(&str, &'a ServerKey, &'a GameServer)> = (index.joinable.range(first..))
             .take_while(|(it, _)| {
                 it.namespace == *namespace && fleet.is_none_or(|fleet| it.name == fleet)
             })
-            .flat_map(|(_, servers)| servers)
-            .filter_map(|key| Some((key, self.with_seats(key, selector)?)))
-            .filter(|(_, server)| selector.matches_labels(&server.promised_labels()))
+            .flat_map(|(fleet, servers)| servers.iter().map(|key| (&*fleet.name, key)))
+            .filter_map(|(fleet, key)| Some((fleet, key, (self.server)(key)?)))
+            .filter(|(_, _, server)| selector.matches_values(&server.status().lists))
+            .filter(|(_, _, server)| selector.matches_labels(&server.promised_labels()))
             .collect();
-        let fleets = matches.iter().map(|(_, it)| it.fleet().unwrap_or_default());
-        let scheduling = self.scheduling(fleets);
+        // What many matches have, such as their mode, picks out none of them.
+        let picks_one = matches!(labelled[..], [(fleet, ..)]
+            if selector.may_pick_out(|key| self.fleets.sets_label(fleet, key)));
+        if self.request.picked_only && !picks_one {
+            return None;
+        }
+        let mut by_revision = BTreeMap::new();
+        let mut preference_of = |fleet, server: &'a GameServer| {
+            let revision = server.spec.revision.as_deref().unwrap_or_default();
+            let of_revision = *(by_revision.entry((fleet, revision)))
+                .or_insert_with(|| self.fleets.preference(fleet, revision, selector));
+            match of_revision.min(Preference::Failing) {
+                _ if picks_one => Some(Preference::Preferred),
+                _ if server.status().withheld.is_some() => None,
+                it if server.drain_notice().is_some() => Some(it.max(Preference::Outdated)),
+                it => Some(it),
+            }
+        };
+        let open = labelled.iter().filter(|(_, _, it)| has_seats(it, selector));
+        let scheduling = self.scheduling(open.clone().map(|(fleet, ..)| *fleet));
         let mut best = None;
-        for (key, server) in matches {
-            self.keep_better(&mut best, self.rank(index, scheduling, key, server), server);
+        for &(fleet, key, server) in open {
+            if let Some(preference) = preference_of(fleet, server).filter(|it| *it <= worst) {
+                let rank = self.rank(index, scheduling, preference, key, server);
+                self.keep_better(&mut best, rank, server);
+            }
         }
         best
     }
@@ -81,8 +155,7 @@ impl<'a> Search<'a, '_> {
         self.request.scheduling.unwrap_or_else(|| {
             let mut fleets: Vec<&str> = fleets.collect();
             fleets.dedup();
-            let mut all =
-                (fleets.into_iter()).map(|it| (self.fleet_scheduling)(it).unwrap_or_default());
+            let mut all = fleets.into_iter().map(|it| self.fleets.scheduling(it));
             let first = all.next().unwrap_or_default();
             if all.all(|it| it == first) {
                 first
@@ -92,16 +165,11 @@ impl<'a> Search<'a, '_> {
         })
     }
 
-    fn with_seats(&self, key: &ServerKey, selector: &Selector) -> Option<&'a GameServer> {
-        let server = (self.server)(key)?;
-        let status = server.status();
-        (selector.matches_seats(&status.counters, &status.lists)).then_some(server)
-    }
-
     fn rank(
         &self,
         index: &Index,
         scheduling: Scheduling,
+        preference: Preference,
         key: &'a ServerKey,
         server: &'a GameServer,
     ) -> CandidateRank<'a> {
@@ -112,7 +180,7 @@ impl<'a> Search<'a, '_> {
             Scheduling::NewestNode => 1,
             Scheduling::Distributed => 0,
         });
-        let mut numbers = before_priorities.to_vec();
+        let mut numbers = [&[preference as i128], before_priorities].concat();
         let priorities = self.request.priorities.iter();
         numbers.extend(priorities.map(|it| it.rank(&status.counters, &status.lists)));
         if scheduling == Scheduling::Distributed {
@@ -139,4 +207,9 @@ impl<'a> Search<'a, '_> {
         }
         usable
     }
+}
+
+fn has_seats(server: &GameServer, selector: &Selector) -> bool {
+    let status = server.status();
+    selector.matches_seats(&status.counters, &status.lists)
 }

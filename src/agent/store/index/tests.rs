@@ -94,12 +94,86 @@ fn build(servers: &Servers) -> Index {
     index
 }
 
-/// `arena` is Distributed, and `s3` cannot be used. Also counts the servers that were looked at.
+/// `arena` is Distributed, and sets the label `build`. The revisions' names give their preference.
+struct Rules;
+
+impl FleetRules for Rules {
+    fn scheduling(&self, fleet: &str) -> Scheduling {
+        match fleet {
+            "arena" => Scheduling::Distributed,
+            _ => Scheduling::default(),
+        }
+    }
+
+    fn preference(&self, _: &str, revision: &str, _: &Selector) -> Preference {
+        match revision {
+            "outdated" => Preference::Outdated,
+            "kept" => Preference::KeptForOthers,
+            _ => Preference::Preferred,
+        }
+    }
+
+    fn sets_label(&self, _: &str, key: &str) -> bool {
+        key == "build"
+    }
+}
+
+#[test]
+fn strangers_get_the_new_revision_and_a_picked_match_is_reached_wherever_it_is() {
+    let make = |(name, revision, state, label): (&str, &str, State, &str)| {
+        let mut server = roadstead_model::fixtures::shared_server(name, 8);
+        server.spec.revision = Some(revision.into());
+        server.status_mut().state = Some(state);
+        server.status_mut().withheld = (name == "cordoned").then(|| "NodeCordoned".into());
+        let labels = server.metadata.labels.get_or_insert_default();
+        labels.insert(label.into(), "x".into());
+        (ServerKey::of(&server), server)
+    };
+    let lobby = ("lobby", "outdated", State::Allocated, "party");
+    let twin = ("twin", "outdated", State::Allocated, "party");
+    let built = ("lobby", "outdated", State::Allocated, "build");
+    let cordoned = ("cordoned", "new", State::Allocated, "party");
+    let old = ("a", "outdated", State::Ready, "build");
+    let (new, kept) = (
+        ("b", "new", State::Ready, "build"),
+        ("c", "kept", State::Ready, "build"),
+    );
+    for (all, label, picked_only, expected) in [
+        (vec![old, new], None, false, Some("b")),
+        (vec![lobby, new], None, false, Some("b")),
+        (vec![lobby, old], None, false, Some("lobby")),
+        (vec![kept, cordoned], None, false, None),
+        (vec![lobby, new], Some("party"), false, Some("lobby")),
+        (vec![lobby, twin, new], Some("party"), false, Some("b")),
+        (vec![built, new], Some("build"), false, Some("b")),
+        (vec![cordoned, new], Some("party"), false, Some("cordoned")),
+        (vec![lobby, new], Some("party"), true, Some("lobby")),
+        (vec![lobby, new], None, true, None),
+    ] {
+        let mut request = Request {
+            picked_only,
+            ..roadstead_model::fixtures::seat("a")
+        };
+        let wanted = label.map(|it| (it.to_owned(), "x".to_owned()));
+        request.selectors[0].match_labels.extend(wanted);
+        let servers = Servers::from_iter(all.iter().copied().map(make));
+        let mut index = Index::default();
+        (servers.iter()).for_each(|(key, it)| index.replace(key, None, Some(it)));
+        let chosen = choose(&index, &servers, &request).0.map(|it| it.name);
+        assert_eq!(
+            chosen.as_deref(),
+            expected,
+            "{all:?} {label:?} {picked_only}"
+        );
+    }
+}
+
+/// `s3` cannot be used. Also counts the servers that were looked at.
 fn choose(index: &Index, servers: &Servers, request: &Request) -> (Option<ServerKey>, u32) {
     let looks = Cell::new(0);
     let search = Search {
         request,
-        fleet_scheduling: &|fleet| (fleet == "arena").then_some(Scheduling::Distributed),
+        fleets: &Rules,
         server: &|key| {
             looks.set(looks.get() + 1);
             servers.get(key)
@@ -136,7 +210,7 @@ fn scan(servers: &Servers, request: &Request) -> Option<ServerKey> {
         let matching: Vec<&GameServer> = (servers.values())
             .filter(|it| {
                 if joins {
-                    it.is_joinable() && has_room(it)
+                    it.is_joinable()
                 } else {
                     it.is_available()
                 }
@@ -144,11 +218,15 @@ fn scan(servers: &Servers, request: &Request) -> Option<ServerKey> {
             .filter(|it| request.fleet.is_none() || it.fleet() == Some("arena"))
             .filter(|it| selector.match_labels.is_empty() || it.labels()["mode"] == "1")
             .collect();
+        let picks_one = !selector.match_labels.is_empty() && matching.len() == 1;
+        let matching = Vec::from_iter(matching.into_iter().filter(|it| !joins || has_room(it)));
         let of_fleets = match matching.iter().all(|it| it.fleet() == Some("arena")) {
             true => Scheduling::Distributed,
             false => Scheduling::Packed,
         };
-        let usable = (matching.into_iter()).filter(|it| has_room(it) && it.name_any() != "s3");
+        let usable = (matching.into_iter())
+            .filter(|it| has_room(it) && it.name_any() != "s3")
+            .filter(|it| picks_one || it.status().withheld.is_none());
         let best = match request.scheduling.unwrap_or(of_fleets) {
             Scheduling::Packed => {
                 usable.min_by_key(|&it| (Reverse(busy(it)), ready(it), priority(it), node(it)))

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use roadstead_model::allocation::{Request, Scheduling};
+use roadstead_model::allocation::Request;
 use roadstead_model::claims::{Edit, Refusal};
 use roadstead_model::resources::game_server::GameServer;
 use roadstead_platform::cluster::version;
@@ -13,7 +13,7 @@ use tokio::sync::{oneshot, watch};
 use tracing::Span;
 
 use super::change::{ChangeError, Outcome, Receipt};
-use super::index::{Index, Search};
+use super::index::{FleetRules, Index, Search};
 use super::observer::{Observer, VersionListener};
 use super::slim::slim;
 use crate::keys::ServerKey;
@@ -63,16 +63,16 @@ impl Table {
         &self.index
     }
 
-    /// Finds the best server that is `usable`. `fleet_scheduling` takes a fleet's name.
+    /// Finds the best server that is `usable`.
     pub fn choose(
         &self,
         request: &Request,
-        fleet_scheduling: impl Fn(&str) -> Option<Scheduling>,
+        fleets: &dyn FleetRules,
         usable: impl Fn(&ServerKey, &GameServer) -> bool,
     ) -> Option<ServerKey> {
         let search = Search {
             request,
-            fleet_scheduling: &fleet_scheduling,
+            fleets,
             server: &|key| self.projected(key).map(|it| &**it),
             usable: &usable,
         };
@@ -104,8 +104,8 @@ impl Table {
     }
 
     /// Lists the servers with their queued changes applied.
-    pub fn servers(&self) -> impl Iterator<Item = &GameServer> {
-        self.entries.values().map(|entry| &*entry.projected)
+    pub fn servers(&self) -> impl Iterator<Item = &Arc<GameServer>> {
+        self.entries.values().map(|entry| &entry.projected)
     }
 
     pub fn set_observer(&mut self, observer: Option<Arc<dyn Observer>>) {

@@ -24,9 +24,13 @@ fn allocate() -> Edit {
     })
 }
 
+struct Standalone;
+
+impl FleetRules for Standalone {}
+
 fn offers(table: &Table) -> bool {
     table
-        .choose(&request("match"), |_| None, |_, _| true)
+        .choose(&request("match"), &Standalone, |_, _| true)
         .is_some()
 }
 

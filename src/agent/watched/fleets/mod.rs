@@ -1,6 +1,7 @@
 //! The fleets of the cluster as the watch last showed them, with what follows from their specs.
 
 pub mod revision;
+mod rollout;
 mod schedule;
 
 use std::collections::BTreeMap;
@@ -10,7 +11,9 @@ use jiff::Timestamp;
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
-use roadstead_model::resources::fleet::Fleet;
+use roadstead_model::allocation::{Request, Selector};
+use roadstead_model::claims::seats;
+use roadstead_model::resources::fleet::{Fleet, revision_name};
 use roadstead_model::resources::server_spec::ServerSpec;
 use roadstead_platform::cluster::SharedCache;
 
@@ -31,7 +34,7 @@ impl From<Fleet> for WatchedFleet {
         fleet.metadata.managed_fields = None;
         let (name, template) = (fleet.name_any(), fleet.spec.server_template());
         Self {
-            revision: revision::name(&name, &template),
+            revision: revision_name(&name, &template),
             labels: revision::labels(&name, &template),
             scheduled_buffer: Mutex::default(),
             fleet,
@@ -53,6 +56,14 @@ impl WatchedFleet {
 
     pub fn server_spec(&self) -> &ServerSpec {
         &self.fleet.spec.template.spec
+    }
+
+    /// Whether a new server would match the selector, and seat the request.
+    pub fn would_serve(&self, request: &Request, selector: &Selector) -> bool {
+        let spec = self.server_spec();
+        selector.matches_labels(&self.labels)
+            && selector.matches_seats(&spec.counters, &spec.lists)
+            && seats::take(request, &spec.counters, &spec.lists).is_some()
     }
 
     pub fn keep_room_seconds(&self) -> Option<u32> {

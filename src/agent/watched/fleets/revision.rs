@@ -2,21 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::apimachinery::pkg::runtime::RawExtension;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use roadstead_model::resources::fleet::ServerTemplate;
+use roadstead_model::resources::fleet::{ServerTemplate, spell};
 use roadstead_model::resources::game_server::{
     AGONES_FLEET_LABEL, FLEET_LABEL, GameServer, GameServerSpec, GameServerStatus,
 };
 use roadstead_model::resources::server_spec::ServerSpec;
 
 use crate::keys::FleetKey;
-
-/// Kubernetes's own alphabet for generated names, which spells no words.
-const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
 #[derive(Debug, PartialEq)]
 pub struct Revision {
@@ -41,14 +37,6 @@ impl From<ControllerRevision> for Revision {
                 .unwrap_or_default(),
         }
     }
-}
-
-/// The same template always has the same name, so going back to one finds its servers.
-pub fn name(fleet: &str, template: &ServerTemplate) -> String {
-    let mut canonical = serde_json::json!(template);
-    canonical.sort_all_objects();
-    let hash = digest(&SHA256, canonical.to_string().as_bytes());
-    format!("{fleet}-{}", spell(&hash.as_ref()[..10]))
 }
 
 /// It has no owner: a deleted fleet's servers outlive it.
@@ -103,11 +91,4 @@ pub fn new_server(
         Some(template.metadata.annotations.clone()).filter(|it| !it.is_empty());
     server.status = Some(status);
     server
-}
-
-fn spell(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()]))
-        .collect()
 }

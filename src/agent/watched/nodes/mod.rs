@@ -10,11 +10,11 @@ use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use roadstead_model::resources::agent_settings::DRAIN_TAINTS;
 use roadstead_model::resources::game_server::Address;
+pub use roadstead_model::resources::game_server::NODE_CORDONED;
 use roadstead_platform::cluster::{ObjectKey, SharedCache};
 
 use self::address::AddressKind;
 
-pub const NODE_CORDONED: &str = "NodeCordoned";
 pub const NODE_NOT_READY: &str = "NodeNotReady";
 pub const NODE_DELETED: &str = "NodeDeleted";
 

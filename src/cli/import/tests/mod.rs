@@ -73,7 +73,6 @@ fn every_kind_is_converted() {
     assert_eq!(conversion.errors, [""; 0]);
     assert_eq!(conversion.resources, objects(IMPORTED));
     let expected = [
-        "spec.allocationOverflow",
         "spec.template.spec.sdkServer.logLevel",
         "spec.connectionInfo.secretName",
     ];
@@ -89,8 +88,7 @@ fn a_field_added_anywhere_is_kept_or_named() {
         for (index, child) in value.as_array().into_iter().flatten().enumerate() {
             pointers(child, format!("{here}/{index}"), found);
         }
-        // The warning names `allocationOverflow` as a whole, and not the fields in it.
-        if value.is_object() && !here.contains("allocationOverflow") {
+        if value.is_object() {
             found.push(here);
         }
     }
@@ -119,9 +117,16 @@ fn the_namespace_is_given_to_those_without_and_must_match_the_rest() {
 
 #[test]
 fn a_destination_gets_only_its_own_kinds() {
-    for (destination, range) in [(Destination::Member, 0..3), (Destination::Hub, 3..5)] {
-        let conversion = convert(sources(objects(STUDIO)), None, Some(destination));
-        assert_eq!(conversion.resources, objects(IMPORTED)[range]);
+    let import_for = |it| convert(sources(objects(STUDIO)), None, Some(it)).resources;
+    let (all, for_hub) = (objects(IMPORTED), import_for(Destination::Hub));
+    assert_eq!(import_for(Destination::Member), all[..3]);
+    assert_eq!(for_hub[2..], all[3..]);
+    for (federated, fleet) in for_hub
+        .iter()
+        .zip(all.iter().filter(|it| it["kind"] == "Fleet"))
+    {
+        assert_eq!(federated["kind"], "FederatedFleet");
+        assert_eq!(federated["spec"], json!({"fleet": fleet["spec"]}));
     }
 }
 

@@ -2,39 +2,46 @@
 
 use std::time::Duration;
 
+use jiff::{SignedDuration, Timestamp};
 use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
-use roadstead_model::resources::federated_fleet::{FederatedFleet, Progress};
+use roadstead_model::resources::federated_fleet::{FederatedFleet, Phase, Progress};
 use roadstead_model::resources::fleet::{Fleet, FleetSpec};
 use roadstead_platform::cluster::{RequestError, unless_gone, with_deadline};
 
 use super::observe::MemberFleet;
 use super::ownership::{is_left_over, mark};
-use super::rollout::{RolloutMember, is_settled, next_turn};
+use super::rollout::{RolloutMember, can_run_canary, is_settled, next_turn};
 use super::shares::{Assignment, MemberRoom};
 
 const DEADLINE: Duration = Duration::from_secs(5);
+/// A member counts as in use for this long after its last match began.
+const IN_USE: SignedDuration = SignedDuration::from_mins(10);
 
 /// Returns the spec of each member's Fleet, or `None` if the member is to have none.
 pub fn specs(
-    federated: &FederatedFleet,
+    phase: Phase,
     member_fleets: &[MemberFleet],
     assignments: &[Assignment],
+    now: Timestamp,
 ) -> Vec<Option<FleetSpec>> {
-    let present = &federated.spec.fleet;
-    let rollout_members =
-        member_fleets
-            .iter()
-            .zip(assignments)
-            .map(|(member_fleet, assignment)| RolloutMember {
-                progress: member_fleet
-                    .progress(federated)
-                    .unwrap_or(Progress::Updated),
-                priority: member_fleet.participation.weighting().map(|it| it.priority),
-                share: assignment.share,
-                is_reachable: member_fleet.room != MemberRoom::Unreachable,
-                is_settled: member_fleet.fleet.as_deref().is_some_and(is_settled),
-            });
+    let rollout_members = member_fleets.iter().zip(assignments);
+    let rollout_members = rollout_members.map(|(member_fleet, assignment)| {
+        let fleet = member_fleet.fleet.as_deref();
+        let can_take = (member_fleet.wanted.as_ref())
+            .is_ok_and(|it| it.canary_percent.is_none() || fleet.is_some_and(can_run_canary));
+        RolloutMember {
+            progress: member_fleet.progress().unwrap_or(Progress::Updated),
+            priority: member_fleet.participation.weighting().map(|it| it.priority),
+            share: assignment.share,
+            is_reachable: member_fleet.room != MemberRoom::Unreachable && can_take,
+            is_in_use: member_fleet.status().is_some_and(|it| {
+                it.busy() > 0
+                    || (it.last_match_time).is_some_and(|at| now.duration_since(at) < IN_USE)
+            }),
+            is_settled: fleet.is_some_and(is_settled),
+        }
+    });
     let rollout_members = Vec::from_iter(rollout_members);
     let is_outdated = |index: usize| rollout_members[index].progress == Progress::Outdated;
     // A member that was given its turn in the rollout keeps it, though the watch may not show that
@@ -50,21 +57,20 @@ pub fn specs(
     };
     let turn = (0..member_fleets.len())
         .find(given)
-        .or_else(|| next_turn(&rollout_members));
-    // A Fleet that is made during a rollout waits for its turn like the others.
-    let proven =
-        (0..member_fleets.len()).find(|it| is_outdated(*it) && rollout_members[*it].is_settled);
-    let proven = proven.and_then(|index| member_fleets[index].fleet.as_deref());
+        .or_else(|| next_turn(&rollout_members).filter(|_| phase != Phase::Paused));
 
     let spec = |(index, member_fleet): (usize, &MemberFleet)| {
+        let wanted = member_fleet.wanted.as_ref().ok();
+        let waits = is_outdated(index) && turn != Some(index) && phase != Phase::RolledBack;
         // The rest of a spec may refer to its template, so the whole spec waits for the member's
-        // turn.
-        let earlier = match member_fleet.fleet.as_deref() {
-            Some(fleet) => (is_outdated(index) && turn != Some(index)).then_some(fleet),
-            None => proven,
-        };
-        let mut spec = earlier.map_or(present, |it| &it.spec).clone();
-        spec.max_replicas = present.max_replicas;
+        // turn. So does that of a Fleet which is made during a rollout.
+        let mut spec = match member_fleet.fleet.as_deref() {
+            Some(fleet) => wanted.filter(|_| !waits).unwrap_or(&fleet.spec),
+            None if phase == Phase::Stable => wanted?,
+            None => member_fleet.stable.as_ref().or(wanted)?,
+        }
+        .clone();
+        spec.max_replicas = wanted.map_or(spec.max_replicas, |it| it.max_replicas);
         spec.buffer = assignments[index].buffer.min(spec.max_replicas);
         if member_fleet.participation.weighting().is_none() && spec.buffer == 0 {
             spec.autoscaling = None;
@@ -85,6 +91,9 @@ pub async fn apply(
     };
     if let Some(spec) = spec {
         write(client, federated, member_fleet, spec).await?;
+    }
+    if member_fleet.participation.has_fleet() {
+        member_fleet.wanted.as_ref().map_err(String::clone)?;
     }
     for leftover in &member_fleet.leftovers {
         delete(client, leftover).await?;

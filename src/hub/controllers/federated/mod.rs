@@ -2,16 +2,19 @@
 //!
 //! ```text
 //! directory ─────┬─► observe ─► shares (divide) ─► apply ─► the members' API servers
-//! fleet watches ─┤      └─────► rollout ───────────┘  └───► status
+//! fleet watches ─┤      └─► canary ─► rollout ─────┘  └───► status
 //! estimates ─────┘
 //! ```
 //!
 //! `reconcile.rs` shows one pass over one FederatedFleet.
 
 mod apply;
+mod canary;
 mod divide;
+mod evidence;
 mod fleet_watch;
 mod observe;
+mod overrides;
 mod ownership;
 mod reasons;
 mod reconcile;

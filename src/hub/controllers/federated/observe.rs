@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use kube::{Client, ResourceExt};
-use roadstead_model::resources::federated_fleet::{FederatedFleet, MemberStatus, Progress};
-use roadstead_model::resources::fleet::{Fleet, FleetStatus};
+use roadstead_model::resources::federated_fleet::{FederatedFleet, MemberStatus, Phase, Progress};
+use roadstead_model::resources::fleet::{Fleet, FleetSpec, FleetStatus, revision_name};
 use roadstead_model::routing::{Exclusion, Weighting, admit};
 
+use super::canary::Rollout;
 use super::fleet_watch::{FleetWatches, FleetsWithName};
+use super::overrides::spec_for;
 use super::ownership::{is_left_over, is_ours};
 use super::reasons::WRITE_FAILED;
 use super::rollout::progress;
@@ -25,6 +27,10 @@ pub struct MemberFleet {
     pub client: Result<Client, String>,
     /// This is the hub's Fleet in the namespace where it belongs.
     pub fleet: Option<Arc<Fleet>>,
+    /// The spec that it should have in its turn. An error names a bad override.
+    pub wanted: Result<FleetSpec, String>,
+    /// Its form of the stable revision, if that is an earlier one.
+    pub stable: Option<FleetSpec>,
     /// These are the hub's Fleets in namespaces where none belongs.
     pub leftovers: Vec<Arc<Fleet>>,
     /// This is the member's status from the last pass.
@@ -72,11 +78,40 @@ impl MemberFleet {
             namespace: String::new(),
             client: Err("the hub has no usable kubeconfig for it".into()),
             fleet: None,
+            wanted: Err("it is not a member".into()),
+            stable: None,
             leftovers: Vec::new(),
             last: last.iter().find(|it| it.name == name).cloned(),
             room: MemberRoom::Unreachable,
             stuck: 0,
             limit: String::new(),
+        }
+    }
+
+    /// Turns the present revision into what the rollout wants here. If it `changes_course`, to or
+    /// from a rollback, the member's last progress was towards something else.
+    pub fn steer(&mut self, rollout: &Rollout<'_>, changes_course: bool) {
+        let stable = self.stable.as_ref();
+        let is_rolled_back = rollout.status.phase == Phase::RolledBack;
+        if is_rolled_back && stable.is_none() {
+            self.wanted = Err("the stable revision's overrides are wrong for this member".into());
+        }
+        if let Some(present) = (self.wanted.as_ref().ok()).or(stable.filter(|_| is_rolled_back)) {
+            let mut wanted = rollout.wanted(present.clone(), stable);
+            wanted.max_replicas = present.max_replicas;
+            // Where the bad revision has become stable, it would be kept as the previous one.
+            if let Some((fleet, status)) =
+                (self.fleet.as_ref().zip(self.status())).filter(|_| is_rolled_back)
+            {
+                let name = revision_name(&fleet.name_any(), &wanted.server_template());
+                wanted
+                    .keep_previous
+                    .take_if(|_| status.stable_revision != name);
+            }
+            self.wanted = Ok(wanted);
+        }
+        if let Some(last) = self.last.as_mut().filter(|_| changes_course) {
+            last.rollout = last.rollout.and(Some(Progress::Outdated));
         }
     }
 
@@ -104,17 +139,26 @@ impl MemberFleet {
     }
 
     /// A member that cannot be read keeps the progress that it last had.
-    pub fn progress(&self, federated: &FederatedFleet) -> Option<Progress> {
+    pub fn progress(&self) -> Option<Progress> {
         let last = self.last.as_ref().and_then(|it| it.rollout);
-        match &self.client {
+        match (&self.client, &self.wanted) {
             _ if !self.participation.has_fleet() => None,
-            Ok(_) => match progress(self.fleet.as_ref()?, &federated.spec.fleet) {
+            (Err(_), Ok(wanted))
+                if last == Some(Progress::Canary) && wanted.canary_percent.is_none() =>
+            {
+                Some(Progress::Updating)
+            }
+            (Err(_), _) => last,
+            (Ok(_), Err(_)) => Some(Progress::Outdated),
+            (Ok(_), Ok(wanted)) => match (progress(self.fleet.as_ref()?, wanted), last) {
                 // A new buffer makes the Fleet's status lag, but its template is still known to
                 // work.
-                Progress::Updating if last == Some(Progress::Updated) => last,
-                seen => Some(seen),
+                (Progress::Updating, Some(Progress::Updated)) => last,
+                (Progress::Updating, Some(Progress::Canary)) if wanted.canary_percent.is_some() => {
+                    last
+                }
+                (seen, _) => Some(seen),
             },
-            Err(_) => last,
         }
     }
 
@@ -139,7 +183,7 @@ impl MemberFleet {
             is_rolling: self.status().is_some_and(|it| {
                 !it.stable_revision.is_empty() && it.stable_revision != it.revision
             }),
-            has_turn: others_wait && self.progress(federated) == Some(Progress::Updating),
+            has_turn: others_wait && self.progress() == Some(Progress::Updating),
             inherited: inherited.map(|it| it.spec.buffer),
             room: self.room,
         }
@@ -151,6 +195,7 @@ pub async fn observe_members(
     federation: &Federation,
     fleet_watches: &FleetWatches,
     federated: &FederatedFleet,
+    rollout: &Rollout<'_>,
     last: &[MemberStatus],
 ) -> Option<Vec<MemberFleet>> {
     let namespace = federated.namespace().unwrap_or_default();
@@ -182,12 +227,12 @@ pub async fn observe_members(
             .find(|(name, _)| *name == registered.profile.name);
         let participation =
             participation.map_or(Participation::Outside, |(_, participation)| *participation);
-        observe_member(
-            fleet_watches,
-            registered,
-            federated,
-            MemberFleet::new(&registered.profile.name, participation, last),
-        )
+        let member_fleet = MemberFleet {
+            wanted: spec_for(&rollout.present, &registered.profile),
+            stable: (rollout.stable()).and_then(|it| spec_for(it, &registered.profile).ok()),
+            ..MemberFleet::new(&registered.profile.name, participation, last)
+        };
+        observe_member(fleet_watches, registered, federated, member_fleet)
     }));
     let mut member_fleets = futures::future::join_all(visits).await;
     for (name, _) in participations {
@@ -260,18 +305,16 @@ async fn observe_member(
         return member_fleet;
     }
     let busy = member_fleet.busy();
-    let max = federated.spec.fleet.max_replicas.saturating_sub(busy);
+    let wanted = member_fleet.wanted.clone();
+    let wanted = wanted.as_ref().unwrap_or(&federated.spec.fleet);
+    let max = wanted.max_replicas.saturating_sub(busy);
     member_fleet.room = MemberRoom::Unknown { max };
     if member_fleet.participation.weighting().is_none() {
         return member_fleet;
     }
 
     let fleet = member_fleet.fleet.clone();
-    let spec = &fleet
-        .as_ref()
-        .map_or(&federated.spec.fleet, |it| &it.spec)
-        .template
-        .spec;
+    let spec = &fleet.as_ref().map_or(wanted, |it| &it.spec).template.spec;
     let _permit = fleet_watch.estimates.acquire().await;
     let estimate = match registered
         .room(&hub_namespace, RoomSubject::Template { fleet: &name, spec })

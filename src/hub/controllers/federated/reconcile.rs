@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use roadstead_model::resources::federated_fleet::{
-    FINALIZER, FederatedFleet, FederatedFleetStatus, Progress,
+    Command, FINALIZER, FederatedFleet, FederatedFleetStatus, Phase, Progress, ROLLOUT_ANNOTATION,
 };
 use roadstead_platform::cluster::{FIELD_MANAGER, has_finalizer, set_finalizer};
 use serde_json::json;
@@ -16,8 +16,11 @@ use tokio::time::{Instant, sleep};
 
 use super::apply;
 use super::apply::send_request;
+use super::canary::Rollout;
+use super::evidence;
 use super::fleet_watch::FleetWatches;
 use super::observe::observe_members;
+use super::overrides::present_revision;
 use super::rollout::has_template;
 use super::shares::{ShareRules, Shares};
 use super::status;
@@ -90,20 +93,25 @@ impl FleetReconciler {
         if is_deleted && self.status.members.is_empty() {
             return self.set_finalizer(federated, false).await;
         }
-        if federated.status.as_ref() == Some(&self.status) {
+        if federated.status.as_ref() != Some(&self.status) {
+            write_status(&self.api, federated, &self.status).await?;
+        }
+        self.drop_outdated_command(federated).await
+    }
+
+    /// It would otherwise apply again if its template came back.
+    async fn drop_outdated_command(&self, federated: &FederatedFleet) -> Result<(), String> {
+        let annotations = federated.annotations();
+        let is_current = Command::of(annotations, &present_revision(federated).name).is_some();
+        if is_current || !annotations.contains_key(ROLLOUT_ANNOTATION) {
             return Ok(());
         }
-        let applied = Patch::Apply(json!({
-            "apiVersion": "roadstead.dev/v1",
-            "kind": "FederatedFleet",
-            "metadata": {"uid": federated.uid()},
-            "status": self.status,
-        }));
-        let (name, params) = (
-            federated.name_any(),
-            PatchParams::apply(FIELD_MANAGER).force(),
-        );
-        send_request(self.api.patch_status(&name, &params, &applied))
+        let patch = Patch::Merge(json!({"metadata": {
+            "resourceVersion": federated.resource_version(),
+            "annotations": {ROLLOUT_ANNOTATION: null},
+        }}));
+        let (name, params) = (federated.name_any(), PatchParams::default());
+        send_request(self.api.patch(&name, &params, &patch))
             .await
             .map(drop)
     }
@@ -113,41 +121,56 @@ impl FleetReconciler {
         if Some(last.observed_generation) != federated.metadata.generation {
             self.shares.forget_room();
         }
-        if last.revision != status::revision(&spec.fleet) {
+        let present = present_revision(federated);
+        let command = Command::of(federated.annotations(), &present.name);
+        let mut rollout = Rollout::resume(spec, present, command, &last.rollout);
+        if last.revision != rollout.present.name {
             for member in &mut last.members {
                 member.rollout = member.rollout.and(Some(Progress::Outdated));
             }
         }
         let federation = self.directory.borrow().clone();
-        let Some(member_fleets) =
-            observe_members(&federation, &self.fleet_watches, federated, &last.members).await
-        else {
+        let watches = &self.fleet_watches;
+        let observed = observe_members(&federation, watches, federated, &rollout, &last.members);
+        let Some(mut member_fleets) = observed.await else {
             return status::without_policy(federated, last, Timestamp::now());
         };
+        rollout.advance(evidence::gather(&federated.name_any(), &member_fleets));
+        let phase = rollout.status.phase;
+        let changes_course =
+            (phase == Phase::RolledBack) != (last.rollout.phase == Phase::RolledBack);
+        if changes_course {
+            // The members will forget why, so a next leader must find it stored. But a rollback
+            // does not wait for an API server that is away.
+            last.rollout.clone_from(&rollout.status);
+            let _ = write_status(&self.api, federated, last).await;
+        }
+        for member_fleet in &mut member_fleets {
+            member_fleet.steer(&rollout, changes_course);
+        }
         let rules = ShareRules {
             buffer: spec.fleet.buffer,
             grace: Duration::from_secs(spec.grace_seconds().into()),
             node_wait: Duration::from_secs(spec.fleet.progress_deadline_seconds().into()),
         };
         let others_wait =
-            (member_fleets.iter()).any(|it| it.progress(federated) == Some(Progress::Outdated));
+            (member_fleets.iter()).any(|it| it.progress() == Some(Progress::Outdated));
         let inputs = Vec::from_iter(
             member_fleets
                 .iter()
                 .map(|it| it.share_input(federated, others_wait)),
         );
         let assignments = self.shares.decide(rules, &inputs, Instant::now());
-        let specs = apply::specs(federated, &member_fleets, &assignments);
+        let specs = apply::specs(phase, &member_fleets, &assignments, Timestamp::now());
         let writes = (member_fleets.iter().zip(&specs))
             .map(|(member_fleet, spec)| apply::apply(federated, member_fleet, spec.as_ref()));
         let written = join_all(Vec::from_iter(writes)).await;
 
         let mut outcomes = Vec::new();
         for (index, (member_fleet, written)) in member_fleets.iter().zip(written).enumerate() {
-            let was_given = specs[index]
-                .as_ref()
-                .is_some_and(|it| has_template(it, &spec.fleet));
-            let progress = match member_fleet.progress(federated) {
+            let given = specs[index].as_ref().zip(member_fleet.wanted.as_ref().ok());
+            let was_given = given.is_some_and(|(spec, wanted)| has_template(spec, wanted));
+            let progress = match member_fleet.progress() {
                 None | Some(Progress::Outdated)
                     if was_given
                         && member_fleet.client.is_ok()
@@ -164,7 +187,7 @@ impl FleetReconciler {
                 failure: written.err(),
             });
         }
-        status::status(federated, last, &outcomes, Timestamp::now())
+        status::status(federated, last, rollout, &outcomes, Timestamp::now())
     }
 
     async fn set_finalizer(
@@ -176,4 +199,19 @@ impl FleetReconciler {
             .await
             .map(drop)
     }
+}
+
+async fn write_status(
+    api: &Api<FederatedFleet>,
+    federated: &FederatedFleet,
+    status: &FederatedFleetStatus,
+) -> Result<(), String> {
+    let applied = Patch::Apply(json!({
+        "apiVersion": "roadstead.dev/v1",
+        "kind": "FederatedFleet",
+        "metadata": {"uid": federated.uid()},
+        "status": status,
+    }));
+    let params = PatchParams::apply(FIELD_MANAGER).force();
+    (send_request(api.patch_status(&federated.name_any(), &params, &applied)).await).map(drop)
 }

@@ -12,7 +12,10 @@ pub struct RolloutMember {
     /// This is `None` while the member takes no matches. It then holds up no other.
     pub priority: Option<u32>,
     pub share: u32,
+    /// It can be reached, and can take the template.
     pub is_reachable: bool,
+    /// It has lately had matches, which can show whether a template works.
+    pub is_in_use: bool,
     /// The template that it has works there.
     pub is_settled: bool,
 }
@@ -26,9 +29,25 @@ pub fn progress(fleet: &Fleet, wanted: &FleetSpec) -> Progress {
         Progress::Outdated
     } else if is_settled(fleet) {
         Progress::Updated
+    } else if wanted.canary_percent.is_some() && has_served(fleet) {
+        Progress::Canary
     } else {
         Progress::Updating
     }
+}
+
+fn has_served(fleet: &Fleet) -> bool {
+    let status = fleet.status.as_ref();
+    let current = status.filter(|it| Some(it.observed_generation) == fleet.metadata.generation);
+    let revision = current.and_then(|it| it.of_revision(&it.revision));
+    revision.is_some_and(|it| it.ready > 0 || it.allocated > 0 || it.ended > 0)
+}
+
+/// A canary needs a stable revision beside it. An agent that lists no revisions is of an earlier
+/// release, and would give the canary every match.
+pub fn can_run_canary(fleet: &Fleet) -> bool {
+    let status = fleet.status.as_ref();
+    status.is_some_and(|it| !it.stable_revision.is_empty() && !it.revisions.is_empty())
 }
 
 /// Returns whether the agent has replaced every idle server with one of the Fleet's template, or
@@ -44,8 +63,8 @@ pub fn is_settled(fleet: &Fleet) -> bool {
 
 /// Nobody's turn comes while a member is updating, so a template that does not work stays there.
 ///
-/// A member where the last template failed goes first, to be mended. Then come the least preferred,
-/// which serve the fewest matches. Those without a share can prove nothing, and come last.
+/// A member where the last template failed goes first, to be mended. Then come those that have
+/// matches, the least preferred first. Those without a share can prove nothing, and come last.
 pub fn next_turn(rollout_members: &[RolloutMember]) -> Option<usize> {
     if rollout_members
         .iter()
@@ -55,7 +74,14 @@ pub fn next_turn(rollout_members: &[RolloutMember]) -> Option<usize> {
     }
     let waiting = (rollout_members.iter().enumerate())
         .filter(|(_, it)| it.progress == Progress::Outdated && it.is_reachable);
-    let first = waiting.min_by_key(|(_, it)| (it.share == 0, it.is_settled, Reverse(it.priority)));
+    let first = waiting.min_by_key(|(_, it)| {
+        (
+            it.share == 0,
+            it.is_settled,
+            !it.is_in_use,
+            Reverse(it.priority),
+        )
+    });
     first.map(|(index, _)| index)
 }
 
@@ -75,6 +101,7 @@ mod tests {
             priority: Some(priority),
             share,
             is_reachable: true,
+            is_in_use: false,
             is_settled,
         }
     }
@@ -111,6 +138,17 @@ mod tests {
             ),
             ([metal, rollout_member(Updated, 2, 1)], Some(0)),
             ([metal, stalled], None),
+            (
+                [
+                    RolloutMember {
+                        is_in_use: true,
+                        ..metal
+                    },
+                    cloud,
+                ],
+                Some(0),
+            ),
+            ([metal, rollout_member(Progress::Canary, 2, 1)], Some(0)),
             (
                 [
                     metal,

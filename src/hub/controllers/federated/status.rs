@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use roadstead_model::resources::federated_fleet::{
-    FederatedFleet, FederatedFleetStatus, MemberStatus, Progress,
+    FederatedFleet, FederatedFleetStatus, MemberStatus, Phase, Progress, RolloutStatus,
 };
-use roadstead_model::resources::fleet::{FleetSpec, FleetStatus, SeatTotals};
+use roadstead_model::resources::fleet::{FleetStatus, SeatTotals};
 use roadstead_model::resources::set_condition;
-use uuid::Uuid;
 
 use super::apply::DELETION_PENDING;
+use super::canary::Rollout;
 use super::observe::{MemberFleet, Participation};
 use super::reasons::{RETURNING, UNREACHABLE, WRITE_FAILED};
 use super::shares::{Assignment, MemberRoom};
@@ -19,7 +19,8 @@ use super::shares::{Assignment, MemberRoom};
 /// Messages quote the members, whose own messages can be of any length.
 const MAX_MESSAGE: usize = 512;
 /// These reasons of a Fleet mean that nothing is wrong.
-const ROUTINE: [&str; 5] = [
+const ROUTINE: [&str; 6] = [
+    "Canary",
     "BufferFull",
     "Filling",
     "Updating",
@@ -35,13 +36,6 @@ pub struct MemberOutcome<'a> {
     pub assignment: Assignment,
     pub progress: Option<Progress>,
     pub failure: Option<String>,
-}
-
-pub fn revision(spec: &FleetSpec) -> String {
-    let mut template = serde_json::json!(spec.server_template());
-    template.sort_all_objects();
-    let digest = Uuid::new_v5(&Uuid::nil(), template.to_string().as_bytes());
-    digest.simple().to_string()[..10].to_owned()
 }
 
 /// While the policy is missing nothing else changes, since a typo in its name must not drain a
@@ -70,12 +64,14 @@ pub fn without_policy(
 pub fn status(
     federated: &FederatedFleet,
     last: &FederatedFleetStatus,
+    rollout: Rollout<'_>,
     outcomes: &[MemberOutcome],
     now: Timestamp,
 ) -> FederatedFleetStatus {
     let mut status = FederatedFleetStatus {
         observed_generation: federated.metadata.generation.unwrap_or(0),
-        revision: revision(&federated.spec.fleet),
+        revision: rollout.present.name,
+        rollout: rollout.status,
         members: outcomes.iter().filter_map(member).collect(),
         conditions: last.conditions.clone(),
         ..FederatedFleetStatus::default()
@@ -100,14 +96,46 @@ pub fn status(
             .status()
             .filter(|_| member_fleet.room != MemberRoom::Unreachable)
         {
-            add(&mut status, fleet, *progress != Some(Progress::Outdated));
+            let has_template =
+                *progress != Some(Progress::Outdated) && status.rollout.phase != Phase::RolledBack;
+            add(&mut status, fleet, has_template);
         }
     }
     status.summary = summary.join(" ");
 
-    let rollout = rollout(outcomes);
-    let (is_ready, summary) = readiness(federated, &status, outcomes, rollout.as_ref());
+    let rollout = describe_rollout(&status.rollout, outcomes);
+    if let Some((_, message)) = rollout
+        .as_ref()
+        .filter(|_| status.rollout.phase != Phase::Stable)
+    {
+        status.rollout.message.clone_from(message);
+    }
+    let unhealthy = outcomes.iter().find_map(|it| {
+        let (name, why) = (
+            &it.member_fleet.name,
+            it.member_fleet.status()?.unhealthy()?,
+        );
+        Some(cause(&why.reason, format!("{name}: {}", why.message)))
+    });
+    let (is_ready, mut summary) = readiness(federated, &status, outcomes, rollout.as_ref());
+    if let Some(unhealthy) = unhealthy
+        .as_ref()
+        .filter(|_| ROUTINE.contains(&&*summary.0))
+    {
+        summary.clone_from(unhealthy);
+    }
     set(&mut status, "Ready", is_ready, summary, now);
+    let (is_healthy, well) = (
+        unhealthy.is_none(),
+        cause("Healthy", "no member's Fleet is failing"),
+    );
+    set(
+        &mut status,
+        "Healthy",
+        is_healthy,
+        unhealthy.unwrap_or(well),
+        now,
+    );
     let done = cause("Updated", "every member has the present template");
     set(
         &mut status,
@@ -247,7 +275,18 @@ fn fleet_problem(member_fleet: &MemberFleet) -> Option<Cause> {
     (!ROUTINE.contains(&ready.reason.as_str())).then(|| cause(&ready.reason, &ready.message))
 }
 
-fn rollout(outcomes: &[MemberOutcome]) -> Option<Cause> {
+/// Says why the present template is not everywhere.
+fn describe_rollout(rollout: &RolloutStatus, outcomes: &[MemberOutcome]) -> Option<Cause> {
+    let of_phase = cause(rollout.phase.as_str(), &rollout.message);
+    match (rollout.phase, describe_turn(outcomes)) {
+        (Phase::RolledBack | Phase::Paused, _) => Some(of_phase),
+        (Phase::Canary, Some(turn)) if turn.0 == "RolloutHalted" => Some(turn),
+        (Phase::Canary, _) => Some(of_phase),
+        (Phase::Updating | Phase::Stable, turn) => turn,
+    }
+}
+
+fn describe_turn(outcomes: &[MemberOutcome]) -> Option<Cause> {
     let at = |wanted| {
         outcomes
             .iter()
@@ -262,7 +301,19 @@ fn rollout(outcomes: &[MemberOutcome]) -> Option<Cause> {
         || (updating.is_some() && fleet_problem(outcome.member_fleet).is_some());
     Some(match is_stuck {
         true => cause("RolloutHalted", format!("at {name}: {reason}: {message}")),
-        false => cause("Updating", format!("it is {name}'s turn")),
+        false => {
+            let conditions = outcome
+                .member_fleet
+                .status()
+                .map_or(&[][..], |it| &it.conditions);
+            let own = conditions
+                .iter()
+                .find(|it| it.type_ == "Updated" && it.status == "False");
+            let detail = own
+                .map(|it| format!(": {}", it.message))
+                .unwrap_or_default();
+            cause("Updating", format!("it is {name}'s turn{detail}"))
+        }
     })
 }
 

@@ -9,7 +9,8 @@ use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::RwLock;
 use roadstead_model::resources::member_cluster::{
-    AGENT_TLS_SECRET, Connection, MEMBER_ANNOTATION, REGION_ANNOTATION, REGISTRATION_ANNOTATION,
+    AGENT_TLS_SECRET, CORDONED_ANNOTATION, Connection, MEMBER_ANNOTATION, REGION_ANNOTATION,
+    REGISTRATION_ANNOTATION,
 };
 use roadstead_platform::cluster::kubeconfig;
 use roadstead_platform::globals::SYSTEM_NAMESPACE;
@@ -36,6 +37,7 @@ pub struct ProbeTarget {
     pub kubeconfig: Vec<u8>,
     pub endpoints: Vec<String>,
     pub region: String,
+    pub is_cordoned: bool,
     pub agones: Option<AgonesProbe>,
 }
 
@@ -174,6 +176,7 @@ impl Probe {
             && annotation(MEMBER_ANNOTATION) == Some(&self.name)
             && annotation(REGISTRATION_ANNOTATION) == Some(&self.uid)
             && annotation(REGION_ANNOTATION) == Some(&self.target.region)
+            && annotation(CORDONED_ANNOTATION) == Some(&self.target.is_cordoned.to_string())
         {
             return Ok(());
         }
@@ -196,6 +199,7 @@ impl Probe {
                 "annotations": {
                     MEMBER_ANNOTATION: self.name,
                     REGION_ANNOTATION: self.target.region,
+                    CORDONED_ANNOTATION: self.target.is_cordoned.to_string(),
                     REGISTRATION_ANNOTATION: self.uid,
                 },
             },

@@ -291,6 +291,7 @@ fn probe_target(context: &Context, view: &MemberView) -> Result<ProbeTarget, Pro
         kubeconfig: kubeconfig_secret::checked_kubeconfig(view, &context.namespace, allow_unsafe)?,
         endpoints: view.member.spec.endpoints.clone(),
         region: view.member.spec.region.clone(),
+        is_cordoned: view.member.spec.cordoned,
         agones: AgonesProbe::of(view, &context.namespace),
     })
 }

@@ -15,7 +15,7 @@ use roadstead_model::resources::fleet::BUILD_LABEL;
 use roadstead_model::routing::{
     Availability, FleetAttributes, Mismatch, ObservedFleet, find_mismatch,
 };
-use roadstead_proto::estimator as wire;
+use roadstead_proto::{estimator as wire, v1};
 
 use self::attributes::Attributes;
 use self::deductions::{Deductions, Pool};
@@ -70,6 +70,7 @@ struct Occupancy {
 struct Fleet {
     labels: Labels,
     room: u32,
+    unhealthy: Option<v1::Unhealthy>,
     size: usize,
 }
 
@@ -140,10 +141,17 @@ impl Estimate {
             removed,
             labels,
             room,
+            unhealthy,
         } in update.fleets
         {
-            let size = size_of_entry(&namespace, &name, &labels);
-            let now = (!removed).then_some(Fleet { labels, room, size });
+            let text = (unhealthy.as_ref()).map_or(0, |it| it.reason.len() + it.message.len());
+            let size = size_of_entry(&namespace, &name, &labels) + text;
+            let now = (!removed).then_some(Fleet {
+                labels,
+                room,
+                unhealthy,
+                size,
+            });
             let before = put(&mut self.fleets, namespace, name, now);
             self.resize((!removed).then_some(size), before.map(|it| it.size));
         }
@@ -257,6 +265,19 @@ impl Estimate {
         })
     }
 
+    /// Whether one of the request's selectors may pick out a match here.
+    pub fn may_have_picked(&self, namespace: &str, request: &Request) -> bool {
+        let in_template = |key: &str| {
+            let mut fleets = self.fleets.get(namespace).into_iter().flatten();
+            fleets.any(|(name, it)| {
+                request.fleet.as_ref() == Some(name) && it.labels.contains_key(key)
+            })
+        };
+        let picks = |it: &Selector| it.may_pick_out(in_template);
+        selectors(request, ServerState::Allocated).any(picks)
+            && (self.freshness != Freshness::Fresh || self.may_have_seats(namespace, request))
+    }
+
     /// Deducts the server that an attempt is about to take. Returns false if it may well take none.
     pub fn deduct(&mut self, key: &Key, request: &Request) -> bool {
         if request.behind_others || request.may_share() {
@@ -282,12 +303,14 @@ impl Estimate {
         fleets.is_some_and(|fleets| fleets.contains_key(fleet))
     }
 
+    /// A build is that of a fleet's template, or of an earlier revision that has Ready servers.
     pub fn namespaces_with_build(&self, build: &str) -> impl Iterator<Item = &str> {
-        let has_it =
-            move |fleet: &Fleet| fleet.labels.get(BUILD_LABEL).is_some_and(|it| it == build);
-        (self.fleets.iter())
-            .filter(move |(_, fleets)| fleets.values().any(has_it))
-            .map(|(namespace, _)| namespace.as_str())
+        let has_it = move |labels: &Labels| labels.get(BUILD_LABEL).is_some_and(|it| it == build);
+        let with_it = self.fleets.iter().filter(move |(namespace, fleets)| {
+            let mut pools = self.pools.get(*namespace).into_iter().flatten();
+            fleets.values().any(|it| has_it(&it.labels)) || pools.any(|(it, _)| has_it(&it.labels))
+        });
+        with_it.map(|(namespace, _)| namespace.as_str())
     }
 
     pub fn note_gap(&mut self) {

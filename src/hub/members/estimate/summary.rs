@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use roadstead_proto::v1;
+
 use super::Estimate;
 
 pub struct FleetCounts<'a> {
@@ -10,6 +12,7 @@ pub struct FleetCounts<'a> {
     pub ready: u32,
     pub allocated: u32,
     pub room: u32,
+    pub unhealthy: Option<&'a v1::Unhealthy>,
 }
 
 impl Estimate {
@@ -30,6 +33,7 @@ impl Estimate {
                 ready: ready.get(name.as_str()).copied().unwrap_or(0),
                 allocated: allocated(name).unwrap_or(0),
                 room: fleet.room,
+                unhealthy: fleet.unhealthy.as_ref(),
             })
         })
     }

@@ -16,6 +16,7 @@ fn duel_pool(ready: u32) -> wire::Update {
             ready,
         }],
         fleets: vec![wire::Fleet {
+            unhealthy: None,
             namespace: "games".into(),
             name: "arena".into(),
             labels: mode("duel"),

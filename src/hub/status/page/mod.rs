@@ -22,7 +22,7 @@ const HTML: &str = "text/html; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 #[rustfmt::skip]
-const FILES: [(&str, &str, &str); 16] = [
+const FILES: [(&str, &str, &str); 17] = [
     ("/ui/", HTML, include_str!("assets/index.html")),
     ("/ui/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
     ("/ui/page.css", "text/css; charset=utf-8", include_str!("assets/page.css")),
@@ -38,6 +38,7 @@ const FILES: [(&str, &str, &str); 16] = [
     ("/ui/plot.js", SCRIPT, include_str!("assets/plot.js")),
     ("/ui/poller.js", SCRIPT, include_str!("assets/poller.js")),
     ("/ui/records.js", SCRIPT, include_str!("assets/records.js")),
+    ("/ui/rollouts.js", SCRIPT, include_str!("assets/rollouts.js")),
     ("/ui/story.js", SCRIPT, include_str!("assets/story.js")),
 ];
 

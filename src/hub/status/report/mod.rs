@@ -18,7 +18,7 @@ use roadstead_proto::v1::{self, member_status};
 
 pub use self::observation::MemberObservation;
 use self::observation::Policy;
-pub use self::problems::of_api_server;
+pub use self::problems::{of_api_server, of_rollout};
 use crate::members::estimate::Freshness;
 
 pub fn report<'a>(
@@ -41,6 +41,7 @@ pub fn report<'a>(
         problems: problems::find(&members, &policies, &fleets, everything),
         members: members.iter().map(describe).collect(),
         fleets,
+        rollouts: Vec::new(),
     }
 }
 

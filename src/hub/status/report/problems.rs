@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use roadstead_model::routing::Health;
 use roadstead_model::routing::{Exclusion, admit};
-use roadstead_proto::v1::{FleetStatus, Problem};
+use roadstead_proto::v1::{FleetStatus, Problem, Rollout};
 
 use super::observation::{MemberObservation, Policy};
 use crate::members::estimate::Freshness;
@@ -166,20 +166,37 @@ fn of_fleet(copies: &[FleetStatus], members: &[MemberObservation<'_>]) -> Vec<Pr
         ..problem
     };
     for copy in usable.clone() {
-        let Some(member) = member(copy).filter(|it| is_current(it) && copy.room() == 0) else {
+        let Some(member) = member(copy).filter(|it| is_current(it)) else {
             continue;
         };
         let (name, cluster) = (&copy.name, &copy.cluster);
         let there = member.profile.spec.member_namespace(&copy.namespace);
-        let message = format!("fleet {}/{name} has no room in {cluster}", copy.namespace);
-        let step = format!(
-            "see whether it is at maxReplicas, lacks nodes or fails to start; in {cluster}: \
-             kubectl -n {} describe fleet {name}",
-            there.unwrap_or(&copy.namespace)
-        );
+        let there = there.unwrap_or(&copy.namespace);
+        let fleet = format!("fleet {}/{name}", copy.namespace);
+        let describe = format!("in {cluster}: kubectl -n {there} describe fleet {name}");
+        let problem = match &copy.unhealthy {
+            Some(it) if it.reason == "MatchesFailing" => problem(
+                "MATCHES_FAILING",
+                format!("{fleet} in {cluster}: {}", it.message),
+                see_failures(&copy.namespace, name),
+            ),
+            Some(it) => problem(
+                "TOO_MANY_CRASHES",
+                format!("{fleet} in {cluster}: {}", it.message),
+                format!("mend its template, or edit its spec to try again; {describe}"),
+            ),
+            None if copy.room() == 0 => problem(
+                "FLEET_FULL",
+                format!("{fleet} has no room in {cluster}"),
+                format!(
+                    "see whether it is at maxReplicas, lacks nodes or fails to start; {describe}"
+                ),
+            ),
+            None => continue,
+        };
         found.push(Problem {
             cluster: cluster.clone(),
-            ..about(copy, problem("FLEET_FULL", message, step))
+            ..about(copy, problem)
         });
     }
     let looks_empty =
@@ -197,4 +214,33 @@ fn of_fleet(copies: &[FleetStatus], members: &[MemberObservation<'_>]) -> Vec<Pr
         found.push(about(copy, problem("NO_READY_SERVER", message, step)));
     }
     found
+}
+
+pub fn of_rollout(rollout: &Rollout) -> Option<Problem> {
+    let (namespace, name, why) = (&rollout.namespace, &rollout.fleet, &rollout.message);
+    let found = match rollout.phase.as_str() {
+        "RolledBack" => problem(
+            "ROLLED_BACK",
+            format!("the template of fleet {namespace}/{name} is rolled back: {why}"),
+            format!(
+                "apply a mended or the earlier template; {}",
+                see_failures(namespace, name)
+            ),
+        ),
+        "RolloutHalted" => problem(
+            "ROLLOUT_HALTED",
+            format!("the rollout of fleet {namespace}/{name} has halted {why}"),
+            "apply a mended or the earlier template, or cordon that member",
+        ),
+        _ => return None,
+    };
+    Some(Problem {
+        namespace: namespace.clone(),
+        fleet: name.clone(),
+        ..found
+    })
+}
+
+fn see_failures(namespace: &str, fleet: &str) -> String {
+    format!("see how they ended: roadstead matches -n {namespace} --fleet {fleet} --state ENDED")
 }

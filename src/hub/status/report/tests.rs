@@ -13,6 +13,7 @@ fn profile(name: &str) -> MemberProfile {
 /// Each fleet is a namespace, its Ready servers and its room.
 fn healthy<'a>(profile: &'a MemberProfile, fleets: &[(&str, u32, u32)]) -> MemberObservation<'a> {
     let fleet = |&(namespace, ready, room): &(&str, u32, u32)| v1::FleetStatus {
+        unhealthy: None,
         namespace: namespace.into(),
         name: "arena".into(),
         cluster: profile.name.clone(),

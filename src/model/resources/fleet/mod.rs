@@ -1,14 +1,16 @@
 //! `Fleet`: a buffer of warm servers made from one template.
 
 mod autoscaling;
+mod revision;
 mod status;
 mod strategy;
 
 pub use autoscaling::{ActivePeriod, Autoscaling, FreeSeats, RecentDemand, Schedule};
 use kube::{CustomResource, KubeSchema};
+pub use revision::{RevisionStatus, revision_name, spell};
 use serde::{Deserialize, Serialize};
 pub use status::{FleetStatus, SeatTotals};
-pub use strategy::{Amount, RollingUpdate, Strategy};
+pub use strategy::{AllocationOverflow, Amount, KeepPrevious, RollingUpdate, Strategy};
 
 use super::schema;
 use super::server_spec::{Metadata, ServerSpec};
@@ -83,6 +85,27 @@ pub struct FleetSpec {
     /// How a new template replaces the idle servers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strategy: Option<Strategy>,
+    /// While this is set, the template gets only this share of new matches, and the stable revision
+    /// the rest. A FederatedFleet's canary sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0, max = 100))]
+    pub canary_percent: Option<u32>,
+    /// A new template is given up if its matches fail this much more often than the stable
+    /// revision's. The default is 10, and 100 never gives one up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0, max = 100))]
+    pub max_failure_percent: Option<u32>,
+    /// In a fleet that is in use, a new template becomes stable once five of its matches have ended
+    /// well, or it has served for this long. The default is 60, and 0 does not wait for matches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0, max = 86_400))]
+    pub soak_seconds: Option<u32>,
+    /// Keeps warm servers of the last revision after an update, for requests that only it matches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_previous: Option<KeepPrevious>,
+    /// Labels and annotations for allocated servers of an earlier revision, or beyond maxReplicas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocation_overflow: Option<AllocationOverflow>,
     /// Rules that raise the buffer. The one that asks for most decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscaling: Option<Autoscaling>,
@@ -107,6 +130,14 @@ pub struct FleetSpec {
 impl FleetSpec {
     pub fn progress_deadline_seconds(&self) -> u32 {
         self.progress_deadline_seconds.unwrap_or(600)
+    }
+
+    pub fn max_failure_percent(&self) -> u32 {
+        self.max_failure_percent.unwrap_or(10)
+    }
+
+    pub fn soak_seconds(&self) -> u32 {
+        self.soak_seconds.unwrap_or(60)
     }
 
     /// The template as a revision stores it, with the build's label.

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::revision::RevisionStatus;
+use crate::resources::schema;
 
 /// The fleet's servers, counted by state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,6 +20,18 @@ pub struct FleetStatus {
     pub revision: String,
     /// The last revision that was rolled out completely. It serves while a new one does not.
     pub stable_revision: String,
+    /// The revision that keepPrevious keeps warm, if any.
+    pub previous_revision: String,
+    /// When that one stopped being the stable revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::timestamp")]
+    pub previous_since: Option<Timestamp>,
+    /// The present, the stable and the previous revision, each once.
+    pub revisions: Vec<RevisionStatus>,
+    /// When a server was last taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::timestamp")]
+    pub last_match_time: Option<Timestamp>,
     /// The idle servers that are asked for: the buffer, raised by autoscaling and waiting requests.
     #[schemars(with = "i32")]
     pub desired: u32,
@@ -50,12 +66,21 @@ pub struct FleetStatus {
     pub counters: BTreeMap<String, SeatTotals>,
     /// Each list's totals.
     pub lists: BTreeMap<String, SeatTotals>,
-    /// Ready is True while the buffer is full, Updated while no old server is idle, and Healthy
-    /// until crashesToMarkUnhealthy is reached. Each says why it is not.
+    /// Ready is True while the buffer is full, Updated while the template is stable, and Healthy
+    /// unless its matches fail or crashesToMarkUnhealthy is reached. Each says why it is not.
     pub conditions: Vec<Condition>,
 }
 
 impl FleetStatus {
+    pub fn of_revision(&self, name: &str) -> Option<&RevisionStatus> {
+        self.revisions.iter().find(|it| it.name == name)
+    }
+
+    /// Gives the condition Healthy, if it is False.
+    pub fn unhealthy(&self) -> Option<&Condition> {
+        (self.conditions.iter()).find(|it| it.type_ == "Healthy" && it.status == "False")
+    }
+
     /// Servers that are taken, by a match, a hold or their own game.
     pub fn busy(&self) -> u32 {
         (self.allocated.saturating_add(self.held)).saturating_add(self.reserved)

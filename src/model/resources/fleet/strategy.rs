@@ -1,10 +1,16 @@
 //! How a fleet moves to a new template.
 
+use std::collections::BTreeMap;
+
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::resources::schema;
+
+/// CEL's `format` library would say the same, but Kubernetes 1.30 lacks it.
+const KEYS_RULE: &str = "self.all(k, k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?\
+    [A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("!has(self.rollingUpdate) || !has(self.type) || self.type == 'RollingUpdate'")
@@ -53,6 +59,32 @@ pub struct RollingUpdate {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::amount")]
     pub max_unavailable: Option<Amount>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct KeepPrevious {
+    /// For how long, from when the new revision becomes stable.
+    #[schemars(with = "i32", range(min = 1, max = 31_536_000))]
+    pub seconds: u32,
+    /// How many idle servers, on top of the fleet's buffer and within maxReplicas.
+    #[schemars(schema_with = "schema::count")]
+    pub buffer: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+pub struct AllocationOverflow {
+    /// Labels to set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "schema::labels")]
+    #[x_kube(validation = Rule::new(KEYS_RULE)
+        .message("each key must be a label key"))]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations to set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "schema::short_annotations")]
+    #[x_kube(validation = Rule::new(KEYS_RULE)
+        .message("each key must be an annotation key"))]
+    pub annotations: BTreeMap<String, String>,
 }
 
 /// A number such as `3`, or a percentage such as `"25%"`.

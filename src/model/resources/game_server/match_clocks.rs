@@ -3,10 +3,10 @@
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
-use super::{DRAIN_ANNOTATION, GameServer, LOADED_ANNOTATION, Limit, LimitWarning, MatchStatus};
+use super::{
+    DRAIN_ANNOTATION, DrainReason, GameServer, LOADED_ANNOTATION, Limit, LimitWarning, MatchStatus,
+};
 use crate::resources::server_spec::Sdk;
-
-const TIME_LIMIT: &str = "TimeLimit";
 
 impl GameServer {
     /// Starts the clocks. If a request began the match, its reply may have to wait for the game.
@@ -31,6 +31,7 @@ impl GameServer {
 
     pub(super) fn forget_match(&mut self) {
         self.set_warning(None);
+        self.withdraw_drain_notice();
         self.status_mut().current_match = None;
     }
 
@@ -47,7 +48,10 @@ impl GameServer {
         };
         let before = std::mem::replace(&mut current.warning, warning);
         if warning.is_some() {
-            (self.annotations_mut()).insert(DRAIN_ANNOTATION.into(), TIME_LIMIT.into());
+            (self.annotations_mut()).insert(
+                DRAIN_ANNOTATION.into(),
+                DrainReason::TimeLimit.as_str().into(),
+            );
         } else if before.is_some() {
             self.annotations_mut().remove(DRAIN_ANNOTATION);
         }

@@ -10,8 +10,6 @@ use crate::resources::schema;
 
 /// A game sets this to `true`, with `SetAnnotation("loaded", "true")`.
 pub const LOADED_ANNOTATION: &str = "agones.dev/sdk-loaded";
-/// This asks a game to finish its match, and its value says why.
-pub const DRAIN_ANNOTATION: &str = "roadstead.dev/drain";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -5,6 +5,7 @@
 
 mod address;
 mod claim;
+mod drain;
 mod ended;
 mod later_fields;
 mod match_clocks;
@@ -18,11 +19,12 @@ use std::collections::BTreeMap;
 
 pub use address::{Address, Port};
 pub use claim::{Claim, ClaimAttempt, EndedClaim, Hold, Session};
+pub use drain::{DRAIN_ANNOTATION, DrainReason};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, KubeSchema, ResourceExt};
 pub use later_fields::LaterFields;
-pub use match_status::{DRAIN_ANNOTATION, LOADED_ANNOTATION, Limit, LimitWarning, MatchStatus};
+pub use match_status::{LOADED_ANNOTATION, Limit, LimitWarning, MatchStatus};
 pub use route::{NOT_REACHABLE, REACHABLE};
 use schemars::JsonSchema;
 pub use seats::{CapacityChange, Contents, CounterChange, ListChange, Seats};
@@ -41,6 +43,9 @@ pub const SERVER_LABEL: &str = "roadstead.dev/gameserver";
 pub const AGONES_ROLE: (&str, &str) = ("agones.dev/role", "gameserver");
 /// Games made for Agones watch this annotation to learn of an allocation.
 pub const LAST_ALLOCATED_ANNOTATION: &str = "agones.dev/last-allocated";
+
+/// A value of `status.withheld`.
+pub const NODE_CORDONED: &str = "NodeCordoned";
 
 /// What to run: a revision of a fleet's template, or a template of the server's own.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -166,6 +171,10 @@ pub struct GameServerStatus {
     /// The clocks of the present match, if the spec has `match`.
     #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
     pub current_match: Option<Box<MatchStatus>>,
+    /// When the game was first asked to finish its match, by the annotation roadstead.dev/drain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::timestamp")]
+    pub drain_time: Option<Timestamp>,
     /// Empty unless something is wrong, or a route is being set up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -260,6 +269,7 @@ static NO_STATUS: GameServerStatus = GameServerStatus {
     shared: false,
     before_match: Contents::NONE,
     current_match: None,
+    drain_time: None,
     conditions: Vec::new(),
     sdk_sequence: 0,
     sdk_refused: Vec::new(),
@@ -290,10 +300,11 @@ impl GameServer {
     }
 
     /// Whether a request may join the match. Held seats count as a match, or each of a burst of
-    /// holds would open a server of its own.
+    /// holds would open a server of its own. On a cordoned node, the request must pick it out.
     pub fn is_joinable(&self) -> bool {
         let has_seats = |claim: &Claim| !claim.seats.is_empty();
-        self.is_offered()
+        let is_cordoned = self.status().withheld.as_deref() == Some(NODE_CORDONED);
+        (self.is_offered() || is_cordoned)
             && match self.state() {
                 State::Allocated => self.warning().is_none(),
                 State::Held => self.live_claims().iter().any(has_seats),

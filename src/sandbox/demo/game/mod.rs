@@ -50,6 +50,9 @@ pub struct Args {
     /// End the match as soon as the server is asked to drain
     #[arg(long)]
     exit_on_drain: bool,
+    /// Crash as soon as a match begins
+    #[arg(long)]
+    crash: bool,
     /// The sidecar's gRPC port on 127.0.0.1
     #[arg(long, env = "AGONES_SDK_GRPC_PORT", default_value_t = 9357)]
     sdk_port: u16,
@@ -71,6 +74,7 @@ pub async fn run(args: Args, _: &Globals) -> anyhow::Result<()> {
         sdk: sdk.clone(),
         load_time: (args.load_seconds).map(|it| Duration::from_secs(it.into())),
         exit_on_drain: args.exit_on_drain,
+        crashes: args.crash,
         is_loaded: &is_loaded,
     };
     tokio::select! {

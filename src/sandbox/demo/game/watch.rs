@@ -14,6 +14,7 @@ pub struct Watcher<'a> {
     pub sdk: SdkClient<Channel>,
     pub load_time: Option<Duration>,
     pub exit_on_drain: bool,
+    pub crashes: bool,
     /// This is false until the present match has loaded, if the game has a load time.
     pub is_loaded: &'a AtomicBool,
 }
@@ -38,6 +39,10 @@ impl Watcher<'_> {
             tracing::info!(state, drain, "the server has changed");
             match (state.as_str(), self.load_time) {
                 ("Shutdown", _) => return Ok(()),
+                ("Allocated", _) if self.crashes => {
+                    tracing::error!("crashing, as --crash asks");
+                    std::process::exit(1);
+                }
                 _ if drain.is_some() && self.exit_on_drain => {
                     self.sdk.shutdown(Empty {}).await?;
                 }

@@ -17,6 +17,7 @@ pub struct ScalingSignals {
     pub waiting: u32,
     /// Load has slowed the API server.
     pub is_api_server_slow: bool,
+    pub time: jiff::Timestamp,
 }
 
 /// Gives the most that the buffer or any rule asks for, plus one for each waiting request.

@@ -4,6 +4,8 @@ use roadstead_model::resources::game_server::State::{Allocated, Ready, Starting}
 use serde_json::{Value, json};
 
 use super::*;
+use crate::controllers::fleets::crashes::CRASH_MEMORY;
+use crate::controllers::fleets::event::MatchEndings;
 use crate::controllers::fleets::plan::{Plan, plan};
 use crate::controllers::fleets::status::status;
 use crate::keys::{FleetKey, ServerKey};
@@ -269,5 +271,94 @@ fn a_stable_revision_that_fails_does_not_stand_in_for_the_next() {
         bench.edit(new_build());
         let plan = bench.plan();
         assert_eq!((plan.create, plan.refill), expected, "{reason} {was:?}");
+    }
+}
+
+/// Two servers of the stable revision are Ready, and the template has just changed. Also gives the
+/// names of the two revisions.
+fn updating(mut spec: Value) -> (Bench, String, String) {
+    let mut bench = Bench::new(json!({}));
+    let old = bench.watched().revision;
+    bench.have(&[(&*old, Ready); 2]);
+    bench.snapshot(0);
+    spec["template"] = json!({"metadata": {"labels": {"build": "new"}}, "spec": {}});
+    bench.edit(spec);
+    let new = bench.watched().revision;
+    (bench, old, new)
+}
+
+#[test]
+fn a_fleet_in_use_judges_a_new_revision_by_its_matches() {
+    let ago = |seconds: i64| jiff::Timestamp::from_second(-seconds).ok();
+    for (spec, last_match, [failed, ended], expected) in [
+        (json!({}), None, [0, 0], "stable"),
+        (json!({}), ago(60), [0, 0], "stable"),
+        (json!({}), ago(59), [0, 4], "soaking"),
+        (json!({}), ago(0), [0, 5], "stable"),
+        (json!({}), ago(60), [1, 6], "soaking"),
+        (json!({}), ago(0), [4, 4], "rejected"),
+        (json!({"soakSeconds": 0}), ago(0), [1, 1], "stable"),
+        (json!({"maxFailurePercent": 100}), ago(60), [9, 9], "stable"),
+    ] {
+        let (mut bench, old, new) = updating(spec.clone());
+        bench.history.rollout.last_match = last_match;
+        (bench.history.rollout).note(&new, MatchEndings { ended, failed });
+        bench.have(&[(&*new, Ready); 2]);
+        let snapshot = bench.snapshot(0);
+        let found = match (snapshot.stable == new, snapshot.planned[0] == old) {
+            (true, _) => "stable",
+            (false, false) => "soaking",
+            (false, true) => "rejected",
+        };
+        assert_eq!(found, expected, "{spec} {last_match:?} {failed} of {ended}");
+    }
+}
+
+#[test]
+fn a_rejection_outlasts_good_matches_and_its_leader() {
+    let (mut bench, old, new) = updating(json!({}));
+    let note = |bench: &mut Bench, failed, ended| {
+        (bench.history.rollout).note(&new, MatchEndings { ended, failed });
+    };
+    note(&mut bench, 4, 4);
+    bench.have(&[(&*new, Ready); 2]);
+    assert_eq!((bench.plan().create, bench.plan().retire_old), (2, 0));
+    note(&mut bench, 0, 500);
+    bench.fleet["status"] = json!(bench.status());
+    bench.history = FleetHistory::default();
+    bench.have(&[
+        (&*new, Ready),
+        (&*new, Ready),
+        (&*old, Ready),
+        (&*old, Ready),
+    ]);
+    assert_eq!((bench.plan().create, bench.plan().retire_old), (0, 2));
+    assert_eq!(bench.status().unhealthy().unwrap().reason, "MatchesFailing");
+}
+
+#[test]
+fn extra_servers_come_on_top_of_the_buffer_and_within_max_replicas() {
+    let keep = json!({"seconds": 9, "buffer": 3});
+    for (spec, extra, main) in [
+        (json!({"canaryPercent": 5}), 1, 2),
+        (json!({"canaryPercent": 100}), 2, 2),
+        (json!({"canaryPercent": 100, "maxReplicas": 2}), 1, 1),
+        (json!({"keepPrevious": keep}), 3, 2),
+        (json!({"keepPrevious": keep, "maxReplicas": 3}), 1, 2),
+    ] {
+        let (mut bench, old, new) = updating(spec.clone());
+        let [of_main, of_extra] = match spec["canaryPercent"].is_null() {
+            true => [&*new, &*old],
+            false => [&*old, &*new],
+        };
+        let servers = [vec![(of_main, Ready); main], vec![(of_extra, Ready); extra]];
+        bench.have(&servers.concat());
+        for _ in 0..2 {
+            let snapshot = bench.snapshot(0);
+            let wanted = (&*snapshot.extras[0].revision, snapshot.extras[0].wanted);
+            assert_eq!(wanted, (of_extra, extra as u32), "{spec}");
+            assert_eq!(plan(&snapshot.input), Plan::default(), "{spec}");
+            assert_eq!(snapshot.stable, of_main, "{spec}");
+        }
     }
 }

@@ -6,7 +6,7 @@ use crate::store::ReplicaCounts;
 
 /// One step creates or retires at most this many servers of one kind. The next step follows when
 /// these are stored.
-const LARGEST_STEP: u32 = 64;
+pub const LARGEST_STEP: u32 = 64;
 /// At most this many servers wait for a slow control plane to give them a pod and an address. With
 /// more, it would spend its time on beginning servers instead of finishing them. Those that the
 /// scheduler has refused do not count, so a cluster autoscaler sees all that is wanted.
@@ -21,7 +21,7 @@ pub struct PlanInput {
     pub max_replicas: u32,
     /// `None` retires the old idle servers at once.
     pub rolling: Option<RollingUpdate>,
-    /// Servers of the present revision.
+    /// Servers of the main revision. That is the present one, unless it is a canary or has failed.
     pub current: ReplicaCounts,
     /// How many of those only wait for the control plane. This is 0 unless the API server is slow.
     pub queued: u32,
@@ -88,7 +88,7 @@ impl PlanInput {
         RolloutLimits { surge, unavailable }
     }
 
-    fn idle_limit(&self) -> u32 {
+    pub fn idle_limit(&self) -> u32 {
         let busy = self.current.busy + self.stable.busy + self.old.busy;
         self.max_replicas.saturating_sub(busy)
     }

@@ -206,11 +206,14 @@ impl PodObservation {
         // No disruption budget protects a pod that is Pending.
         let is_exposed = self.pod.pending && self.pod.game_running;
         let is_unreachable = (self.needs_route || server.has_route()) && !server.is_reachable();
-        of_node
+        // A cordon leaves a match open to its own players, so it must not hide a graver reason.
+        let is_mild = of_node == Some(NODE_CORDONED) && !server.state().is_idle();
+        (of_node.filter(|_| !is_mild))
             .or(is_stopping.then_some(POD_STOPPING))
             .or(is_unready.then_some(POD_NOT_READY))
             .or(is_exposed.then_some(POD_PENDING))
             .or(is_unreachable.then_some(NOT_REACHABLE))
+            .or(of_node)
     }
 }
 

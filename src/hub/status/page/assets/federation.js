@@ -2,6 +2,7 @@
 
 import { byId, cell, element, keyed, show, state, swatch, table, tag } from "./dom.js";
 import { count, elapsed, sentence, sum, words } from "./format.js";
+import { showRollouts } from "./rollouts.js";
 
 /** @import {Tone} from "./dom.js" */
 /** @import {Activity, Fleet, Member, Status} from "./hub.js" */
@@ -26,10 +27,11 @@ export function showFederation(status, activity) {
   show(byId("problems"), ...problems, ...more(status.problems.length - MAX_PROBLEMS, "problems"));
   showMembers(status);
   showFleets(status);
+  showRollouts(status.rollouts ?? []);
 }
 
 export function clearFederation() {
-  for (const id of ["figures", "problems", "members", "fleets"]) show(byId(id));
+  for (const id of ["figures", "problems", "members", "fleets", "rollouts"]) show(byId(id));
 }
 
 /** @param {number} hidden @param {string} what */

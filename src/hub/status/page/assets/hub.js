@@ -8,7 +8,11 @@ import { sentence, stop } from "./format.js";
  * @typedef {{namespace: string, name: string, cluster: string, ready: number, allocated: number,
  *   room: number, fits?: number}} Fleet
  * @typedef {{reason: string, message: string, nextStep: string}} Problem
- * @typedef {{members: Member[], fleets: Fleet[], problems: Problem[]}} Status
+ * @typedef {{name: string, stable?: boolean, ready: number, allocated: number, ended: number,
+ *   failed: number, failing?: boolean}} Revision
+ * @typedef {{namespace: string, fleet: string, phase: string, message?: string,
+ *   revisions?: Revision[]}} Rollout
+ * @typedef {{members: Member[], fleets: Fleet[], problems: Problem[], rollouts?: Rollout[]}} Status
  * @typedef {{time: number, served: number, full: number, failed: number, p50Ms: number,
  *   p99Ms: number}} Point
  * @typedef {object} Activity Its times are in Unix seconds.

@@ -1,5 +1,8 @@
 //! `FederatedFleet`: one definition on the hub, and a Fleet of its name in each member.
 
+mod rollout;
+mod summary;
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -7,6 +10,9 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::rollout::{
+    Canary, CanaryStep, Command, Override, Phase, ROLLOUT_ANNOTATION, RolloutStatus, StoredRevision,
+};
 use super::fleet::{FleetSpec, SeatTotals};
 
 /// Holds a deleted FederatedFleet until its members' Fleets are deleted.
@@ -58,6 +64,13 @@ pub struct FederatedFleetSpec {
     pub policy: String,
     /// A Fleet's spec. Its buffer is divided among the members. All else holds for each of them.
     pub fleet: FleetSpec,
+    /// Changes to that spec for some members, applied in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub overrides: Vec<Override>,
+    /// Tries a new template on a growing share of the matches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Canary>,
     /// The least that each member gets of the buffer, as far as it fits, so that failover finds
     /// warm servers. The default is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -122,8 +135,10 @@ impl FederatedFleetSpec {
 pub struct FederatedFleetStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// A digest of the template that is being rolled out.
+    /// The revision of the spec's template, with its overrides.
     pub revision: String,
+    /// How far that revision has come, and how its matches end.
+    pub rollout: RolloutStatus,
     /// Each member's share in one line.
     pub summary: String,
     /// The part of the buffer for which no member has room.
@@ -160,7 +175,7 @@ pub struct FederatedFleetStatus {
     /// The policy's members, and any other that still has a Fleet to delete.
     pub members: Vec<MemberStatus>,
     /// Ready is True while the whole buffer is placed and Ready, and Updated while every member
-    /// has the present template. Each says why it is not.
+    /// has the present template. Healthy is False while a member's Fleet says so. Each says why.
     pub conditions: Vec<Condition>,
 }
 
@@ -183,7 +198,7 @@ pub struct MemberStatus {
     /// Its servers that have a match.
     #[schemars(with = "i32")]
     pub allocated: u32,
-    /// Outdated, Updating or Updated.
+    /// Outdated, Updating, Canary or Updated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Progress>,
     /// One word for its state.
@@ -196,5 +211,6 @@ pub struct MemberStatus {
 pub enum Progress {
     Outdated,
     Updating,
+    Canary,
     Updated,
 }
