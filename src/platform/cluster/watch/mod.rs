@@ -116,6 +116,11 @@ impl<K: DeserializeOwned> Watcher<K> {
         }
     }
 
+    /// The resourceVersion up to which `next` has given every change, or 0 before a list.
+    pub fn version(&self) -> u64 {
+        self.source.version().unwrap_or(0)
+    }
+
     fn parse(&self, object: &RawValue) -> Option<K> {
         serde_json::from_str(object.get())
             .inspect_err(|error| warn_of_skipped(self.source.path(), object, error))

@@ -131,7 +131,7 @@ impl Source {
         &self.request.url_path
     }
 
-    fn version(&self) -> Option<u64> {
+    pub fn version(&self) -> Option<u64> {
         self.version.as_ref()?.parse().ok()
     }
 
