@@ -10,7 +10,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use roadstead_model::resources::agent_settings::HOST_NETWORK_PORTS;
 use roadstead_model::resources::game_server::{GameServerStatus, Port, State};
 use roadstead_model::resources::server_spec::{DEFAULT_RANGE, PortSpec, Sdk, ServerSpec};
 use tokio::time::Instant;
@@ -161,9 +160,7 @@ impl PortRegistry {
         }
         let mut sidecar_ports = Vec::new();
         if spec.host_network() && spec.sdk() != Sdk::None {
-            let own = spec.sdk_server.unwrap_or_default();
-            let own: [_; HOST_NETWORK_PORTS] = [own.grpc_port, own.http_port, None];
-            for port in own {
+            for port in spec.chosen_sidecar_ports() {
                 match port {
                     Some(port) => sidecar_ports.push(port),
                     None => sidecar_ports.extend(take(DEFAULT_RANGE, 1)?),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use roadstead_model::resources::agent_settings::{AgentSettings, HOST_NETWORK_PORTS};
+use roadstead_model::resources::agent_settings::AgentSettings;
 use roadstead_model::resources::game_server::{
     AGONES_FLEET_LABEL, AGONES_ROLE, FLEET_LABEL, SERVER_LABEL,
 };
@@ -100,10 +100,11 @@ impl CandidatePod {
             let fixed = protocols.filter_map(|it| Some(HostPort::new(port.host_port?, it)));
             pod.fixed_ports.extend(fixed);
         }
-        let sdk = server.sdk_server.filter(|_| server.host_network());
-        let sdk_ports = sdk.into_iter().flat_map(|it| [it.grpc_port, it.http_port]);
-        let tcp = |port| HostPort::new(port, Protocol::named("TCP"));
-        pod.fixed_ports.extend(sdk_ports.flatten().map(tcp));
+        if server.host_network() {
+            let chosen = server.chosen_sidecar_ports().into_iter().flatten();
+            let tcp = |port| HostPort::new(port, Protocol::named("TCP"));
+            pod.fixed_ports.extend(chosen.map(tcp));
+        }
         pod.objects.push("count/gameservers.roadstead.dev");
         if let Some(ingress) = &server.ingress {
             let route = match ingress.gateway {
@@ -126,7 +127,11 @@ fn port_demands(server: &ServerSpec, agent: &AgentSettings) -> Result<Vec<PortDe
         .map(|it| (it.range(), it.block.as_deref(), it.protocol().names()))
         .collect();
     if server.host_network() && server.sdk() != Sdk::None {
-        wanted.extend([(DEFAULT_RANGE, None, &["TCP"][..]); HOST_NETWORK_PORTS]);
+        let assigned = server
+            .chosen_sidecar_ports()
+            .into_iter()
+            .filter(Option::is_none);
+        wanted.extend(assigned.map(|_| (DEFAULT_RANGE, None, &["TCP"][..])));
     }
     wanted.sort_unstable();
     let mut by_range = BTreeMap::new();

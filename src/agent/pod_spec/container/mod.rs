@@ -133,9 +133,8 @@ fn with_own_ports(
     usual: [u16; HOST_NETWORK_PORTS],
     spec: &ServerSpec,
 ) -> [u16; HOST_NETWORK_PORTS] {
-    let own = spec.sdk_server.unwrap_or_default();
-    let [grpc, http, ops] = usual;
-    let (grpc, http) = (own.grpc_port.unwrap_or(grpc), own.http_port.unwrap_or(http));
+    let chosen = spec.chosen_sidecar_ports();
+    let [grpc, http, ops] = std::array::from_fn(|at| chosen[at].unwrap_or(usual[at]));
     let games = (spec.ports.iter()).filter_map(|it| it.container_port);
     let taken = Vec::from_iter(games.filter(|_| !spec.host_network()).chain([grpc, http]));
     let free = (ops..=u16::MAX).find(|it| !taken.contains(it));

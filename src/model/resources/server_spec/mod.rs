@@ -16,6 +16,7 @@ pub use ports::{DEFAULT_RANGE, PortPolicy, PortSpec, Protocol, SdkServer};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::agent_settings::HOST_NETWORK_PORTS;
 use super::counters::{Counter, List};
 use super::schema;
 
@@ -141,6 +142,12 @@ pub struct ServerSpec {
 }
 
 impl ServerSpec {
+    /// The sidecar's ports for gRPC, HTTP and its probes, where the spec chooses them.
+    pub fn chosen_sidecar_ports(&self) -> [Option<u16>; HOST_NETWORK_PORTS] {
+        let own = self.sdk_server.unwrap_or_default();
+        [own.grpc_port, own.http_port, None]
+    }
+
     pub fn sdk(&self) -> Sdk {
         self.sdk.unwrap_or(Sdk::Agones)
     }
