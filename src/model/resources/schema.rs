@@ -59,3 +59,9 @@ pub fn short_annotations(_: &mut SchemaGenerator) -> Schema {
 pub fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
+
+/// The API server checks every item of a list at each write. With hundreds of items, a schema for
+/// them would more than double its work.
+pub fn unchecked_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": any_object(generator)})
+}

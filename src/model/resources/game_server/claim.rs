@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{LaterFields, Seats};
 use crate::resources::schema;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Claim {
     /// The caller's id for the match.
@@ -18,7 +18,6 @@ pub struct Claim {
     pub fingerprint: String,
     /// When the request took the server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "schema::timestamp")]
     pub since: Option<Timestamp>,
     /// The calls that may have disclosed the address. When all are revoked, nobody knows of the
     /// server, and it is reclaimed.
@@ -40,7 +39,6 @@ pub struct Claim {
     pub generation: Option<i64>,
     /// When it was committed, if it was a hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "schema::timestamp")]
     pub committed: Option<Timestamp>,
     /// What the request's metadata replaced in a running match. It stays for some seconds, so that
     /// the game can be shown each of several requests that were stored together.
@@ -50,16 +48,14 @@ pub struct Claim {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<Session>,
     #[serde(flatten)]
-    #[schemars(skip)]
     pub later: LaterFields,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClaimAttempt {
     /// The attempt's id.
     pub id: String,
     /// The term of the leader that wrote it. Later terms have higher numbers.
-    #[schemars(with = "i64")]
     pub epoch: u64,
     /// Its sender waits for the game to load, and the attempt is revoked if the sender falls silent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -67,10 +63,9 @@ pub struct ClaimAttempt {
 }
 
 /// The metadata waits here, so a hold that ends leaves none behind.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
     /// When the claim ends, unless it is committed.
-    #[schemars(schema_with = "schema::timestamp")]
     pub expires: Timestamp,
     /// Labels that the commit puts on the server.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -80,7 +75,7 @@ pub struct Hold {
     pub annotations: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplacedMetadata {
     /// Each label's earlier value, or null if it had none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -90,7 +85,7 @@ pub struct ReplacedMetadata {
     pub annotations: BTreeMap<String, Option<String>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Session {
     /// Text from the matchmaker for the game.

@@ -160,8 +160,10 @@ pub struct GameServerStatus {
     /// The players that a PlayFab game reports as connected.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub players: Vec<String>,
-    /// The requests that have this server, oldest first.
+    /// The requests that have this server, oldest first. Each has its requestId and the time since
+    /// which it has the server, and may have a hold and seats. The rest is the agent's own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::unchecked_objects")]
     pub claims: Vec<Claim>,
     /// The latest requests that had this server, and why they no longer do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

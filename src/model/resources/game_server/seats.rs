@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::resources::counters::{Counter, List};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seats {
     /// By the counter's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -17,7 +17,7 @@ pub struct Seats {
     pub lists: BTreeMap<String, ListChange>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CounterChange {
     /// What was added to the count; below 0 for a decrement.
     pub added: i64,
@@ -29,7 +29,7 @@ pub struct CounterChange {
     pub capacity: Option<CapacityChange>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListChange {
     /// Values that were not there before.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -42,7 +42,7 @@ pub struct ListChange {
     pub capacity: Option<CapacityChange>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CapacityChange {
     /// The capacity before.
     pub from: i64,
