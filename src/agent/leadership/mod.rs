@@ -30,14 +30,25 @@ pub async fn run(
     retiring: CancellationToken,
 ) {
     (replica.endings).listen_to(&replica.store, replica.membership.clone());
+    tokio::select! {
+        () = replica.store.follow(|| listed.cancel()) => {}
+        () = lead_or_follow(&replica, &router, connect_to_replica, &retiring) => {}
+    }
+}
+
+async fn lead_or_follow(
+    replica: &Replica,
+    router: &LeaderRouter,
+    connect_to_replica: impl Fn(&str) -> anyhow::Result<Channel>,
+    retiring: &CancellationToken,
+) {
     let mut changes = replica.election.subscribe();
     loop {
         let epoch = {
             let follow = async {
                 tokio::join!(
-                    replica.store.follow(|_| listed.cancel()),
                     replica.endings.follow(),
-                    follow(&replica, &router, &connect_to_replica)
+                    follow(replica, router, &connect_to_replica)
                 );
             };
             let elected = changes.wait_for(|it| {
@@ -50,9 +61,8 @@ pub async fn run(
             }
         };
         router.leader.send_replace(LeaderLocation::Unknown);
-        let term = Term::new(&replica, epoch);
+        let term = Term::new(replica, epoch);
         let begun = || {
-            listed.cancel();
             if !retiring.is_cancelled() {
                 router
                     .leader

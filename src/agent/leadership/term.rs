@@ -1,6 +1,7 @@
 //! Builds and starts everything that runs during one term, which is one spell as leader.
 //!
-//! A term lists servers, fleets and nodes afresh, so it decides nothing on what an earlier one saw.
+//! A term lists fleets and nodes afresh, and begins only when the store has every write that an
+//! earlier leader answered for.
 
 use std::sync::Arc;
 
@@ -11,7 +12,6 @@ use kube::runtime::watcher::Config;
 use parking_lot::Mutex;
 use roadstead_model::resources::game_server::FLEET_LABEL;
 use roadstead_platform::cluster::{SharedCache, WorkQueue};
-use tokio::sync::oneshot;
 
 use super::observer::LeaderObserver;
 use super::replica::Replica;
@@ -86,18 +86,20 @@ impl<'a> Term<'a> {
     /// Leads until dropped. `begun` is called when requests can be answered.
     pub async fn run(&self, begun: impl FnOnce()) {
         let Replica {
-            store, liveness, ..
+            store,
+            liveness,
+            election,
+            ..
         } = self.replica;
         let _detach = Detach(self.replica);
         liveness.pods.report_to(Some(self.server_queue.clone()));
-        let (listed, servers_listed) = oneshot::channel();
-        let follow_servers = store.follow(|table| {
-            self.take_over(table);
-            let _ = listed.send(());
-        });
         let control = async {
+            let (epoch, own) = (self.allocator.epoch, store.clone());
+            store.catch_up(election.inherited(epoch)).await;
+            // Only now does the newest version cover the earlier terms too.
+            election.hand_over(epoch, move || own.transact(|table| table.newest_version()));
+            store.transact(|table| self.take_over(table));
             // Requests need only the servers and the fleets, so they do not wait for the rest.
-            let _ = servers_listed.await;
             self.fleets.listed().await;
             begun();
             tokio::join!(
@@ -106,10 +108,10 @@ impl<'a> Term<'a> {
                 silent_sidecars::replace(store, &liveness.sidecars)
             );
         };
-        tokio::join!(follow_servers, self.run_watches(), control);
+        tokio::join!(self.run_watches(), control);
     }
 
-    /// Takes over the servers of the first list, under the store's lock. The observer is attached
+    /// Takes over the servers, under the store's lock. The observer is attached
     /// after they are counted and before any is changed, so that it sees each change exactly once.
     fn take_over(&self, table: &mut Table) {
         let metrics = &self.replica.metrics.servers;

@@ -10,6 +10,7 @@
 //! cannot give a server out twice, or make a fleet create or retire too many.
 
 mod change;
+mod follow;
 mod health;
 mod index;
 mod latency;
@@ -17,19 +18,18 @@ mod observer;
 mod scheduler;
 mod slim;
 mod table;
+mod watch_state;
 mod writer;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Api;
-use kube::runtime::watcher;
 use parking_lot::Mutex;
 use roadstead_model::claims::Refusal;
 use roadstead_model::resources::game_server::GameServer;
-use roadstead_platform::cluster::{Change, Watcher};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
 pub use self::change::{ChangeError, Outcome, Receipt};
@@ -43,15 +43,12 @@ pub use self::index::{
 pub use self::observer::{Observer, VersionListener};
 pub use self::scheduler::MAX_FOR_CALLERS;
 use self::scheduler::{WritePriority, WriteScheduler};
-use self::slim::slim;
 pub use self::table::Table;
+use self::watch_state::WatchState;
 use self::writer::{
-    BatchAction, EarlierTries, WriteContext, action_for, denied, until_answered, write,
+    BatchAction, EarlierTries, WriteContext, action_for, denied, pause_after, until_answered, write,
 };
 use crate::keys::ServerKey;
-
-/// A watch that breaks is usually back well within this time.
-const STALE_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Store(Arc<StoreState>);
@@ -61,7 +58,7 @@ struct StoreState {
     table: Mutex<Table>,
     health: ApiServerHealth,
     scheduler: WriteScheduler,
-    watch_lost_at: watch::Sender<Option<Instant>>,
+    watch: WatchState,
 }
 
 impl Store {
@@ -72,7 +69,7 @@ impl Store {
             table: Mutex::default(),
             health: ApiServerHealth::default(),
             scheduler: WriteScheduler::default(),
-            watch_lost_at: watch::Sender::default(),
+            watch: WatchState::default(),
         }))
     }
 
@@ -133,55 +130,6 @@ impl Store {
     pub fn is_writable(&self) -> bool {
         self.0.health.is_good()
     }
-
-    /// Returns once the watch has been lost for so long that subscribers may be missing changes.
-    pub async fn gone_stale(&self) {
-        let mut changes = self.0.watch_lost_at.subscribe();
-        loop {
-            let lost_at = *changes.borrow_and_update();
-            let stale_at = lost_at.map(|at| at + STALE_AFTER);
-            tokio::select! {
-                () = sleep_until(stale_at.unwrap_or_else(Instant::now)), if stale_at.is_some() => return,
-                _ = changes.changed() => {}
-            }
-        }
-    }
-
-    /// Keeps the store current until dropped. `listed` runs, under the store's lock, when the first
-    /// consistent list is in.
-    ///
-    /// A `Cache` would not do here, because the table merges the watch with the store's own writes.
-    pub async fn follow(&self, listed: impl FnOnce(&mut Table)) {
-        let api = Api::<GameServer>::all(self.0.client.clone());
-        let mut watcher = Watcher::new(api, watcher::Config::default());
-        let mut listed = Some(listed);
-        loop {
-            let change = watcher.next(|server| self.share(server)).await;
-            self.transact(|table| match change {
-                Change::Listed(servers) => {
-                    table.relist(servers);
-                    self.0.watch_lost_at.send_replace(None);
-                    if let Some(listed) = listed.take() {
-                        listed(table);
-                    }
-                }
-                Change::Applied(server) => table.observe(server),
-                Change::Deleted(server) => table.forget(&server),
-                // Writes are conditional, so only subscribers need to know.
-                Change::Lost(_) => self.0.watch_lost_at.send_modify(|at| {
-                    at.get_or_insert_with(Instant::now);
-                }),
-                Change::Resumed => self.0.watch_lost_at.send_modify(|at| *at = None),
-            });
-        }
-    }
-
-    /// Reuses our own copy if it is the same, so that a second list does not double the memory.
-    fn share(&self, server: GameServer) -> Arc<GameServer> {
-        let (key, server) = (ServerKey::of(&server), slim(server));
-        let known = self.0.table.lock().stored(&key).cloned();
-        known.filter(|known| *known == server).unwrap_or(server)
-    }
 }
 
 /// Writes one server's queued changes, batch by batch, until none is left.
@@ -197,7 +145,7 @@ async fn run_writer(store: Store, key: ServerKey) {
             scheduler: &store.0.scheduler,
             priority: WritePriority::of(&batch.base, &batch.result),
         };
-        let mut earlier = EarlierTries::Harmless;
+        let (began, mut earlier) = (Instant::now(), EarlierTries::Harmless);
         let outcome = match action_for(&batch, read_for.take().is_some()) {
             BatchAction::Nothing => Some(Ok(batch.base.clone())),
             BatchAction::Read => None,
@@ -209,7 +157,11 @@ async fn run_writer(store: Store, key: ServerKey) {
             }
         };
         if let Some(outcome) = outcome {
+            let pause = pause_after(batch.verdicts.len(), began.elapsed());
             store.transact(|table| table.settle(&key, batch, outcome));
+            if let Some(pause) = pause {
+                sleep(pause).await;
+            }
             continue;
         }
         match until_answered(context, earlier, || api.get_opt(&key.name))
@@ -223,21 +175,5 @@ async fn run_writer(store: Store, key: ServerKey) {
             }
             Err(error) => store.transact(|table| table.settle(&key, batch, Err(denied(&error)))),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_store_that_cannot_list_goes_stale() {
-        let store = Store::new(kube::Client::new(axum::Router::new(), "default"));
-        let started = Instant::now();
-        tokio::select! {
-            () = store.follow(|_| {}) => {}
-            () = store.gone_stale() => {}
-        }
-        assert_eq!(started.elapsed(), STALE_AFTER);
     }
 }

@@ -17,6 +17,9 @@ use crate::keys::ServerKey;
 
 /// A request that takes longer is sent again.
 const RESEND_AFTER: Duration = Duration::from_secs(10);
+/// A server is in demand when this many changes have shared one write.
+const CROWD: usize = 8;
+const MAX_PAUSE: Duration = Duration::from_millis(20);
 
 /// How one batch's requests go to the API server.
 #[derive(Clone, Copy)]
@@ -41,6 +44,12 @@ pub(super) fn action_for(batch: &Batch, just_read: bool) -> BatchAction {
     } else {
         BatchAction::Nothing
     }
+}
+
+/// Says how long the next write should wait for company. A write costs the API server as much for
+/// one seat as for fifty, so a server in demand gets fewer and fuller ones.
+pub fn pause_after(changes: usize, took: Duration) -> Option<Duration> {
+    (changes >= CROWD).then(|| (took / 2).min(MAX_PAUSE))
 }
 
 /// `None` means that the stored version may not be the one that we knew.

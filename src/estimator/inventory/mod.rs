@@ -172,6 +172,16 @@ impl Inventory {
         let attributes = server.labels.as_ref().map(|labels| {
             (self.attributes).add(&fleet, Attribute::of_labels(labels).chain(server.seats))
         });
+        // A shared server has many claims, and as a rule only its last few are new.
+        let earlier = self
+            .contributions
+            .get_mut(&key)
+            .map(|it| &mut it.request_ids);
+        let kept = earlier.map_or(0, |earlier| {
+            let pairs = earlier.iter().zip(&server.request_ids);
+            let kept = pairs.take_while(|(one, other)| one == other).count();
+            earlier.drain(..kept).count()
+        });
         self.remove_server(&key);
         let pool = server.labels.filter(|_| server.is_ready).map(|labels| {
             self.intern_pool(Pool {
@@ -190,7 +200,7 @@ impl Inventory {
             self.count_joinable(fleet, has_free_seat, 1);
         }
         let request_ids = server.request_ids;
-        for request_id in &request_ids {
+        for request_id in &request_ids[kept..] {
             self.claims.set((key.clone(), request_id.clone()), Some(()));
         }
         self.contributions.insert(

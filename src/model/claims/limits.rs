@@ -10,6 +10,8 @@ use crate::resources::game_server::{Claim, GameServer};
 pub const MAX_CLAIMS: usize = 1024;
 /// This is a third of what etcd stores in one object.
 const MAX_BYTES: usize = 512 << 10;
+/// Recent claims keep the labels and annotations that they overwrote. A server that has more of
+/// those than this is passed over.
 const MAX_REPLACED_BYTES: usize = 256 << 10;
 
 /// Such a server may take no request until its players have left, so its free seats do not count.
@@ -21,7 +23,9 @@ pub fn has_most_claims(server: &GameServer) -> bool {
 pub fn has_room(server: &GameServer, now: Timestamp) -> bool {
     let claims = server.live_claims();
     let has_claims_left = !has_most_claims(server) || to_forget(server, now).is_some();
-    let recent = claims.iter().filter(|it| is_recent(it, now));
+    let recent = claims
+        .iter()
+        .filter(|it| it.replaced.is_some() && is_recent(it, now));
     has_claims_left && recent.map(replaced_size).sum::<usize>() <= MAX_REPLACED_BYTES
 }
 

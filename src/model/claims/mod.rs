@@ -278,9 +278,8 @@ pub fn attempts(server: &GameServer, request_id: &str) -> Vec<ClaimAttempt> {
     of_request(server, request_id).map_or(Vec::new(), |claim| claim.attempts.clone())
 }
 
-/// Returns the attempts of an earlier epoch that are new to the leader of `epoch`. It began with a
-/// consistent list, so these landed after their writer's lease had ended, and that writer gave no
-/// answer.
+/// Returns the attempts of an earlier epoch that are new to the leader of `epoch`. It began with
+/// every write that an earlier leader had answered for, so these got no answer.
 pub fn late_attempts(
     before: Option<&GameServer>,
     after: &GameServer,

@@ -24,7 +24,10 @@ pub(super) fn record(server: &mut GameServer, position: usize, hold: &Hold, now:
         annotations: replaced_by(&hold.annotations, server.annotations()),
     };
     let claims = &mut server.status_mut().claims;
-    for claim in claims.iter_mut().filter(|it| !is_recent(it, now)) {
+    for claim in claims
+        .iter_mut()
+        .filter(|it| it.replaced.is_some() && !is_recent(it, now))
+    {
         claim.replaced = None;
     }
     claims[position].replaced = (replaced != ReplacedMetadata::default()).then(|| replaced.into());

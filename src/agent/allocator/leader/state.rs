@@ -75,7 +75,7 @@ impl AllocatorState {
             .track(claims::undo(attempts), &server_key, keys)
     }
 
-    /// Undoes the late writes in a leader's first list.
+    /// Undoes the late writes that a new leader finds stored.
     ///
     /// If an id has servers from two leaders, the later leader had not seen the earlier one's
     /// write, so that write was late and was never answered. If both are from one leader, either

@@ -1,5 +1,7 @@
 //! The store's state. Nothing here does I/O.
 
+mod entry;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -12,6 +14,7 @@ use roadstead_platform::telemetry::spans;
 use tokio::sync::{oneshot, watch};
 use tracing::Span;
 
+use self::entry::{Queued, TableEntry};
 use super::change::{ChangeError, Outcome, Receipt};
 use super::index::{FleetRules, Index, Search};
 use super::observer::{Observer, VersionListener};
@@ -33,22 +36,7 @@ pub struct Table {
     with_writer: HashSet<ServerKey>,
     /// Servers that have work and no writer yet.
     needing_writer: Vec<ServerKey>,
-}
-
-struct TableEntry {
-    /// This has no resourceVersion while its creation is unconfirmed.
-    stored: Arc<GameServer>,
-    projected: Arc<GameServer>,
-    queue: Vec<Queued>,
-    /// The watch has shown this server, and so will also show its end.
-    watched: bool,
-    subscribers: Option<watch::Sender<Arc<GameServer>>>,
-}
-
-struct Queued {
-    edit: Edit,
-    reply: oneshot::Sender<Outcome>,
-    cause: Span,
+    newest_version: u64,
 }
 
 /// The changes at the head of a server's queue, applied to its stored version.
@@ -61,6 +49,11 @@ pub(super) struct Batch {
 impl Table {
     pub fn index(&self) -> &Index {
         &self.index
+    }
+
+    /// The highest resourceVersion that this replica has seen or written.
+    pub fn newest_version(&self) -> u64 {
+        self.newest_version
     }
 
     /// Finds the best server that is `usable`.
@@ -120,15 +113,9 @@ impl Table {
                 drop(reply.send(Err(ChangeError::TooManyPending)));
             }
             Some(entry) => {
-                let mut projected = GameServer::clone(&entry.projected);
-                // A refusal changes nothing, and the writer reports it.
-                let _ = edit(&mut projected);
-                entry.queue.push(Queued {
-                    edit,
-                    reply,
-                    cause: Span::current(),
-                });
-                self.project(key, Arc::new(projected));
+                let cause = Span::current();
+                let projected = entry.push(Queued { edit, reply, cause });
+                self.project(key, projected);
                 self.request_writer(key);
             }
         }
@@ -174,6 +161,7 @@ impl Table {
     }
 
     pub(super) fn forget(&mut self, server: &GameServer) {
+        self.newest_version = self.newest_version.max(version(&server.metadata));
         let key = ServerKey::of(server);
         let known = self.stored(&key);
         if known.is_some_and(|it| it.metadata.uid == server.metadata.uid) {
@@ -289,6 +277,7 @@ impl Table {
     }
 
     fn learn(&mut self, key: &ServerKey, server: Arc<GameServer>, authoritative: bool) {
+        self.newest_version = self.newest_version.max(version(&server.metadata));
         let before = self.stored(key).cloned();
         if let Some(before) = &before {
             let is_known = Arc::ptr_eq(&server, before) || server == *before;
@@ -323,14 +312,7 @@ impl Table {
 
     fn insert(&mut self, key: &ServerKey, server: Arc<GameServer>) {
         self.announce(key, None, Some(&server));
-        let entry = TableEntry {
-            stored: server.clone(),
-            projected: server,
-            queue: Vec::new(),
-            watched: false,
-            subscribers: None,
-        };
-        self.entries.insert(key.clone(), entry);
+        self.entries.insert(key.clone(), TableEntry::new(server));
     }
 
     fn remove(&mut self, key: &ServerKey) {
@@ -343,14 +325,9 @@ impl Table {
     }
 
     fn reproject(&mut self, key: &ServerKey) {
-        let Some(entry) = self.entries.get(key) else {
-            return;
-        };
-        let mut projected = entry.stored.clone();
-        for queued in &entry.queue {
-            let _ = (queued.edit)(Arc::make_mut(&mut projected));
+        if let Some(projected) = self.entries.get_mut(key).map(TableEntry::reproject) {
+            self.project(key, projected);
         }
-        self.project(key, projected);
     }
 
     fn project(&mut self, key: &ServerKey, after: Arc<GameServer>) {

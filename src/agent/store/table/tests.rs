@@ -112,3 +112,41 @@ fn a_refusal_that_rests_on_a_denied_write_is_not_passed_on() {
     table.settle(&key(), batch, Err(denied.clone()));
     assert_eq!(second.outcome().now_or_never().unwrap().err(), Some(denied));
 }
+
+#[test]
+fn the_projection_has_each_queued_change_once_whatever_is_stored_meanwhile() {
+    let mut table = Table::default();
+    table.observe(at(1, State::Ready));
+    let join = |table: &mut Table, players: &str| {
+        for player in players.chars() {
+            let edit = move |it: &mut GameServer| {
+                it.status_mut().players.push(player.into());
+                Ok(())
+            };
+            table.change(&key(), Arc::new(edit));
+        }
+        table.projected(&key()).unwrap().status().players.concat()
+    };
+    assert_eq!(join(&mut table, "abcd"), "abcd");
+    let batch = table.next_batch(&key(), Some(2)).unwrap();
+    assert_eq!(join(&mut table, "e"), "abcde");
+    table.settle(&key(), batch, Err(ChangeError::Denied("quota".into())));
+    assert_eq!(join(&mut table, "fgh"), "cdefgh");
+    let mut newer = at(2, State::Ready);
+    newer.status_mut().players = vec!["x".into()];
+    table.observe(newer);
+    assert_eq!(join(&mut table, "ijk"), "xcdefghijk");
+}
+
+#[test]
+fn the_newest_version_counts_writes_and_deletions() {
+    let mut table = Table::default();
+    table.observe(at(1, State::Ready));
+    table.change(&key(), allocate());
+    let batch = table.next_batch(&key(), None).unwrap();
+    table.settle(&key(), batch, Ok(Arc::new(at(4, State::Allocated))));
+    table.observe(at(3, State::Ready));
+    assert_eq!(table.newest_version(), 4);
+    table.forget(&at(6, State::Shutdown));
+    assert_eq!(table.newest_version(), 6);
+}

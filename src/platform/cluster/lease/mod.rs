@@ -6,11 +6,13 @@
 //! Somebody may delete the Lease, so nothing relies on its history. An epoch is the resourceVersion
 //! of the write that began the term, and we assume that a missing Lease still has a holder.
 
+mod handover;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{Stream, StreamExt, future};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -50,17 +52,23 @@ pub enum Leadership {
 pub struct Election {
     leadership: watch::Sender<Leadership>,
     term: Arc<Mutex<Option<Term>>>,
+    handover: Arc<Mutex<Option<Handover>>>,
     finished: CancellationToken,
 }
+
+/// Gives the version to leave for the successor of the term with that epoch.
+type Handover = (u64, Box<dyn Fn() -> u64 + Send>);
 
 #[derive(Clone, Copy)]
 struct Term {
     epoch: u64,
     ends: Instant,
+    inherited: Option<u64>,
 }
 
 impl Election {
     /// Campaigns until `stop`, and then gives the Lease up so that a follower takes it at once.
+    /// It goes on saying who leads for some seconds, so that calls under way can be passed on.
     pub fn start(
         client: Client,
         namespace: &str,
@@ -71,6 +79,7 @@ impl Election {
         let election = Self {
             leadership: watch::Sender::new(Leadership::Unknown),
             term: Arc::default(),
+            handover: Arc::default(),
             finished: CancellationToken::new(),
         };
         let mut candidate = Candidate {
@@ -79,9 +88,10 @@ impl Election {
             holder,
             election: election.clone(),
             acquired: None,
+            epoch: None,
         };
         tokio::spawn(async move {
-            let _finished = candidate.election.finished.clone().drop_guard();
+            let finished = candidate.election.finished.clone().drop_guard();
             stop.run_until_cancelled(candidate.run()).await;
             candidate.step_down();
             if !matches!(
@@ -90,6 +100,8 @@ impl Election {
             ) {
                 tracing::warn!(lease = candidate.name, "left the lease to expire");
             }
+            drop(finished);
+            let _ = timeout(LEASE, candidate.follow()).await;
         });
         election
     }
@@ -102,6 +114,17 @@ impl Election {
     pub fn is_leader(&self, epoch: u64) -> bool {
         let term = *self.term.lock();
         term.is_some_and(|term| term.epoch == epoch && Instant::now() < term.ends)
+    }
+
+    /// Has a release of this term leave a resourceVersion for the successor. `version` is called
+    /// when [`Self::is_leader`] has turned false for good.
+    pub fn hand_over(&self, epoch: u64, version: impl Fn() -> u64 + Send + 'static) {
+        *self.handover.lock() = Some((epoch, Box::new(version)));
+    }
+
+    /// The resourceVersion that the term just before this one left.
+    pub fn inherited(&self, epoch: u64) -> Option<u64> {
+        self.term.lock().filter(|it| it.epoch == epoch)?.inherited
     }
 
     /// Returns after `stop`, once the Lease is given up or 2 s have passed.
@@ -122,16 +145,37 @@ struct Candidate {
     election: Election,
     /// Tells this process's Lease from that of another with the same name.
     acquired: Option<MicroTime>,
+    /// The epoch of that acquisition, if it is known to have succeeded.
+    epoch: Option<u64>,
 }
 
 impl Candidate {
     async fn run(&mut self) {
         loop {
-            if let Some((lease, sent)) = self.campaign().await {
-                self.lead(lease, sent).await;
+            if let Some((lease, sent, inherited)) = self.campaign().await {
+                self.lead(lease, sent, inherited).await;
                 self.step_down();
             }
         }
+    }
+
+    async fn follow(&mut self) {
+        let mut versions = self.versions();
+        while let Some(lease) = versions.next().await {
+            self.observe(lease.as_ref());
+        }
+    }
+
+    fn versions(&self) -> impl Stream<Item = Option<Lease>> + Unpin + use<> {
+        let config = Config::default().fields(&format!("metadata.name={}", self.name));
+        super::watch(self.api.clone(), config).filter_map(|change| {
+            future::ready(match change {
+                Change::Listed(mut all) => Some(all.pop()),
+                Change::Applied(lease) => Some(Some(lease)),
+                Change::Deleted(_) => Some(None),
+                Change::Lost(_) | Change::Resumed => None,
+            })
+        })
     }
 
     fn step_down(&self) {
@@ -147,26 +191,22 @@ impl Candidate {
             && acquired.is_some_and(|time| Some(time) == self.acquired.as_ref())
     }
 
-    /// Returns the Lease and when it was asked for, or nothing if it must be looked at again.
-    async fn campaign(&mut self) -> Option<(Lease, Instant)> {
-        let config = Config::default().fields(&format!("metadata.name={}", self.name));
-        let mut changes = super::watch(self.api.clone(), config);
+    /// Returns the Lease, when it was asked for and the version that was left on it. Returns nothing
+    /// if it must be looked at again.
+    async fn campaign(&mut self) -> Option<(Lease, Instant, Option<u64>)> {
+        let mut versions = self.versions();
         let mut seen: Option<Lease> = None;
         let mut free_at: Option<Instant> = None;
         loop {
             let current = tokio::select! {
                 biased;
-                change = changes.next() => match change? {
-                    Change::Listed(mut all) => all.pop(),
-                    Change::Applied(lease) => Some(lease),
-                    Change::Deleted(_) => None,
-                    Change::Lost(_) | Change::Resumed => continue,
-                },
+                current = versions.next() => current?,
                 () = sleep_until(free_at.unwrap_or_else(Instant::now)), if free_at.is_some() => {
                     self.election.announce(Leadership::Unknown);
-                    let sent = Instant::now();
-                    match timeout(RENEW_DEADLINE, self.acquire(seen.clone())).await {
-                        Ok(Ok(lease)) => return self.is_mine(&lease).then_some((lease, sent)),
+                    let (sent, mut free) = (Instant::now(), seen.clone());
+                    let inherited = free.as_mut().and_then(handover::take);
+                    match timeout(RENEW_DEADLINE, self.acquire(free)).await {
+                        Ok(Ok(lease)) => return self.is_mine(&lease).then_some((lease, sent, inherited)),
                         Ok(Err(error)) if status_code(&error) == Some(409) => return None,
                         Ok(Err(error)) => self.warn("cannot take the lease", &error),
                         Err(_) => {}
@@ -214,7 +254,7 @@ impl Candidate {
             renew_time: acquired.clone(),
             ..Default::default()
         });
-        self.acquired = acquired;
+        (self.acquired, self.epoch) = (acquired, None);
         if exists {
             self.replace(&lease).await
         } else {
@@ -222,12 +262,17 @@ impl Candidate {
         }
     }
 
-    async fn lead(&mut self, mut lease: Lease, mut sent: Instant) {
+    async fn lead(&mut self, mut lease: Lease, mut sent: Instant, inherited: Option<u64>) {
         let epoch = super::version(&lease.metadata);
+        self.epoch = Some(epoch);
         tracing::info!(lease = self.name, epoch, "leading");
         loop {
             let ends = sent + RENEW_DEADLINE;
-            *self.election.term.lock() = Some(Term { epoch, ends });
+            *self.election.term.lock() = Some(Term {
+                epoch,
+                ends,
+                inherited,
+            });
             self.election.announce(Leadership::Leading { epoch });
             sleep_until(sent + RENEWAL).await;
             match timeout_at(ends, self.renew(lease)).await {
@@ -284,6 +329,11 @@ impl Candidate {
                 break;
             };
             lease.spec.get_or_insert_default().holder_identity = None;
+            if let Some((epoch, version)) = &*self.election.handover.lock()
+                && self.epoch == Some(*epoch)
+            {
+                handover::leave(&mut lease, version());
+            }
             match self.replace(&lease).await {
                 // A renewal was still on its way.
                 Err(error) if status_code(&error) == Some(409) => {}

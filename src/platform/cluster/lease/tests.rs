@@ -151,10 +151,22 @@ async fn a_renewal_that_is_never_answered_does_not_end_the_term() {
 async fn a_leader_that_stops_hands_over_at_once() {
     let (a, b, first) = leader_and_follower().await;
     let start = Instant::now();
+    a.election.hand_over(first, || 7);
     a.stop.cancel();
     a.election.released().await;
-    assert!(b.comes_to_lead().await > first);
+    let second = b.comes_to_lead().await;
+    assert!(second > first && b.election.inherited(second) == Some(7));
     assert!(start.elapsed() < RENEWAL && !a.election.is_leader(first));
+    a.becomes(Leadership::Following { holder: "b".into() })
+        .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_an_earlier_term_would_have_left_is_not_handed_over() {
+    let (a, b, epoch) = leader_and_follower().await;
+    a.election.hand_over(epoch - 1, || 7);
+    a.stop.cancel();
+    assert_eq!(b.election.inherited(b.comes_to_lead().await), None);
 }
 
 #[tokio::test(start_paused = true)]
