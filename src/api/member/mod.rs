@@ -44,6 +44,12 @@ pub trait Member: Send + Sync + 'static {
         *self.serving().borrow()
     }
 
+    /// This is true while a member that always answers at once has missed a few pings. It may yet
+    /// be back before it counts as down.
+    fn silent(&self) -> Option<&watch::Sender<bool>> {
+        None
+    }
+
     /// Whether this replica forwards its calls to the leader.
     fn follows(&self) -> bool {
         false

@@ -135,7 +135,8 @@ async fn allocate(
 
     // 4. Order the members by the policy, their estimates and their health, and ask them until one
     //    gives a server. Each attempt binds the id to its member first.
-    let mut targets: Vec<_> = federation.targets(call.key).collect();
+    let mut targets = Vec::with_capacity(federation.members.len());
+    targets.extend(federation.targets(call.key));
     for target in targets.iter_mut().filter(|_| request.id_is_generated) {
         target.key.to_mut().request_id = generated::at_member(&request.request_id, target.member());
     }

@@ -34,6 +34,8 @@ pub enum WaitLimit {
     /// Waits for as long as the caller does, because no other member could do better.
     UntilDeadline,
     UntilStalled,
+    /// Gives up on a short silence too, because another member shows a server.
+    UntilSilent,
 }
 
 impl Query<'_> {
@@ -119,16 +121,25 @@ pub async fn give_up(
     let stalls = async {
         match wait_limit {
             WaitLimit::UntilDeadline => std::future::pending().await,
-            WaitLimit::UntilStalled => {
+            WaitLimit::UntilStalled | WaitLimit::UntilSilent => {
                 let time_left = deadline.saturating_duration_since(Instant::now());
                 (connection.idle_for((time_left / 2).clamp(MIN_STALL, MAX_STALL))).await;
                 connection.note_stall();
             }
         }
     };
+    let falls_silent = async {
+        match (wait_limit, connection.agent.silent()) {
+            (WaitLimit::UntilSilent, Some(silent)) => {
+                let _ = silent.subscribe().wait_for(|it| *it).await;
+            }
+            _ => std::future::pending().await,
+        }
+    };
     tokio::select! {
         biased;
         () = link_dies => (AttemptFailure::Down, "the link died"),
+        () = falls_silent => (AttemptFailure::Failed, "the member fell silent"),
         () = stalls => (AttemptFailure::Failed, "the member stalled"),
         () = sleep_until(deadline) => (AttemptFailure::OutOfTime, "the deadline passed"),
     }

@@ -15,6 +15,7 @@ mod demand;
 mod errors;
 mod exchange;
 mod locks;
+mod observe;
 mod regional_demand;
 mod round;
 #[cfg(test)]

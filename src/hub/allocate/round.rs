@@ -11,31 +11,10 @@ use super::attempt::WaitLimit;
 use super::call::{Call, skip_attempt};
 use super::demand::DemandCandidate;
 use super::errors::{AttemptFailure, LastSeen, RoundError, RoundFailures};
+use super::observe::{has_fresh_estimate, observe};
 use crate::matches::decision::note_route;
 use crate::members::directory::{Federation, MemberTarget};
 use crate::members::estimate::Freshness;
-
-/// A request with this much time left can try a member that stalled, and still ask another.
-const TIME_FOR_A_TRIAL: Duration = Duration::from_secs(4);
-
-fn observe(
-    call: &Call<'_>,
-    request: &Request,
-    target: &MemberTarget<'_>,
-) -> (Availability, Health) {
-    let connection = target.connection();
-    let may_try = !request.behind_others && call.time_left() >= TIME_FOR_A_TRIAL;
-    let health = match connection.health() {
-        Health::Stalled if may_try && connection.take_trial() => Health::Up,
-        health => health,
-    };
-    let availability = (connection.estimate.read()).availability(&target.key.namespace, request);
-    (availability, health)
-}
-
-fn has_fresh_estimate(target: &MemberTarget<'_>) -> bool {
-    target.connection().estimate.read().freshness() == Freshness::Fresh
-}
 
 pub struct Round<'a, 'call> {
     call: &'a mut Call<'call>,
@@ -349,13 +328,18 @@ impl<'a, 'call> Round<'a, 'call> {
 
     /// We give up on a stalled member only if another has yet to be asked, now or after a wait.
     fn wait_limit_for(&self, member: &str) -> WaitLimit {
-        let open = |target: &MemberTarget<'_>| {
-            !self.failures.has(target.member()) && target.connection().is_up()
-        };
-        let has_other = (self.candidates()).any(|(it, _)| it.member() != member && open(it));
-        match has_other || self.may_go_further() {
-            true => WaitLimit::UntilStalled,
-            false => WaitLimit::UntilDeadline,
+        let mut others = self.order.iter().filter(|it| {
+            let is_up = || (self.target(it.member)).is_some_and(|it| it.connection().is_up());
+            it.member != member && !self.failures.has(it.member) && is_up()
+        });
+        let has_server =
+            |it: &Candidate<'_>| (it.availability, it.health) == (Availability::Ready, Health::Up);
+        if others.clone().any(has_server) {
+            WaitLimit::UntilSilent
+        } else if others.next().is_some() || self.may_go_further() {
+            WaitLimit::UntilStalled
+        } else {
+            WaitLimit::UntilDeadline
         }
     }
 

@@ -105,7 +105,7 @@ pub enum Availability {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     Up,
-    /// It answers pings, but lately finished no call.
+    /// It has lately finished no call, or has just fallen silent.
     Stalled,
     Down,
 }

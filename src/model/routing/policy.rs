@@ -62,20 +62,36 @@ pub fn admit<'a>(
     members: impl Iterator<Item = &'a MemberProfile> + Clone,
 ) -> AdmittedMembers<'a> {
     let (mut admitted, mut excluded) = (Vec::new(), Vec::new());
-    let targets: Vec<_> = (policy.targets.iter().map(|it| (it, matcher(it)))).collect();
-    for member in members.clone() {
-        let Some((target, _)) = targets.iter().find(|(_, matches)| matches(member)) else {
-            continue;
-        };
-        match weighting(target, namespace, member) {
+    for (member, verdict) in judge(policy, namespace, members.clone()) {
+        match verdict {
             Ok(weighting) => admitted.push((member.name.as_str(), weighting)),
             Err(why) => excluded.push((member.name.as_str(), why)),
         }
     }
-    let named = policy.targets.iter().filter_map(|t| t.cluster.as_deref());
-    let missing = named.filter(|name| !members.clone().any(|member| member.name == *name));
-    excluded.extend(missing.map(|name| (name, Exclusion::NotRegistered)));
+    excluded.extend(unregistered(policy, members));
     AdmittedMembers { admitted, excluded }
+}
+
+/// Gives the policy's verdict on each member that a target names or matches.
+pub(super) fn judge<'a>(
+    policy: &AllocationPolicySpec,
+    namespace: &str,
+    members: impl Iterator<Item = &'a MemberProfile>,
+) -> impl Iterator<Item = (&'a MemberProfile, Result<Weighting, Exclusion>)> {
+    let targets: Vec<_> = (policy.targets.iter().map(|it| (it, matcher(it)))).collect();
+    members.filter_map(move |member| {
+        let (target, _) = targets.iter().find(|(_, matches)| matches(member))?;
+        Some((member, weighting(target, namespace, member)))
+    })
+}
+
+pub(super) fn unregistered<'a>(
+    policy: &'a AllocationPolicySpec,
+    members: impl Iterator<Item = &'a MemberProfile> + Clone,
+) -> impl Iterator<Item = (&'a str, Exclusion)> {
+    let named = policy.targets.iter().filter_map(|t| t.cluster.as_deref());
+    let missing = named.filter(move |name| !members.clone().any(|member| member.name == *name));
+    missing.map(|name| (name, Exclusion::NotRegistered))
 }
 
 fn weighting(

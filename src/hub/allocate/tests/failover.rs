@@ -36,6 +36,25 @@ async fn a_dead_member_costs_the_first_requests_under_a_second_and_rejoins() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_short_silence_moves_a_request_only_if_another_member_shows_a_server() {
+    let (silence, answer) = (Duration::from_millis(300), Duration::from_millis(600));
+    for (ready_in_us, expected) in [(2, ("us-1", silence)), (0, ("eu-1", answer))] {
+        let (eu, _us, hub) = world(5, ready_in_us).await;
+        eu.set_fault(Fault::Slow(answer));
+        let fall_silent = async {
+            sleep(silence).await;
+            eu.silent.send_replace(true);
+        };
+        let ((told, took), ()) = tokio::join!(timed(hub.allocate("a")), fall_silent);
+        assert_eq!((&*told, took - ROUND_TRIP), expected);
+        if ready_in_us > 0 {
+            assert_eq!(timed(hub.allocate("b")).await, ("us-2".into(), ROUND_TRIP));
+            assert_eq!(eu.asked(), 1);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn nobody_waits_for_a_dead_member_when_another_has_answered() {
     let (eu, _us, hub) = world(1, 0).await;
     eu.set_up(false);

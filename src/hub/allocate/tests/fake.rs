@@ -77,6 +77,7 @@ pub struct Fake {
     pub name: &'static str,
     pub state: Arc<Mutex<FakeState>>,
     serving: watch::Sender<bool>,
+    pub silent: watch::Sender<bool>,
 }
 
 fn refusal(reason: Reason) -> Error {
@@ -124,6 +125,7 @@ impl Fake {
         Self {
             name,
             state: Arc::new(Mutex::new(state)),
+            silent: watch::Sender::default(),
             serving: watch::Sender::new(true),
         }
     }
@@ -381,5 +383,9 @@ impl Member for Fake {
 
     fn serving(&self) -> watch::Receiver<bool> {
         self.serving.subscribe()
+    }
+
+    fn silent(&self) -> Option<&watch::Sender<bool>> {
+        Some(&self.silent)
     }
 }

@@ -3,6 +3,7 @@
 pub mod address;
 pub mod agones_allocator;
 mod pulse;
+mod round_trips;
 #[cfg(test)]
 mod tests;
 
@@ -26,6 +27,7 @@ use tonic::transport::Channel;
 
 use self::address::{CONNECT_TIMEOUT, Dial, LinkAddress};
 use self::pulse::{AnswerFlag, MAX_SILENCE, PING, PulseEnded, listen, ticks};
+use self::round_trips::RoundTrips;
 use super::redial::Redial;
 
 /// A balancer may lead to the same replica every time, so looking for the leader backs off to this.
@@ -38,6 +40,7 @@ pub struct Link {
     /// about the new one. A connection that has died stays until the next, for revocations alone.
     current: RwLock<Option<(Channel, Arc<AnswerFlag>)>>,
     serving: watch::Receiver<bool>,
+    silent: watch::Sender<bool>,
 }
 
 impl Link {
@@ -88,12 +91,17 @@ impl Member for Link {
     fn is_serving(&self) -> bool {
         *self.serving.borrow()
     }
+
+    fn silent(&self) -> Option<&watch::Sender<bool>> {
+        Some(&self.silent)
+    }
 }
 
 struct OpenChannel {
     address: LinkAddress,
     generation: u64,
     channel: Channel,
+    round_trips: Arc<RoundTrips>,
     first: Pong,
     pongs: BoxStream<'static, Result<Pong, Error>>,
 }
@@ -109,10 +117,14 @@ pub struct LinkConnector {
 impl LinkConnector {
     pub fn new(member: String, up: Gauge) -> Self {
         let (sender, serving) = watch::channel(false);
-        let current = RwLock::default();
+        let (current, silent) = Default::default();
         Self {
             member,
-            link: Arc::new(Link { current, serving }),
+            link: Arc::new(Link {
+                current,
+                serving,
+                silent,
+            }),
             serving: sender,
             up,
         }
@@ -168,8 +180,10 @@ impl LinkConnector {
         loop {
             let answers = Arc::new(AnswerFlag::default());
             *self.link.current.write() = Some((current.channel, answers.clone()));
+            self.set_silent(false);
             let relaying = Notify::new();
-            let pongs = futures::stream::iter([Ok(current.first)]).chain(current.pongs);
+            let pongs = current.pongs.inspect(|_| current.round_trips.note_pong());
+            let pongs = futures::stream::iter([Ok(current.first)]).chain(pongs);
             let pongs = pongs.map_ok(|pong| {
                 if pong.serving && pong.follows {
                     relaying.notify_waiters();
@@ -181,8 +195,10 @@ impl LinkConnector {
                 *served |= serving;
                 self.set_serving(serving);
             };
+            let report_silence =
+                |lasts| self.set_silent(lasts && current.round_trips.were_steady());
             let next = tokio::select! {
-                failure = listen(pongs, &answers, report) => Err(failure.context(current.address.to_string())),
+                failure = listen(pongs, &answers, report, report_silence) => Err(failure.context(current.address.to_string())),
                 next = self.replace(&current.address, current.generation, redial, dialer) => next,
                 leader = self.find_leader(&relaying, &mut search_redial, &mut search_dialer) => {
                     // The search's copies know which address and which credentials the new
@@ -231,19 +247,27 @@ impl LinkConnector {
     }
 
     /// An agent that stops on purpose finishes its calls. So the member stays up while another
-    /// replica is dialled, for at most `MAX_SILENCE`.
+    /// replica is dialled, for at most `MAX_SILENCE`. A balancer may still lead to the one that stops.
     async fn find_successor(
         &self,
         redial: &mut Redial<LinkAddress>,
         dialer: &mut watch::Receiver<impl Dial>,
     ) -> anyhow::Result<OpenChannel> {
         redial.worked();
-        let mut attempt = pin!(self.open_next(redial, dialer));
-        if let Ok(outcome) = timeout(MAX_SILENCE, &mut attempt).await {
-            return outcome;
+        let mut patience = pin!(sleep(MAX_SILENCE));
+        loop {
+            let mut attempt = pin!(self.open_next(redial, dialer));
+            tokio::select! {
+                biased;
+                () = &mut patience => {
+                    self.set_serving(false);
+                    return attempt.await;
+                }
+                opened = &mut attempt => if opened.is_ok() {
+                    return opened;
+                },
+            }
         }
-        self.set_serving(false);
-        attempt.await
     }
 
     /// Waits for new credentials or a new address, and connects with them. The old connection takes
@@ -288,6 +312,7 @@ impl LinkConnector {
         let agent = Identity::Agent(self.member.clone());
         let open = async {
             let channel = dialer.open(&address, &agent).await?;
+            let round_trips = Arc::new(RoundTrips::default());
             let first_pong = async {
                 let mut pongs = if let LinkAddress::Allocator { .. } = address {
                     let follows = false;
@@ -296,8 +321,9 @@ impl LinkConnector {
                         .map_ok(move |serving| Pong { serving, follows })
                         .boxed()
                 } else {
-                    let client = Client::new(channel.clone());
-                    client.pulse(IntervalStream::new(ticks(PING))).await?
+                    let (client, timed) = (Client::new(channel.clone()), round_trips.clone());
+                    let pings = IntervalStream::new(ticks(PING)).map(move |_| timed.note_ping());
+                    client.pulse(pings).await?
                 };
                 let first = pongs.next().await.ok_or(PulseEnded)?;
                 anyhow::Ok((first?, pongs))
@@ -309,11 +335,18 @@ impl LinkConnector {
                 address: address.clone(),
                 generation: dialer.generation(),
                 channel,
+                round_trips,
                 first,
                 pongs,
             })
         };
         open.await.with_context(|| address.to_string())
+    }
+
+    fn set_silent(&self, silent: bool) {
+        if !self.link.silent.send_replace(silent) && silent {
+            tracing::info!(member = self.member, "the member has fallen silent");
+        }
     }
 
     fn set_serving(&self, serving: bool) {

@@ -15,6 +15,8 @@ const SILENCE_TICK: Duration = Duration::from_millis(50);
 /// This makes 750 ms, which leaves time to ask another member within a second.
 const SILENT_TICKS: u32 = 15;
 pub const MAX_SILENCE: Duration = SILENCE_TICK.saturating_mul(SILENT_TICKS);
+/// This makes 300 ms, in which two pongs have been missed.
+const SHORT_SILENCE_TICKS: u32 = 6;
 /// After an agent has not served for this long, we reconnect in the hope of a replica that does.
 const NOT_SERVING: Duration = Duration::from_millis(500);
 
@@ -42,16 +44,22 @@ impl AnswerFlag {
     }
 }
 
-/// Reports each pong until the pulse fails, and returns why it did.
+/// Reports each pong until the pulse fails, and returns why it did. `report_silence` hears when a
+/// silence has lasted for 300 ms, and when such a silence ends.
 pub async fn listen(
     mut pongs: impl Stream<Item = Result<bool, Error>> + Unpin,
     answers: &AnswerFlag,
     mut report: impl FnMut(bool),
+    mut report_silence: impl FnMut(bool),
 ) -> anyhow::Error {
     let mut clock = ticks(SILENCE_TICK);
     let mut silent_ticks = 0;
-    let mut last_served = Instant::now();
+    let (mut last_served, mut is_silent) = (Instant::now(), false);
     loop {
+        if is_silent != (silent_ticks >= SHORT_SILENCE_TICKS) {
+            is_silent = !is_silent;
+            report_silence(is_silent);
+        }
         let pong = tokio::select! {
             biased;
             pong = pongs.next() => pong,
@@ -103,10 +111,11 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_link_dies_of_silence_only() {
         let started = Instant::now();
-        let failure = listen(pongs(100, true), &AnswerFlag::default(), |serving| {
-            assert!(serving)
-        })
-        .await;
+        let mut silences = Vec::new();
+        let report_silence = |_| silences.push((started.elapsed() - PING * 100).as_millis());
+        let answers = AnswerFlag::default();
+        let failure = listen(pongs(100, true), &answers, |it| assert!(it), report_silence).await;
+        assert!(matches!(silences[..], [250..=300]), "{silences:?}");
         assert_eq!(failure.to_string(), "no pong or answer for 750ms");
         let silence = started.elapsed() - PING * 100;
         assert!((700..=750).contains(&silence.as_millis()), "{silence:?}");
@@ -128,7 +137,7 @@ mod tests {
                 }
             };
             let life = async {
-                listen(pongs(0, true), &answers, drop).await;
+                listen(pongs(0, true), &answers, drop, drop).await;
                 started.elapsed().as_millis()
             };
             let (life, ()) = tokio::join!(life, calls);
@@ -140,18 +149,17 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_replica_that_does_not_serve_is_left_for_another() {
         let started = Instant::now();
-        let failure = listen(pongs(100, false), &AnswerFlag::default(), |serving| {
-            assert!(!serving)
-        })
-        .await;
+        let answers = AnswerFlag::default();
+        let failure = listen(pongs(100, false), &answers, |it| assert!(!it), drop).await;
         assert_eq!(failure.to_string(), "the agent is not serving");
         assert_eq!(started.elapsed(), NOT_SERVING);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_pause_of_the_hub_is_not_silence() {
-        let listening =
-            tokio::spawn(async { listen(pongs(0, true), &AnswerFlag::default(), drop).await });
+        let listening = tokio::spawn(async {
+            listen(pongs(0, true), &AnswerFlag::default(), drop, drop).await
+        });
         tokio::task::yield_now().await;
         tokio::time::advance(Duration::from_secs(5)).await;
         tokio::time::sleep(PING).await;

@@ -3,7 +3,7 @@
 use aws_lc_rs::digest::{SHA256, digest};
 
 use super::member::{Availability, Health, MemberProfile};
-use super::policy::{AdmittedMembers, Exclusion, Weighting, admit, agones_lacks};
+use super::policy::{Exclusion, Weighting, agones_lacks, judge, unregistered};
 use crate::allocation::{Key, Player, Request};
 use crate::resources::allocation_policy::{AllocationPolicySpec, Order};
 
@@ -56,25 +56,25 @@ pub fn route<'a>(
     members: impl Iterator<Item = &'a MemberProfile> + Clone,
     mut observe: impl FnMut(&str) -> (Availability, Health),
 ) -> Route<'a> {
-    let AdmittedMembers {
-        admitted,
-        mut excluded,
-    } = admit(policy, &request.namespace, members.clone());
-    let mut candidates = Vec::new();
-    // `admit` keeps the order of `members`, so one pass finds every profile.
-    let mut profiles = members;
-    for (member, weighting) in admitted {
-        let profile = profiles.find(|profile| profile.name == member);
-        let is_agones = profile.is_some_and(|profile| profile.spec.is_agones());
-        if let Some(why) = agones_lacks(request).filter(|_| is_agones) {
-            excluded.push((member, why));
-            continue;
-        }
-        let region = profile.map_or("", |profile| &profile.spec.region);
-        let fit = match fit(request, policy, region, request.waited.as_secs()) {
-            Ok(fit) => fit,
+    let mut candidates = Vec::with_capacity(members.size_hint().0);
+    let (mut excluded, mut unsuitable) = (Vec::new(), Vec::new());
+    for (MemberProfile { name, spec, .. }, verdict) in
+        judge(policy, &request.namespace, members.clone())
+    {
+        let member = name.as_str();
+        let weighting = match verdict {
+            Ok(weighting) => weighting,
             Err(why) => {
                 excluded.push((member, why));
+                continue;
+            }
+        };
+        let lack = agones_lacks(request).filter(|_| spec.is_agones());
+        let waited = request.waited.as_secs();
+        let fit = match lack.map_or_else(|| fit(request, policy, &spec.region, waited), Err) {
+            Ok(fit) => fit,
+            Err(why) => {
+                unsuitable.push((member, why));
                 continue;
             }
         };
@@ -87,6 +87,7 @@ pub fn route<'a>(
             health,
         });
     }
+    excluded.extend(unregistered(policy, members).chain(unsuitable));
     let order = order(&request.key(), candidates);
     Route { order, excluded }
 }
@@ -129,17 +130,10 @@ pub(super) fn fit(
 
 pub(super) fn order<'a>(key: &Key, mut candidates: Vec<Candidate<'a>>) -> Vec<Candidate<'a>> {
     let seed = seed(key);
-    candidates.sort_by_cached_key(|candidate| {
-        // Floats that are not negative order as their bits do.
-        let draw = draw(seed, candidate).to_bits();
-        (
-            tier(candidate),
-            candidate.fit,
-            candidate.weighting.priority,
-            draw,
-            candidate.member,
-        )
-    });
+    // Floats that are not negative order as their bits do. Most members differ in nothing else,
+    // and the second sort is stable, so it then takes one pass.
+    candidates.sort_by_cached_key(|it| (draw(seed, it).to_bits(), it.member));
+    candidates.sort_by_key(|it| (tier(it), it.fit, it.weighting.priority));
     candidates
 }
 
