@@ -13,10 +13,12 @@ from pathlib import Path
 
 from chaos.sandbox import running
 
-from .games import games
+from .games import games, writes
 from .growth import churn, estimator, scale
+from .handover import handover
 from .history import history
 from .hub import hub
+from .lives import lives, reuse
 from .overload import MOST_SERVERS, overload
 from .results import Results
 from .rig import Rig
@@ -26,7 +28,10 @@ Measure = Callable[[Rig], Awaitable[None]]
 # In the default order. The large fleet comes late, since its pods slow the others.
 MEASURES: dict[str, Measure] = {
     it.__name__: it
-    for it in (games, dark, turnover, drain, rates, seats, overload, hub, estimator, scale, history, churn)
+    for it in (
+        *(games, writes, lives, dark, turnover, drain, rates, seats, reuse, overload, hub),
+        *(estimator, handover, scale, history, churn),
+    )
 }
 PODS_PER_NODE = 250
 # For the small fleets.
@@ -53,11 +58,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help="default: all but churn")
     for flag, kind, default, meaning in (
         ("--runs", positive, "3", "runs of each measure"),
-        ("--servers", positive, "2000", "servers to drain, and seats to take"),
+        ("--servers", positive, "2000", "servers to drain, seats to take, and matches to play"),
         ("--seconds", positive, "10", "length of a steady load, which has 10 requests at least"),
         ("--store-members", positive, "1", "members of the store, which share one disk"),
         ("--rates", positives, "1,5,100,500", "rates: requests a second"),
         ("--seats", positives, "64,1000", "seats: a server's capacity"),
+        ("--lives", positive, "1000", "lives: servers in a run"),
+        ("--handover", positive, "10000", "handover: servers"),
         ("--members", positives, "2,100", "hub: members"),
         ("--calls", positive, "30000", "hub: calls in a run"),
         ("--sizes", positives, "2000,10000,20000", "scale: servers"),
@@ -85,6 +92,7 @@ async def measure(options: argparse.Namespace, folder: Path) -> list[str]:
         if not options.sandbox:
             most = max([options.servers, *(options.sizes if "scale" in options.measures else [])])
             most = max(most, MOST_SERVERS * ("overload" in options.measures))
+            most = max(most, options.handover * ("handover" in options.measures))
             nodes = most // PODS_PER_NODE + SPARE_NODES
             flags = (f"--store-members={options.store_members}",)
             await stack.enter_async_context(running(binary, directory, nodes, more_flags=flags))

@@ -22,11 +22,17 @@ IDLE_SECONDS = 65
 
 
 async def games(rig: Rig) -> None:
-    """How soon a game hears of its match, what an idle system costs, and a server's writes."""
+    """How soon a game hears of its match, and what an idle system costs."""
     fleet = await Fleet(rig, "games", template("process")).fill(GAMES)
     for _ in rig.runs():
         await _news(fleet)
     await _idle(fleet)
+    await fleet.remove()
+
+
+async def writes(rig: Rig) -> None:
+    """The API writes in the life of a server whose game ends its own match."""
+    fleet = await Fleet(rig, "writes", template("process")).fill(GAMES)
     for _ in rig.runs():
         await _life(fleet)
     await fleet.remove()

@@ -40,6 +40,8 @@ async def hub(rig: Rig) -> None:
                     "a second, for each core that the hub used": count / spent,
                     "a second, for each core that the store used": count / store_spent,
                     "a second, beside the load and the members": sent.per_second(),
+                    "the hub's CPU ms for each": 1000 * spent / count,
+                    "the store's CPU ms for each": 1000 * store_spent / count,
                     "members that served": len({call.cluster for call in sent.calls}),
                 }
                 rig.results.add(f"The hub alone, with {members} members", figures)

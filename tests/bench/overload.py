@@ -133,7 +133,7 @@ async def _measured(
     served = [it.server for it in callers if it.server]
     if len(set(served)) != len(served):
         raise Stuck("a server was given out twice")
-    if await rig.leader() != leader or _times_down(rig, logged):
+    if await rig.leader() != leader or _times_logged(rig, logged, "the member is down"):
         raise Stuck("the agent was taken for dead, or lost its lease")
     await until("the revocations", lambda: _are_settled(rig))
     taken = await _taken(fleet) - taken
@@ -144,6 +144,7 @@ async def _measured(
         "calls": calls,
         "the generator's worst lag, ms": 1000 * max(it.lag for it in callers),
         "callers served": len(served),
+        "times that a member seemed silent": _times_logged(rig, logged, "has fallen silent"),
         "% of servers that reached no caller": 100 * (taken - len(served)) / max(taken, 1),
         "a hub's peak, MiB": max(usage.memory(pid)["peak"] for pid in hubs),
         "the longest log, KiB": max(_logged(rig)[name] - logged[name] for name in logged) / 1024,
@@ -182,9 +183,9 @@ def _logged(rig: Rig) -> dict[str, int]:
     return {name: _log(rig, name).stat().st_size for name in (*HUBS, *AGENTS)}
 
 
-def _times_down(rig: Rig, since: dict[str, int]) -> int:
+def _times_logged(rig: Rig, since: dict[str, int], message: str) -> int:
     logs = (_log(rig, hub).read_bytes()[since[hub] :] for hub in HUBS)
-    return sum(log.count(b"the member is down") for log in logs)
+    return sum(log.count(message.encode()) for log in logs)
 
 
 def _percent(facts: list[bool]) -> float:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import resource
 import uuid
 from argparse import Namespace
 from collections.abc import Awaitable
@@ -31,6 +32,10 @@ def pid_of(container_status: Json) -> int:
     return int(container_status["containerID"].removeprefix("process://"))
 
 
+def each(costs: dict[str, float], count: int) -> dict[str, float]:
+    return {role: cost / count for role, cost in costs.items()} | {"all": sum(costs.values()) / count}
+
+
 class Rig:
     def __init__(self, binary: str, directory: Path, options: Namespace, results: Results) -> None:
         self.binary, self.directory = binary, directory
@@ -47,12 +52,18 @@ class Rig:
         return load.allocator([self.sandbox.urls[name] for name in names], self._manifest)
 
     async def allocate(
-        self, request: Json, count: int, rate: Rate = None, target: Json = None
+        self,
+        request: Json,
+        count: int,
+        rate: Rate = None,
+        target: Json = None,
+        releases: bool = False,
     ) -> Load:
         """Paced calls share one connection to each hub replica, as a matchmaker's would."""
         request = {"namespace": NAMESPACE, "requestId": uuid.uuid4().hex, **request}
         target = target or self.hubs() | ({"connections": len(HUBS)} if rate else {})
-        return await load.send(target, {"allocate": {"request": request, "count": count}}, rate)
+        work = {"request": request, "count": count, "releases": releases}
+        return await load.send(target, {"allocate": work}, rate)
 
     async def metrics(self, process: str) -> str:
         def fetch() -> str:
@@ -111,14 +122,19 @@ class Rig:
             "scheduler and controllers": [
                 pid(f"{MEMBER}-{name}") for name in ("scheduler", "controller-manager")
             ],
+            "the sandbox's node and links": [pid(f"{MEMBER}-node"), usage.parent(pid(leader))],
         }
 
-    async def costing(self, work: Awaitable[T]) -> tuple[T, dict[str, float]]:
+    async def costing(
+        self, work: Awaitable[T], more: dict[str, list[int]] | None = None
+    ) -> tuple[T, dict[str, float]]:
         """Also gives the CPU milliseconds that each role spent meanwhile."""
-        roles = await self.roles()
+        roles = await self.roles() | (more or {})
 
         def spent() -> dict[str, float]:
-            return {name: sum(map(usage.cpu_seconds, pids)) for name, pids in roles.items()}
+            ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+            running = {name: sum(map(usage.cpu_seconds, pids)) for name, pids in roles.items()}
+            return running | {"load generator": ended.ru_utime + ended.ru_stime}
 
         before, outcome = spent(), await work
         return outcome, {name: 1000 * (now - before[name]) for name, now in spent().items()}

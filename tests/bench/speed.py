@@ -13,29 +13,40 @@ from chaos.wire import Json
 from . import load, usage
 from .fleets import Fleet, arena, simulated
 from .load import Load
-from .rig import AGENTS, MEMBER, Rig
+from .rig import AGENTS, MEMBER, Rig, each
 
 IDLE_SECONDS = 3
 FEWEST_CALLS = 10
 # Fleets write their status this long after a change.
 STATUS_DELAY = 0.7
 TURNOVER_RATE = 25
+# A hub is quick to give up only on a member whose pongs have been quick for a minute.
+STEADY_SECONDS = 61
 
 
 def _latency(name: str, sent: Load) -> dict[str, float]:
     return {f"{name}, p50 ms": sent.milliseconds(0.5), f"{name}, p99 ms": sent.milliseconds(0.99)}
 
 
-async def _counting(rig: Rig, work: Callable[[], Awaitable[Load]]) -> tuple[Load, dict[str, float]]:
+async def _counting(
+    rig: Rig, work: Callable[[], Awaitable[Load]]
+) -> tuple[Load, dict[str, float], dict[str, float]]:
+    """Also gives each allocation's writes, and its CPU milliseconds."""
+
+    async def with_aftermath() -> Load:
+        sent = await work()
+        await asyncio.sleep(STATUS_DELAY)
+        return sent
+
     before = await usage.writes(rig.member)
     await rig.rest()
-    sent = await work()
-    await asyncio.sleep(STATUS_DELAY)
+    sent, costs = await rig.costing(with_aftermath())
     written, count = await usage.writes(rig.member) - before, len(sent.calls)
-    return sent, {
+    writes = {
         "server writes for each allocation": usage.writes_to(written, "gameservers") / count,
         "fleet status writes for each allocation": usage.writes_to(written, "fleets/status") / count,
     }
+    return sent, writes, each(costs, count)
 
 
 async def _seconds_inside(rig: Rig) -> dict[str, float]:
@@ -73,7 +84,7 @@ async def paced(fleet: Fleet, section: str, rate: int, count: int, idle: float =
         floor = await fleet.floor(writes, rate)
         await fleet.restore(floor)
         before = await _seconds_inside(rig)
-        hub, written = await _counting(rig, allocate)
+        hub, written, costs = await _counting(rig, allocate)
         means = {"floor, mean ms": floor.mean_milliseconds(), "hub, mean ms": hub.mean_milliseconds()}
         for role, seconds in (await _seconds_inside(rig)).items():
             means[f"inside the {role}, mean ms"] = 1000 * (seconds - before[role]) / count
@@ -82,6 +93,7 @@ async def paced(fleet: Fleet, section: str, rate: int, count: int, idle: float =
         figures = _latency("floor", floor) | _latency("hub", hub) | above | means | written
         figures |= await _cost_of_store(fleet, hub, rate, idle)
         rig.results.add(section, {"requests": count} | figures)
+        rig.results.add(f"{section}: CPU ms for each, with the time between", costs)
 
 
 async def at_rate(fleet: Fleet, rate: int) -> None:
@@ -102,17 +114,10 @@ async def drain(rig: Rig) -> None:
     fleet = await arena(rig, rig.options.servers)
     section, count = f"Drain of {fleet.size:,} servers", fleet.size
     agones = Agones(rig, json.loads(rig.options.agones.read_text())) if rig.options.agones else None
-    costs: dict[str, float] = {}
-
-    async def allocate() -> Load:
-        sent, spent = await rig.costing(fleet.allocate(count))
-        costs.update(spent)
-        return sent
-
     for _ in rig.runs():
         floor, floor_costs = await rig.costing(fleet.floor(await fleet.floor_writes(count)))
         await fleet.restore(floor)
-        hub, written = await _counting(rig, allocate)
+        hub, written, costs = await _counting(rig, lambda: fleet.allocate(count))
         rig.results.add(f"Memory with {count:,} servers, all Allocated", await rig.memory())
         await fleet.restore(hub)
         figures = {
@@ -121,9 +126,8 @@ async def drain(rig: Rig) -> None:
             "hub / floor": hub.per_second() / floor.per_second(),
         }
         rig.results.add(section, figures | _latency("hub", hub) | written)
-        for name, spent in (("bare write", floor_costs), ("allocation", costs)):
-            each = {role: cost / count for role, cost in spent.items()}
-            rig.results.add(f"CPU ms for each {name} of that drain", each)
+        rig.results.add("CPU ms for each bare write of that drain", each(floor_costs, count))
+        rig.results.add("CPU ms for each allocation of that drain", costs)
         if agones:
             theirs = await agones.drain(count)
             figures = {
@@ -177,7 +181,7 @@ async def seats(rig: Rig) -> None:
                 "selectors": [{"gameServerState": state} for state in ("Allocated", "Ready")],
                 "counters": {"seats": {"action": "Increment", "amount": 1}},
             }
-            hub, written = await _counting(rig, lambda: rig.allocate(request, count))
+            hub, written, costs = await _counting(rig, lambda: rig.allocate(request, count))
             taken = Counter(call.server for call in hub.flawless(shared=True).calls)
             if max(taken.values()) > capacity:
                 raise Stuck(f"a server with {capacity} seats sold {max(taken.values())}")
@@ -188,6 +192,7 @@ async def seats(rig: Rig) -> None:
             }
             section = f"{count:,} seats on servers that have {capacity:,}"
             rig.results.add(section, figures | _latency("hub", hub) | written)
+            rig.results.add(f"CPU ms for each seat of {capacity:,}", costs)
     for fleet in fleets:
         await fleet.remove()
 
@@ -259,6 +264,7 @@ async def dark(rig: Rig) -> None:
         await rig.sandbox.order("cut", MEMBER)
 
     for _ in rig.runs():
+        await asyncio.sleep(STEADY_SECONDS)
         try:
             sent, _ = await asyncio.gather(fleets[0].allocate(count, rate), cut())
         finally:

@@ -30,6 +30,10 @@ def process_group(leader: int) -> list[int]:
     return members
 
 
+def parent(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
 def memory(pid: int) -> dict[str, float]:
     """In MiB. `private` is what the process has written to, and no other can share."""
     text = "".join(Path(f"/proc/{pid}/{name}").read_text() for name in ("status", "smaps_rollup"))

@@ -16,10 +16,15 @@ pub enum Work {
     /// Paths and bodies, for an API server.
     Put(Vec<(String, String)>),
     MergePatch(Vec<(String, String)>),
+    Post(Vec<(String, String)>),
+    Delete(Vec<(String, String)>),
     /// Each call adds its number to the request id, unless that is empty.
     Allocate {
         request: Box<v1::AllocateRequest>,
         count: usize,
+        /// Each match is released as soon as it is made.
+        #[serde(default)]
+        releases: bool,
     },
     AllocateFromAgones {
         request: Box<agones::AllocationRequest>,
@@ -33,6 +38,8 @@ pub struct Call {
     pub content_type: &'static str,
     pub body: Bytes,
     pub read: Reader,
+    /// This follows if the call succeeds, and counts as a part of it.
+    pub next: Option<Box<Call>>,
 }
 
 type Reader = fn(Bytes) -> anyhow::Result<Answer>;
@@ -46,20 +53,33 @@ pub struct Answer {
 
 impl Work {
     pub fn is_grpc(&self) -> bool {
-        !matches!(self, Self::Put(_) | Self::MergePatch(_))
+        matches!(
+            self,
+            Self::Allocate { .. } | Self::AllocateFromAgones { .. }
+        )
     }
 
     pub fn calls(self) -> Vec<Call> {
         match self {
             Self::Put(all) => writes(Method::PUT, "application/json", all),
             Self::MergePatch(all) => writes(Method::PATCH, "application/merge-patch+json", all),
-            Self::Allocate { request, count } => (0..count)
+            Self::Post(all) => writes(Method::POST, "application/json", all),
+            Self::Delete(all) => writes(Method::DELETE, "application/json", all),
+            Self::Allocate {
+                request,
+                count,
+                releases,
+            } => (0..count)
                 .map(|number| {
                     let mut request = request.clone();
                     if !request.request_id.is_empty() {
                         request.request_id += &format!("-{number}");
                     }
-                    allocate(&request)
+                    let next = releases.then(|| Box::new(release(&request)));
+                    Call {
+                        next,
+                        ..allocate(&request)
+                    }
                 })
                 .collect(),
             Self::AllocateFromAgones { request, count } => {
@@ -99,6 +119,7 @@ fn writes(method: Method, content_type: &'static str, all: Vec<(String, String)>
         content_type,
         body: body.into(),
         read: |_| Ok(Answer::default()),
+        next: None,
     };
     all.into_iter().map(call).collect()
 }
@@ -112,6 +133,7 @@ fn grpc(path: &str, message: &impl Message, read: Reader) -> Call {
         content_type: "application/grpc",
         body: [&[0][..], &length, &message].concat().into(),
         read,
+        next: None,
     }
 }
 

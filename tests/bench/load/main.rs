@@ -1,13 +1,14 @@
 //! The part of `hack/bench` that must be cheap: sending load, and answering it from memory.
 //!
 //! It reads a job as one line of JSON, and answers in JSON. It has one thread, so that it never
-//! takes more than a core from what it measures.
+//! takes more than a core from what it measures. With the argument `game`, it is a pod's game.
 
 mod callers;
 mod calls;
 mod connections;
 mod endings;
 mod estimator;
+mod game;
 mod members;
 
 use std::sync::Arc;
@@ -61,6 +62,9 @@ struct Outcome {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
+    if std::env::args().nth(1).is_some_and(|it| it == "game") {
+        return game::play().await;
+    }
     let mut line = String::new();
     std::io::stdin().read_line(&mut line)?;
     match serde_json::from_str(&line)? {
@@ -110,9 +114,16 @@ async fn send(Load { target, pace, work }: Load) -> anyhow::Result<Vec<Outcome>>
     Ok(outcomes)
 }
 
-async fn time(connections: &Connections, call: Call, began: Instant) -> Outcome {
-    let (sent, read) = (Instant::now(), call.read);
-    let reply = tokio::time::timeout(PATIENCE, connections.exchange(call)).await;
+async fn time(connections: &Connections, mut call: Call, began: Instant) -> Outcome {
+    let (sent, read, next) = (Instant::now(), call.read, call.next.take());
+    let exchange = async {
+        let reply = connections.exchange(call).await?;
+        if let Some(next) = next {
+            connections.exchange(*next).await?;
+        }
+        Ok(reply)
+    };
+    let reply = tokio::time::timeout(PATIENCE, exchange).await;
     let took = sent.elapsed().as_secs_f64();
     let answer = reply.unwrap_or_else(|late| Err(late.into())).and_then(read);
     Outcome {
