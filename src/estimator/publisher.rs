@@ -17,9 +17,9 @@ use super::inventory::{Entry, Inventory};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// Deltas are at least this far apart, so a lone change goes out at once and a burst in batches.
-const BATCH_INTERVAL: Duration = Duration::from_millis(5);
+const BATCH_INTERVAL: Duration = Duration::from_millis(20);
 /// A reader may lag by this many generations, which is five seconds at the highest rate.
-pub(super) const BACKLOG: usize = 1024;
+pub(super) const BACKLOG: usize = 256;
 /// A new message is begun at this size, which is far below gRPC's default limit of 4 MiB.
 pub(super) const MESSAGE_BYTES: usize = 256 * 1024;
 

@@ -39,7 +39,8 @@ impl Exchange<'_> {
         on_loading: impl FnOnce(Duration) -> Instant,
     ) -> Answer {
         let connection = self.target.connection();
-        let time_left = self.deadline.saturating_duration_since(Instant::now());
+        let (sent, is_recorded) = (Instant::now(), self.attempt.repeats.is_none());
+        let time_left = self.deadline.saturating_duration_since(sent);
         let reply = tokio::select! {
             biased;
             reply = connection.agent.perform(operation, self.attempt.clone()) => reply,
@@ -56,6 +57,9 @@ impl Exchange<'_> {
                 return Answer::Lost(AttemptFailure::Failed, cause);
             }
         };
+        if is_recorded {
+            connection.answer_times.note(sent.elapsed());
+        }
         // The name goes into the store, so a member must not choose its size.
         if let Err(invalid) = validate_name("gameServer", &allocation.game_server) {
             return Answer::Lost(AttemptFailure::Failed, invalid.message);

@@ -1,6 +1,7 @@
 //! Queues news of matches, and stores it in batches, one namespace to a transaction.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -22,6 +23,8 @@ use crate::store::{Keyspace, Unavailable, ops};
 pub const MAX_BATCH: usize = 40;
 /// News waits this long for company, and so also stays out of the way of the reply.
 const PACE: Duration = Duration::from_millis(25);
+/// Under a steady load, this pause after each write makes the batches fuller.
+const REST: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// One namespace can use half of this.
 const MAX_QUEUED: usize = 10_000;
@@ -36,7 +39,7 @@ pub struct Writer {
 }
 
 struct Job {
-    news: Match,
+    news: Arc<Match>,
     stored: Option<oneshot::Sender<()>>,
 }
 
@@ -60,7 +63,10 @@ impl Writer {
             return;
         }
         let queue = queues.entry(news.namespace.clone()).or_default();
-        queue.push_back(Job { news, stored: None });
+        queue.push_back(Job {
+            news: news.into(),
+            stored: None,
+        });
         self.has_work.notify_one();
     }
 
@@ -70,7 +76,10 @@ impl Writer {
             let (sender, receiver) = oneshot::channel();
             let (mut queues, stored) = (self.queues.lock(), Some(sender));
             let queue = queues.entry(news.namespace.clone()).or_default();
-            queue.push_back(Job { news, stored });
+            queue.push_back(Job {
+                news: news.into(),
+                stored,
+            });
             receiver
         };
         let receivers = Vec::from_iter(all.into_iter().map(enqueue));
@@ -104,6 +113,7 @@ impl Writer {
                     self.has_work.notify_one();
                 }
             }
+            sleep(REST).await;
         }
     }
 
@@ -125,13 +135,15 @@ impl Writer {
         for job in queue.drain(..batch.len()) {
             job.stored.map(|it| it.send(()));
         }
-        if queue.is_empty() {
-            queues.remove(&namespace);
+        let left = queue.len();
+        match left {
+            0 => drop(queues.remove(&namespace)),
+            _ => self.has_work.notify_one(),
         }
-        Ok(batch.len() == MAX_BATCH)
+        Ok(left >= MAX_BATCH)
     }
 
-    async fn write(&self, namespace: &str, batch: &[Match]) -> Result<bool, Unavailable> {
+    async fn write(&self, namespace: &str, batch: &[Arc<Match>]) -> Result<bool, Unavailable> {
         if self.store.endpoints.bytes_in_use() > self.limits.store_bytes {
             return Err(Unavailable("it is nearly full".into()));
         }
@@ -159,7 +171,7 @@ fn plan(
     paths: &Paths,
     mut head: Head,
     known: impl Iterator<Item = StoredMatch>,
-    batch: &[Match],
+    batch: &[Arc<Match>],
     now: Timestamp,
 ) -> Vec<RequestOp> {
     let key_of = |it: &Match| (it.request_id.clone(), Start::of(it));

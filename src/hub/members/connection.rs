@@ -11,6 +11,7 @@ use roadstead_model::routing::Health;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until};
 
+use super::answer_times::AnswerTimes;
 use super::estimate::Estimate;
 use super::room_client::RoomClient;
 use super::throttle::Throttles;
@@ -44,6 +45,7 @@ pub struct MemberConnection {
     /// its permit before it is sent, so its revocation can never be refused.
     pub open_attempts: FairLimit,
     pub throttles: Throttles,
+    pub answer_times: AnswerTimes,
     revoking: Semaphore,
     revoking_by_namespace: Mutex<HashMap<String, Weak<Semaphore>>>,
     history: Mutex<CallHistory>,
@@ -71,6 +73,7 @@ impl MemberConnection {
             gains: watch::Sender::default(),
             open_attempts: FairLimit::new(MAX_OPEN_ATTEMPTS),
             throttles: Throttles::default(),
+            answer_times: AnswerTimes::default(),
             revoking: Semaphore::new(CONCURRENT_REVOCATIONS),
             revoking_by_namespace: Mutex::default(),
             history: Mutex::default(),

@@ -7,6 +7,7 @@
 //! ```
 
 mod agones;
+mod answer_times;
 mod api_server;
 pub mod connection;
 pub mod dialer;

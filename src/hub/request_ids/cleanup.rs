@@ -28,6 +28,8 @@ const INTERVAL: Duration = Duration::from_millis(500);
 /// after all, its server is wasted.
 const MAX_SILENCE: Duration = Duration::from_secs(3);
 const CONCURRENT_CHECKS: usize = 16;
+/// Every match ends with a check, so these are enough to fill a transaction.
+const CONCURRENT_ENDED: usize = 100;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 /// Checking a record costs its member a read. So the records of a member are checked this soon only
 /// if the end of a match there may have been missed, and otherwise just in case.
@@ -105,7 +107,7 @@ impl Cleanup {
         let age = self.records.view().map(|it| it.age(seen.revision));
         if taken != seen.record && age >= Some(MAX_SILENCE) {
             let update =
-                (self.records).update(key, seen, Urgency::Background, |record, context| {
+                (self.records).update(key, seen, Urgency::BACKGROUND, |record, context| {
                     if context.age >= MAX_SILENCE {
                         record.take_over();
                     }
@@ -120,11 +122,11 @@ impl Cleanup {
         let ended = member.connection.estimate.write().take_ended();
         let keys = ended.iter().filter_map(|it| member.profile.hub_key(it));
         let check = |key: Key| async move {
-            let seen = self.records.read(&key, Urgency::Background).await;
+            let seen = self.records.read(&key, Urgency::BACKGROUND).await;
             self.check(member, &key, seen.map_err(|_| Silent)?).await
         };
         let keys = stream::iter(Vec::from_iter(keys)).map(Ok);
-        if (keys.try_for_each_concurrent(CONCURRENT_CHECKS, check).await).is_err() {
+        if (keys.try_for_each_concurrent(CONCURRENT_ENDED, check).await).is_err() {
             member.connection.estimate.write().note_gap();
         }
     }
@@ -144,7 +146,10 @@ impl Cleanup {
                     }
                     if self.records.has_left(name, &seen) {
                         let gone = [Fact::Gone(attempt.id.clone())];
-                        let _ = self.records.apply(&key, &mut seen.clone(), &gone).await;
+                        let _ = self
+                            .records
+                            .apply(&key, &mut seen.clone(), Urgency::BACKGROUND, &gone)
+                            .await;
                     }
                     continue;
                 };
@@ -177,7 +182,10 @@ impl Cleanup {
             }
         }
         if !facts.is_empty() {
-            let _ = self.records.apply(key, &mut seen, &facts).await;
+            let _ = self
+                .records
+                .apply(key, &mut seen, Urgency::BACKGROUND, &facts)
+                .await;
         }
         Ok(())
     }

@@ -171,7 +171,7 @@ impl Rebuilder {
             load_seconds: None,
         };
         let mut seen = Versioned::default();
-        let adopted = (self.records).update(&key, &mut seen, Urgency::Background, |record, _| {
+        let adopted = (self.records).update(&key, &mut seen, Urgency::BACKGROUND, |record, _| {
             record.adopt(&found, &claim.attempts)
         });
         let is_new = adopted.await?;
@@ -259,6 +259,9 @@ impl Rebuilder {
             load_seconds: None,
         })];
         let (key, mut seen) = (key.unwrap_or(there), Versioned::default());
-        Ok(self.records.apply(&key, &mut seen, &abandoned).await?)
+        Ok(self
+            .records
+            .apply(&key, &mut seen, Urgency::BACKGROUND, &abandoned)
+            .await?)
     }
 }

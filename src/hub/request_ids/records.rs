@@ -180,12 +180,13 @@ impl Records {
         &self,
         key: &Key,
         seen: &mut Versioned,
+        urgency: Urgency,
         facts: &[Fact],
     ) -> Result<(), Unavailable> {
         let apply = |record: &mut Record, _: &mut Context<'_>| {
             facts.iter().for_each(|fact| record.apply(fact));
         };
-        self.update(key, seen, Urgency::Background, apply).await
+        self.update(key, seen, urgency, apply).await
     }
 
     pub async fn read(&self, key: &Key, urgency: Urgency) -> Result<Versioned, Unavailable> {

@@ -20,6 +20,7 @@ use super::records::{Records, Versioned};
 use crate::members::connection::MemberConnection;
 use crate::members::throttle::{CLOCK_SKEW, MAX_ATTEMPT_LIFE};
 use crate::metrics::{InFlight, Metrics};
+use crate::store::Urgency;
 
 /// A revocation can overtake its attempt, so it is repeated until the attempt has expired.
 /// Jitter adds up to as much again.
@@ -108,7 +109,12 @@ impl Revocations {
     async fn store(&self, key: &Key, attempt: &StoredAttempt, mut seen: Versioned) {
         let _unstored = InFlight::begin(&self.metrics.revocations_unstored);
         let abandoned = [Fact::Closed(attempt.clone())];
-        while (self.records.apply(key, &mut seen, &abandoned).await).is_err() {
+        while (self
+            .records
+            .apply(key, &mut seen, Urgency::BACKGROUND, &abandoned)
+            .await)
+            .is_err()
+        {
             sleep(STORE_RETRY).await;
         }
     }
@@ -124,7 +130,10 @@ impl Revocations {
     /// If this fails, the attempt is only revoked once more.
     async fn forget(&self, key: &Key, attempt: &StoredAttempt) {
         let (gone, mut seen) = ([Fact::Gone(attempt.id.clone())], Versioned::default());
-        let _ = self.records.apply(key, &mut seen, &gone).await;
+        let _ = self
+            .records
+            .apply(key, &mut seen, Urgency::BACKGROUND, &gone)
+            .await;
     }
 }
 

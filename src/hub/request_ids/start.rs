@@ -96,7 +96,7 @@ impl RequestIds {
 
     /// Returns the member that has the id, or may have.
     pub async fn member_of(&self, key: &Key) -> Result<Option<String>, Unavailable> {
-        let seen = self.shared.records.read(key, Urgency::CallerWaits).await?;
+        let seen = self.shared.records.read(key, Urgency::CALLER_WAITS).await?;
         Ok(match seen.record.binding() {
             Binding::Bound(attempt) | Binding::Unsure(attempt) => Some(attempt.member),
             // A reply goes out before its attempt is stored as disclosed.
@@ -107,13 +107,13 @@ impl RequestIds {
 
     /// Whether the id has a server, or may have, or a call is getting one.
     pub async fn is_in_use(&self, key: &Key) -> Result<bool, Unavailable> {
-        let seen = self.shared.records.read(key, Urgency::CallerWaits).await?;
+        let seen = self.shared.records.read(key, Urgency::CALLER_WAITS).await?;
         Ok(seen.record.binding() != Binding::Free)
     }
 
     /// Returns the attempt that has the id's server, or else the one that is getting it.
     pub async fn current_attempt(&self, key: &Key) -> Option<StoredAttempt> {
-        let seen = self.shared.records.read(key, Urgency::Background).await;
+        let seen = self.shared.records.read(key, Urgency::BACKGROUND).await;
         let record = seen.ok()?.record;
         match record.binding() {
             Binding::Bound(attempt) => Some(attempt),

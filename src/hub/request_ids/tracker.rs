@@ -26,7 +26,8 @@ use crate::members::directory::{Directory, Federation};
 use crate::store::{Unavailable, Urgency};
 
 /// An answer that takes longer costs a second write before the reply. In return, its server is
-/// reclaimed if this replica dies while it waits.
+/// reclaimed if this replica dies while it waits. At a member whose last answer took longer, an
+/// attempt is overdue from the start.
 const OVERDUE_AFTER: Duration = Duration::from_millis(50);
 /// This is well within a lease, so that no other call takes the attempt over.
 const RENEWAL: Duration = Duration::from_millis(500);
@@ -74,6 +75,9 @@ pub struct Tracker {
     /// These go to the store with the next update, or else in the background.
     unstored: Vec<Fact>,
     current: Option<Current>,
+    /// While calls queue at their member, they may as well spend some of that time on sharing the
+    /// store's transactions.
+    slack: Duration,
 }
 
 struct Current {
@@ -103,6 +107,7 @@ impl Tracker {
             seen: Versioned::default(),
             unstored: Vec::new(),
             current: None,
+            slack: Duration::ZERO,
         }
     }
 
@@ -116,6 +121,7 @@ impl Tracker {
         mut edit: impl FnMut(&mut Record, &mut Context<'_>) -> T,
     ) -> Result<T, Unavailable> {
         let (records, facts) = (&self.shared.records, &self.unstored);
+        let urgency = urgency.with_slack(self.slack);
         let update = records.update(&self.key, &mut self.seen, urgency, |record, context| {
             facts.iter().for_each(|fact| record.apply(fact));
             edit(record, context)
@@ -131,7 +137,7 @@ impl Tracker {
         loop {
             let federation = self.shared.directory.borrow().clone();
             let namespace = self.key.namespace.clone();
-            let look = self.update(Urgency::CallerWaits, |record, context| {
+            let look = self.update(Urgency::CALLER_WAITS, |record, context| {
                 if context.age >= ANSWER_LEASE {
                     record.take_over();
                 }
@@ -168,7 +174,7 @@ impl Tracker {
     /// attempt, if there is one. The permit is kept for the attempt's revocation.
     pub async fn open(
         &mut self,
-        attempt: StoredAttempt,
+        mut attempt: StoredAttempt,
         connection: Arc<MemberConnection>,
         permit: FairPermit,
         resolves: Option<&str>,
@@ -178,6 +184,10 @@ impl Tracker {
             true => Lease::NotNeeded,
             false => Lease::Lost,
         };
+        if !self.id_is_generated && connection.answer_times.latest() > OVERDUE_AFTER {
+            attempt.state = State::Overdue;
+        }
+        self.slack = connection.answer_times.queueing() / 2;
         self.current = Some(Current {
             permit,
             attempt,
@@ -187,7 +197,7 @@ impl Tracker {
         });
         if !self.id_is_generated {
             let opened = async {
-                self.store_open(Urgency::CallerWaits, resolves).await?;
+                self.store_open(Urgency::CALLER_WAITS, resolves).await?;
                 self.check_free_in(other_namespaces).await
             };
             opened.await.inspect_err(|_| self.refused())?;
@@ -220,7 +230,8 @@ impl Tracker {
             }
         });
         let lease_end = opened.await??;
-        if let Some(current) = self.current.as_mut().filter(|_| !is_new) {
+        let has_lease = !is_new && attempt.state == State::Open;
+        if let Some(current) = self.current.as_mut().filter(|_| has_lease) {
             current.lease = Lease::Until(lease_end);
         }
         Ok(())
@@ -238,7 +249,7 @@ impl Tracker {
             async move {
                 let mut seen = Versioned::default();
                 let look =
-                    records.update(&key, &mut seen, Urgency::CallerWaits, |record, context| {
+                    records.update(&key, &mut seen, Urgency::CALLER_WAITS, |record, context| {
                         match record.binding() {
                             Binding::Free => is_rebuilt(context.view, federation, &key.namespace),
                             _ => Err(Blocked::IdInOtherNamespace),
@@ -253,10 +264,13 @@ impl Tracker {
 
     /// Runs beside the call to the member, and tells the store that the attempt is overdue.
     pub async fn keep_alive(&mut self) -> Infallible {
-        let overdue = sleep(OVERDUE_AFTER);
+        let overdue = sleep(match &self.current {
+            Some(current) if current.attempt.state == State::Overdue => RENEWAL,
+            _ => OVERDUE_AFTER,
+        });
         let is_stored = match &self.current {
             None => false,
-            _ if self.id_is_generated => self.store_open(Urgency::Background, None).await.is_ok(),
+            _ if self.id_is_generated => self.store_open(Urgency::BACKGROUND, None).await.is_ok(),
             _ => true,
         };
         if is_stored {
@@ -280,8 +294,8 @@ impl Tracker {
             ..current.attempt.clone()
         };
         let urgency = match state {
-            State::Overdue => Urgency::Background,
-            _ => Urgency::CallerWaits,
+            State::Overdue => Urgency::BACKGROUND,
+            _ => Urgency::CALLER_WAITS,
         };
         let update = self.update(urgency, |record, context| {
             context.always_writes = record.set_in_flight(&attempt, state);
@@ -342,7 +356,11 @@ impl Tracker {
         let abandons =
             |fact: &Fact| matches!(fact, Fact::Closed(it) if it.state == State::Abandoned);
         if self.unstored.iter().any(abandons) {
-            let _ = timeout(MAX_STORE_WAIT, self.update(Urgency::CallerWaits, |_, _| ())).await;
+            let _ = timeout(
+                MAX_STORE_WAIT,
+                self.update(Urgency::CALLER_WAITS, |_, _| ()),
+            )
+            .await;
         }
     }
 
@@ -354,7 +372,8 @@ impl Tracker {
         }
         let (records, key) = (self.shared.records.clone(), self.key.clone());
         let (mut seen, facts) = (self.seen.clone(), std::mem::take(&mut self.unstored));
-        let store = async move { records.apply(&key, &mut seen, &facts).await };
+        let urgency = Urgency::BACKGROUND.with_slack(self.slack);
+        let store = async move { records.apply(&key, &mut seen, urgency, &facts).await };
         self.shared.unfinished.spawn(store);
     }
 }

@@ -21,15 +21,33 @@ const MAX_BYTES: usize = 512 << 10;
 /// A caller's operation goes at once if nothing is on its way. Any other waits this long for
 /// company, since etcd's work depends far more on the number of transactions than on their size.
 const PACE: Duration = Duration::from_millis(5);
+/// The most that an operation waits for company, however much slack it has.
+const MAX_SLACK: Duration = Duration::from_millis(20);
 const MAX_IN_FLIGHT: usize = 32;
 
 /// A condition that an operation needs. Operations share a transaction only if theirs are equal.
 pub type Guard = Arc<Compare>;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Urgency {
-    CallerWaits,
-    Background,
+#[derive(Clone, Copy)]
+pub struct Urgency {
+    pub caller_waits: bool,
+    /// The operation may wait until this long after the last transaction, at no cost to its call.
+    pub slack: Duration,
+}
+
+impl Urgency {
+    pub const CALLER_WAITS: Self = Self {
+        caller_waits: true,
+        slack: Duration::ZERO,
+    };
+    pub const BACKGROUND: Self = Self {
+        caller_waits: false,
+        slack: Duration::ZERO,
+    };
+
+    pub fn with_slack(self, slack: Duration) -> Self {
+        Self { slack, ..self }
+    }
 }
 
 pub struct Answer {
@@ -121,12 +139,19 @@ struct Queue {
 impl Queue {
     fn due(&self, last_sent: Instant, in_flight: usize) -> Option<Instant> {
         let oldest = self.waiting.front().filter(|_| in_flight < MAX_IN_FLIGHT)?;
-        let is_urgent = (self.waiting.iter()).any(|job| job.urgency == Urgency::CallerWaits);
-        Some(match (is_urgent, in_flight) {
-            (true, 0) => last_sent,
-            (true, _) => last_sent + PACE,
-            (false, _) => last_sent.max(oldest.queued) + PACE,
-        })
+        let most_slack = match self.waiting.len() < MAX_OPERATIONS {
+            true => MAX_SLACK,
+            false => Duration::ZERO,
+        };
+        let due = |job: &Job| {
+            let slack = job.urgency.slack.min(most_slack);
+            match (job.urgency.caller_waits, in_flight) {
+                (true, 0) => last_sent + slack,
+                (true, _) => last_sent + slack.max(PACE),
+                (false, _) => last_sent.max(oldest.queued) + slack.max(PACE),
+            }
+        };
+        self.waiting.iter().map(due).min()
     }
 
     fn take(&mut self) -> Vec<Job> {

@@ -35,7 +35,7 @@ use crate::endings::Endings;
 
 /// The estimator's own pace.
 const HEARTBEAT: Duration = Duration::from_secs(1);
-const BATCH: Duration = Duration::from_millis(5);
+const BATCH: Duration = Duration::from_millis(20);
 /// Of all members together. With each new match beyond these, the oldest ends.
 const LIVE_MATCHES: usize = 20_000;
 const READY: u32 = 1_000_000;

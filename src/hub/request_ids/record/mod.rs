@@ -112,10 +112,10 @@ impl Record {
         self.attempts.len() >= MAX_ATTEMPTS
     }
 
-    /// Adds an `Open` attempt, if the id is free or the attempt looks up the `Unsure` one that it
+    /// Adds an attempt that is in flight, if the id is free or the attempt looks up the `Unsure` one that it
     /// `resolves`. Returns whether the record has it.
     pub fn open(&mut self, attempt: &StoredAttempt, resolves: Option<&str>) -> bool {
-        if self.set_in_flight(attempt, State::Open) {
+        if self.set_in_flight(attempt, attempt.state) {
             return true;
         }
         let is_allowed = match self.binding() {
