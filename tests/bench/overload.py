@@ -1,5 +1,6 @@
 """What a member serves, and what it wastes, when callers ask for far more than it can give."""
 
+import asyncio
 import json
 import os
 import uuid
@@ -16,6 +17,7 @@ from . import load, usage
 from .fleets import Fleet, arena, simulated
 from .load import Call, Load
 from .rig import AGENTS, MEMBER, NAMESPACE, Rig
+from .speed import STEADY_SECONDS
 
 TIMES = 10
 TIMEOUT = "2s"
@@ -83,9 +85,10 @@ async def _from_a_refill(rig: Rig) -> None:
 
 
 async def _burst(rig: Rig) -> None:
-    """The pool runs dry, on shared cores, and the callers heed no hint."""
+    """The pool runs dry after a calm, on shared cores, and the callers heed no hint."""
     fleet = await Fleet(rig, "burst", simulated()).fill(BURST_SERVERS)
     for _ in rig.runs():
+        await asyncio.sleep(STEADY_SECONDS)
         _, figures = await _measured(fleet, {}, [(BURST_RATE, BURST_SECONDS)], impatient=True)
         section = f"{BURST_RATE:,} impatient callers a second, for {BURST_SERVERS:,} servers"
         rig.results.add(section, figures)

@@ -5,8 +5,9 @@ use std::process::Command;
 
 /// Returns the first line that the simulation prints, which has the hash of the seed's history.
 fn run(arguments: &[&str]) -> String {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_roadstead-simulation"));
-    let output = command.args(arguments).output().expect("cannot start it");
+    let own = std::env::current_exe().unwrap();
+    let mut command = Command::new(own.with_file_name("../examples/roadstead-simulation"));
+    let output = (command.args(arguments).output()).expect("hack/test builds it");
     let text = String::from_utf8_lossy(&output.stdout);
     let log = String::from_utf8_lossy(&output.stderr);
     let last_words = Vec::from_iter(log.lines().rev().take(5));

@@ -152,7 +152,7 @@ fn model(fleet: &FleetKey, spec: &ServerSpec, sidecar: &Sidecar) -> Result<Value
     let mut spec = spec.clone();
     spec.sdk = Some(Sdk::Agones);
     spec.ports.retain(|port| port.host_port.is_some());
-    let sdk = (spec.sdk_server.filter(|_| spec.host_network())).unwrap_or_default();
+    let of_sdk = spec.fixed_sidecar_host_ports().into_iter();
     if let Some(template) = &mut spec.template {
         template.spec.remove("hostNetwork");
     }
@@ -167,8 +167,6 @@ fn model(fleet: &FleetKey, spec: &ServerSpec, sidecar: &Sidecar) -> Result<Value
         server.status_mut().ports.extend(named);
     }
     let mut pod = pod_spec::manifest(&server, &spec, sidecar, [""; 2])?;
-    // On a host network the SDK's ports are the node's too.
-    let of_sdk = [sdk.grpc_port, sdk.http_port].into_iter().flatten();
     let of_sdk = of_sdk.map(|it| json!({"containerPort": it, "hostPort": it, "protocol": "TCP"}));
     let ports = &mut pod["spec"]["containers"][0]["ports"];
     *ports = items(ports).cloned().chain(of_sdk).collect();

@@ -140,6 +140,24 @@ async fn the_server_of_a_replica_that_died_waiting_is_reclaimed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn at_a_slow_member_a_replica_that_dies_at_once_leaks_nothing() {
+    let (eu, us, hub) = world(5, 5).await;
+    let doomed = hub.sibling(&[&second_link(&eu), &second_link(&us)]).await;
+    eu.set_fault(Fault::Slow(SECOND / 10));
+    assert_eq!(doomed.allocate("slow").await, "eu-1");
+    sleep(SECOND).await;
+    eu.set_fault(Fault::LoseReplies);
+    tokio::select! {
+        said = doomed.allocate("a") => panic!("{said}"),
+        () = async { sleep(ROUND_TRIP * 2).await; doomed.kill() } => {}
+    }
+    eu.heal();
+    assert_eq!(eu.matches(), 2);
+    sleep(SECOND * 5).await;
+    assert_eq!((&*hub.get("slow").await, eu.matches()), ("eu-1", 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_call_that_takes_a_dead_replicas_attempt_over_revokes_it_before_the_store_can_forget() {
     let (eu, hub) = die_waiting(request("a"), SECOND / 10).await;
     assert_eq!(hub.release("a").await, "NOT_FOUND");

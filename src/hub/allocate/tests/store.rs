@@ -29,6 +29,28 @@ async fn concurrent_calls_share_their_transactions() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn calls_wait_for_company_where_they_would_queue_but_not_for_distance() {
+    for (first_delay, is_paced) in [(Duration::ZERO, true), (SECOND / 10, false)] {
+        let (eu, _us, hub) = world(201, 0).await;
+        eu.set_fault(Fault::Slow(first_delay));
+        hub.allocate("first").await;
+        eu.set_fault(Fault::Slow(SECOND / 10));
+        hub.allocate("second").await;
+        let count = || hub.connections.transactions.load(Ordering::Relaxed);
+        let before = count();
+        let times = join_all((0..199).map(async |id| {
+            sleep(Duration::from_millis(id * 3)).await;
+            timed(hub.allocate(&id.to_string())).await.1
+        }));
+        let added = times.await.into_iter().max().unwrap() - SECOND / 10 - ROUND_TRIP;
+        let transactions = count() - before;
+        assert_eq!(transactions < 60, is_paced, "{transactions}");
+        assert_eq!(added > ROUND_TRIP, is_paced, "{added:?}");
+        assert!(added <= ROUND_TRIP * 4 && eu.matches() == 201, "{added:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn without_the_store_only_calls_without_an_id_are_served_and_those_are_found_later() {
     let (eu, us, hub) = world(0, 5).await;
     hub.cut_from_store(true);

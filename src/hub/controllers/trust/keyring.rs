@@ -183,7 +183,7 @@ impl KeyringManager {
                 tracing::warn!(
                     secret = name,
                     cause = cause_text,
-                    "keeping the last good CA"
+                    "cannot bring the CA up to date; the present one stays in use"
                 );
             }
             last_error = cause_text;

@@ -8,6 +8,8 @@
 //! Overdue ──────────────────────┘
 //! ```
 //!
+//! An attempt begins as `Open`, or as `Overdue` if its member is slow.
+//!
 //! Records are stored as JSON, so a later release must still read these fields.
 
 #[cfg(test)]

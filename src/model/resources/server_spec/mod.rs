@@ -171,9 +171,14 @@ impl ServerSpec {
 
     /// The ports of the node that every such server needs, whichever others it is given.
     pub fn fixed_host_ports(&self) -> Vec<u16> {
-        let sdk = (self.sdk_server.filter(|_| self.host_network())).unwrap_or_default();
-        let of_game = self.ports.iter().map(|it| it.host_port);
-        Vec::from_iter(of_game.chain([sdk.grpc_port, sdk.http_port]).flatten())
+        let of_game = self.ports.iter().filter_map(|it| it.host_port);
+        Vec::from_iter(of_game.chain(self.fixed_sidecar_host_ports()))
+    }
+
+    /// On a host network, the sidecar's ports are the node's too.
+    pub fn fixed_sidecar_host_ports(&self) -> Vec<u16> {
+        let chosen = self.chosen_sidecar_ports().into_iter().flatten();
+        Vec::from_iter(chosen.filter(|_| self.host_network()))
     }
 
     pub fn host_network(&self) -> bool {
