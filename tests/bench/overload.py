@@ -85,10 +85,9 @@ async def _from_a_refill(rig: Rig) -> None:
 
 
 async def _burst(rig: Rig) -> None:
-    """The pool runs dry after a calm, on shared cores, and the callers heed no hint."""
+    """The pool runs dry, on shared cores, and the callers heed no hint."""
     fleet = await Fleet(rig, "burst", simulated()).fill(BURST_SERVERS)
     for _ in rig.runs():
-        await asyncio.sleep(STEADY_SECONDS)
         _, figures = await _measured(fleet, {}, [(BURST_RATE, BURST_SECONDS)], impatient=True)
         section = f"{BURST_RATE:,} impatient callers a second, for {BURST_SERVERS:,} servers"
         rig.results.add(section, figures)
@@ -119,6 +118,8 @@ async def _measured(
     fleet: Fleet, fields: Json, phases: list[tuple[int, int]], impatient: bool
 ) -> tuple[list[Caller], dict[str, float]]:
     rig = fleet.rig
+    # Otherwise no short silence would count, and there could be no false alarm.
+    await asyncio.sleep(STEADY_SECONDS)
     hubs = [rig.sandbox.pid(hub) for hub in HUBS]
     for pid in hubs:
         # This resets the peak of its memory.

@@ -20,6 +20,8 @@ pub fn observe(
     let connection = target.connection();
     let may_try = || !request.behind_others && call.time_left() >= TIME_FOR_A_TRIAL;
     let health = match connection.health() {
+        // A short silence only moves a member back in the order, since it may be a blip.
+        Health::Up | Health::Stalled if connection.is_silent() => Health::Stalled,
         Health::Stalled if may_try() && connection.take_trial() => Health::Up,
         health => health,
     };

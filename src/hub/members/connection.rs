@@ -90,14 +90,17 @@ impl MemberConnection {
 
     pub fn health(&self) -> Health {
         let recent = |stall: &Stall| stall.at.elapsed() < STALL_MEMORY;
-        let is_silent = || self.agent.silent().is_some_and(|it| *it.borrow());
         if !self.is_up() {
             Health::Down
-        } else if is_silent() || self.history.lock().stall.as_ref().is_some_and(recent) {
+        } else if self.history.lock().stall.as_ref().is_some_and(recent) {
             Health::Stalled
         } else {
             Health::Up
         }
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.agent.silent().is_some_and(|it| *it.borrow())
     }
 
     /// Returns whether the caller should try the member, to find out if its stall is over.

@@ -47,6 +47,8 @@ async fn a_short_silence_moves_a_request_only_if_another_member_shows_a_server()
         };
         let ((told, took), ()) = tokio::join!(timed(hub.allocate("a")), fall_silent);
         assert_eq!((&*told, took - ROUND_TRIP), expected);
+        let connection = hub.federation.borrow().members["eu"].connection.clone();
+        assert_eq!(connection.health(), roadstead_model::routing::Health::Up);
         if ready_in_us > 0 {
             assert_eq!(timed(hub.allocate("b")).await, ("us-2".into(), ROUND_TRIP));
             assert_eq!(eu.asked(), 1);

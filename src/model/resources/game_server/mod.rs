@@ -12,6 +12,7 @@ mod match_clocks;
 mod match_status;
 mod route;
 mod seats;
+mod stored_claims;
 mod transitions;
 
 use std::borrow::Cow;
@@ -163,6 +164,7 @@ pub struct GameServerStatus {
     /// The requests that have this server, oldest first. Each has its requestId and the time since
     /// which it has the server, and may have a hold and seats. The rest is the agent's own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "stored_claims::read")]
     #[schemars(schema_with = "schema::unchecked_objects")]
     pub claims: Vec<Claim>,
     /// The latest requests that had this server, and why they no longer do.
