@@ -20,7 +20,7 @@ fn seeds_keep_every_promise_and_differ_and_one_replays_exactly() {
     let runs: [&[&str]; 3] = [
         &["--seed=101", "--allocations=1"],
         &["--replay=101"],
-        &["--seed=102", "--allocations=1"],
+        &["--seed=3", "--allocations=1"],
     ];
     let [first, replayed, other] = std::thread::scope(|scope| {
         let started = runs.map(|arguments| scope.spawn(|| run(arguments)));
