@@ -74,7 +74,7 @@ impl<'a> Upkeep<'a> {
             self.metrics.certificate_expiry.set(expiry);
             let status = self.client.status().await.ok();
             let status = status.filter(|status| status.leader != 0);
-            (self.metrics).set_waiting_for(status.is_none().then_some("a leader"));
+            (self.metrics).set_waiting_for(waiting_for(status.as_ref()));
             let outcome = match &status {
                 Some(status) => self.pass_with_leader(status).await,
                 None => Ok(self.pass_without_leader().await),
@@ -191,5 +191,29 @@ impl<'a> Upkeep<'a> {
             tracing::info!("cleared an alarm, since there is room again");
         }
         Ok(())
+    }
+}
+
+/// A rollout stops the next member once this one is ready, so it must count towards the majority.
+fn waiting_for(status_with_leader: Option<&StatusResponse>) -> Option<&'static str> {
+    match status_with_leader {
+        None => Some("a leader"),
+        Some(status) => status.is_learner.then_some("its vote"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_is_ready_only_once_it_votes() {
+        for (is_learner, expected) in [(true, Some("its vote")), (false, None)] {
+            let status = StatusResponse {
+                is_learner,
+                ..StatusResponse::default()
+            };
+            assert_eq!(waiting_for(Some(&status)), expected);
+        }
     }
 }

@@ -47,15 +47,17 @@ async fn a_rebuild_waits_for_a_dark_member_unless_it_is_told_not_to() {
     sandbox.cut("eu").await;
     wipe(&sandbox).await;
     sandbox.hubs_report("store_rebuilding_members", 1).await;
+    // Calls with one id take turns at a replica, so this one could spend its time behind another.
+    let retry = hub.allocate(brief_request("dark")).await;
+    retry.refused(503, "UNREACHABLE");
     let replies = tokio::join!(
-        hub.allocate(brief_request("dark")),
         other.allocate(brief_request("new")),
         other.get("dark"),
         hub.release("dark"),
         // What `us` has under this id could be an abandoned attempt for a match in `eu`.
         other.get("lit"),
     );
-    for reply in <[Reply; 5]>::from(replies) {
+    for reply in <[Reply; 4]>::from(replies) {
         reply.refused(503, "UNREACHABLE");
     }
     let unnamed = hub.allocate(json!({"fleet": "arena"})).await.ok();

@@ -7,7 +7,6 @@ use super::*;
 const AGENTS: [&str; 4] = ["eu-agent-0", "eu-agent-1", "us-agent-0", "us-agent-1"];
 /// What that commit stored for a request that names only the fleet `arena`.
 const FINGERPRINT: &str = "wxaLroKIMJf-qEywH8Eo";
-const GAME_SERVERS: &str = "gameservers.roadstead.dev";
 const PAGE: &str = "roadstead-revocations-x7k2p";
 const PAGE_LABEL: &str = "roadstead.dev/revocations";
 
@@ -45,36 +44,10 @@ async fn write_claim(
         claim["supersedes"] = supersedes;
     }
     let patch = json!({"status": {"state": "Allocated", "claims": [claim]}});
-    // The API server takes a moment to use a changed CRD, and until then drops `supersedes`.
-    eventually("the claim to be stored whole", async || {
-        let stored = sandbox
-            .cluster(member)
-            .patch("GameServer", text(name), patch.clone())
-            .await;
-        ensure!(
-            stored["status"]["claims"] == patch["status"]["claims"],
-            "{stored}"
-        );
-        Ok(())
-    })
-    .await;
+    let cluster = sandbox.cluster(member);
+    let stored = cluster.patch("GameServer", text(name), patch.clone()).await;
+    assert_eq!(stored["status"]["claims"], patch["status"]["claims"]);
     name.clone()
-}
-
-/// Lets the CRD store `supersedes`, as the old one did. Returns the patch that undoes this.
-async fn allow_supersedes(cluster: &Cluster) -> Value {
-    const CLAIM: &str =
-        "/0/schema/openAPIV3Schema/properties/status/properties/claims/items/properties";
-    let current =
-        cluster.get("CustomResourceDefinition", GAME_SERVERS).await["spec"]["versions"].take();
-    let mut old = current.clone();
-    let entry = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    old.pointer_mut(CLAIM).unwrap()["supersedes"] = json!({"type": "array", "items": entry});
-    let patch = json!({"spec": {"versions": old}});
-    cluster
-        .patch("CustomResourceDefinition", GAME_SERVERS, patch)
-        .await;
-    json!({"spec": {"versions": current}})
 }
 
 #[tokio::test]
@@ -84,7 +57,7 @@ async fn live_matches_are_adopted_and_stored_revocations_are_finished() {
         ..Options::default()
     })
     .await;
-    let (system, us) = (sandbox.cluster("hub").system(), sandbox.cluster("us"));
+    let system = sandbox.cluster("hub").system();
     let processes = [&AGENTS[..], &["hub-0", "hub-node", "eu-node", "us-node"]].concat();
     join_all(processes.iter().map(|process| sandbox.start(process))).await;
     tokio::join!(
@@ -99,7 +72,6 @@ async fn live_matches_are_adopted_and_stored_revocations_are_finished() {
 
     // The hub gave up on two attempts at `eu`. One request went on to `us`, and one was refused.
     let expires = Timestamp::now() - SignedDuration::from_mins(1);
-    let undo = allow_supersedes(us).await;
     let live = write_claim(&sandbox, "eu", "live", 1, Value::Null).await;
     write_claim(&sandbox, "eu", "moved", 2, Value::Null).await;
     write_claim(&sandbox, "eu", "refused", 3, Value::Null).await;
@@ -117,8 +89,6 @@ async fn live_matches_are_adopted_and_stored_revocations_are_finished() {
         system.apply(page(name, format, "{")).await;
     }
 
-    us.patch("CustomResourceDefinition", GAME_SERVERS, undo)
-        .await;
     let processes = [&AGENTS[..], &["hub-0", "hub-1", "store-0"]].concat();
     join_all(processes.iter().map(|process| sandbox.start(process))).await;
     let (hub, mut answers) = (sandbox.hub(1), Vec::new());

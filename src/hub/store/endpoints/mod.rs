@@ -70,7 +70,7 @@ enum Role {
 impl Endpoint {
     fn role(&self) -> Role {
         match &*self.status.lock() {
-            Some(status) if status.leader == 0 => Role::Down,
+            Some(status) if status.leader == 0 || status.is_learner => Role::Down,
             Some(status)
                 if status
                     .header
