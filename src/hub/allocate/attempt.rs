@@ -32,10 +32,10 @@ pub enum Query<'a> {
 #[derive(Clone, Copy)]
 pub enum WaitLimit {
     /// Waits for as long as the caller does, because no other member could do better.
-    UntilDeadline,
-    UntilStalled,
+    Deadline,
+    Stall,
     /// Gives up on a short silence too, because another member shows a server.
-    UntilSilent,
+    Silence,
 }
 
 impl Query<'_> {
@@ -120,8 +120,8 @@ pub async fn give_up(
     };
     let stalls = async {
         match wait_limit {
-            WaitLimit::UntilDeadline => std::future::pending().await,
-            WaitLimit::UntilStalled | WaitLimit::UntilSilent => {
+            WaitLimit::Deadline => std::future::pending().await,
+            WaitLimit::Stall | WaitLimit::Silence => {
                 let time_left = deadline.saturating_duration_since(Instant::now());
                 (connection.idle_for((time_left / 2).clamp(MIN_STALL, MAX_STALL))).await;
                 connection.note_stall();
@@ -130,7 +130,7 @@ pub async fn give_up(
     };
     let falls_silent = async {
         match (wait_limit, connection.agent.silent()) {
-            (WaitLimit::UntilSilent, Some(silent)) => {
+            (WaitLimit::Silence, Some(silent)) => {
                 let _ = silent.subscribe().wait_for(|it| *it).await;
             }
             _ => std::future::pending().await,

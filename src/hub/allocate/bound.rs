@@ -83,7 +83,7 @@ async fn ask(
     query: Query<'_>,
 ) -> Result<Option<Allocation>, RoundError> {
     match call
-        .ask(target, query, WaitLimit::UntilDeadline, &mut None)
+        .ask(target, query, WaitLimit::Deadline, &mut None)
         .await?
     {
         Ok(allocation) => Ok(Some(allocation)),

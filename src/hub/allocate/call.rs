@@ -152,7 +152,7 @@ impl<'a> Call<'a> {
                 // The member stalled while this request was queued, so asking it would only waste
                 // as much time again.
                 let has_stalled = target.connection().health() == Health::Stalled;
-                if has_stalled && !matches!(wait_limit, WaitLimit::UntilDeadline) {
+                if has_stalled && !matches!(wait_limit, WaitLimit::Deadline) {
                     return Ok(Err(skip_attempt(target, AttemptFailure::Failed)));
                 }
                 match permit {

@@ -80,7 +80,7 @@ impl Exchange<'_> {
                 Ok(None) => Answer::NotLoaded,
                 Err(cause) => Answer::Lost(AttemptFailure::Failed, cause),
             },
-            (failure, cause) = give_up(connection, WaitLimit::UntilDeadline, deadline) => {
+            (failure, cause) = give_up(connection, WaitLimit::Deadline, deadline) => {
                 Answer::Lost(failure, cause.into())
             }
         }

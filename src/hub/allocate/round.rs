@@ -175,11 +175,7 @@ impl<'a, 'call> Round<'a, 'call> {
                 && (target.connection().estimate.read())
                     .may_have_picked(&target.key.namespace, self.request);
             if is_asked {
-                match (self
-                    .call
-                    .ask_throttled(target, false, WaitLimit::UntilStalled))
-                .await?
-                {
+                match (self.call.ask_throttled(target, false, WaitLimit::Stall)).await? {
                     Ok(allocation) => return Ok(Some(allocation)),
                     Err(failure) if failure.is_denial() => {}
                     Err(failure) => {
@@ -226,7 +222,7 @@ impl<'a, 'call> Round<'a, 'call> {
             // A request in the waiting line should not spend its time on a stalled member.
             let queued = self.is_queued() && self.failures.any_full();
             let wait_limit = match queued {
-                true => WaitLimit::UntilStalled,
+                true => WaitLimit::Stall,
                 false => self.wait_limit_for(member),
             };
             let stuck = (queued && health == Health::Stalled).then_some(AttemptFailure::Failed);
@@ -291,7 +287,7 @@ impl<'a, 'call> Round<'a, 'call> {
                 continue;
             }
             let wait_limit = match request.behind_others || self.failures.any_full() {
-                true => WaitLimit::UntilStalled,
+                true => WaitLimit::Stall,
                 false => self.wait_limit_for(target.member()),
             };
             match self.call.ask_throttled(target, true, wait_limit).await? {
@@ -335,11 +331,11 @@ impl<'a, 'call> Round<'a, 'call> {
         let has_server =
             |it: &Candidate<'_>| (it.availability, it.health) == (Availability::Ready, Health::Up);
         if others.clone().any(has_server) {
-            WaitLimit::UntilSilent
+            WaitLimit::Silence
         } else if others.next().is_some() || self.may_go_further() {
-            WaitLimit::UntilStalled
+            WaitLimit::Stall
         } else {
-            WaitLimit::UntilDeadline
+            WaitLimit::Deadline
         }
     }
 
