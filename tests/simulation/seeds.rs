@@ -5,7 +5,7 @@ use std::process::Command;
 
 /// Returns the first line that the simulation prints, which has the hash of the seed's history.
 fn run(arguments: &[&str]) -> String {
-    let own = std::env::current_exe().unwrap();
+    let own = std::env::current_exe().expect("the test has no path");
     let mut command = Command::new(own.with_file_name("../examples/roadstead-simulation"));
     let output = (command.args(arguments).output()).expect("hack/test builds it");
     let text = String::from_utf8_lossy(&output.stdout);
