@@ -1,5 +1,6 @@
 //! What every role needs around its own work: a cluster, connections and telemetry.
 
+pub mod baseline;
 pub mod cluster;
 pub mod fair_limit;
 pub mod globals;

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use roadstead_platform::baseline::Baseline;
 use tokio::time::Instant;
 
-/// For this long, the quickest write is taken as the latency of an API server without load.
-const BASELINE_LATENCY_WINDOW: Duration = Duration::from_secs(60);
 /// This outlasts a lull between matches, in which a rollout would otherwise start its whole surge.
 const ROLLOUT_MEMORY: Duration = Duration::from_secs(10);
 /// A rollout pauses this long between steps when writes take twice as long as the quickest.
@@ -18,7 +17,7 @@ pub struct WriteLatency {
     last_sent: Option<Instant>,
     /// The moving average of the writes' latency. Each new write has a quarter of the weight.
     usual: Duration,
-    quickest: Option<(Duration, Instant)>,
+    quickest: Baseline,
 }
 
 impl WriteLatency {
@@ -27,14 +26,11 @@ impl WriteLatency {
     }
 
     pub fn note_answered(&mut self, took: Duration, now: Instant) {
-        self.usual = match self.quickest {
+        self.usual = match self.quickest.latency() {
             Some(_) => (self.usual * 3 + took) / 4,
             None => took,
         };
-        let stands = |(least, at): &(Duration, Instant)| {
-            *least < took && now < *at + BASELINE_LATENCY_WINDOW
-        };
-        self.quickest = self.quickest.filter(stands).or(Some((took, now)));
+        self.quickest.note(took, now);
     }
 
     /// Says how long the latest match may still take, or `None` if none was made within `span`.
@@ -46,13 +42,13 @@ impl WriteLatency {
 
     /// How much longer than the quickest the writes of matches take.
     pub fn excess(&self) -> Duration {
-        (self.quickest).map_or(Duration::ZERO, |(it, _)| self.usual.saturating_sub(it))
+        self.quickest.excess_of(self.usual)
     }
 
     /// Gives the least time between two steps of a rollout, or `None` while no match is made.
     pub fn rollout_pause(&self, now: Instant) -> Option<Duration> {
         self.latest_match(ROLLOUT_MEMORY, now)?;
-        let (quickest, _) = self.quickest?;
+        let quickest = self.quickest.latency()?;
         let excess = self.excess().as_micros();
         let pause = PAUSE_AT_DOUBLE.as_micros() * excess / quickest.as_micros().max(1);
         let pause = u64::try_from(pause).map_or(MAX_PAUSE, Duration::from_micros);

@@ -100,11 +100,8 @@ impl CandidatePod {
             let fixed = protocols.filter_map(|it| Some(HostPort::new(port.host_port?, it)));
             pod.fixed_ports.extend(fixed);
         }
-        if server.host_network() {
-            let chosen = server.chosen_sidecar_ports().into_iter().flatten();
-            let tcp = |port| HostPort::new(port, Protocol::named("TCP"));
-            pod.fixed_ports.extend(chosen.map(tcp));
-        }
+        let sidecar = server.fixed_sidecar_host_ports().into_iter();
+        (pod.fixed_ports).extend(sidecar.map(|it| HostPort::new(it, Protocol::named("TCP"))));
         pod.objects.push("count/gameservers.roadstead.dev");
         if let Some(ingress) = &server.ingress {
             let route = match ingress.gateway {

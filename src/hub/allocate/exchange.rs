@@ -58,7 +58,7 @@ impl Exchange<'_> {
             }
         };
         if is_recorded {
-            connection.answer_times.note(sent.elapsed());
+            connection.answer_times.note(sent.elapsed(), Instant::now());
         }
         // The name goes into the store, so a member must not choose its size.
         if let Err(invalid) = validate_name("gameServer", &allocation.game_server) {

@@ -3,30 +3,33 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use roadstead_platform::baseline::Baseline;
+use tokio::time::Instant;
 
 #[derive(Default)]
-pub struct AnswerTimes(Mutex<Option<Times>>);
+pub struct AnswerTimes(Mutex<Times>);
 
-#[derive(Clone, Copy)]
+#[derive(Default)]
 struct Times {
     latest: Duration,
-    quickest: Duration,
+    quickest: Baseline,
 }
 
 impl AnswerTimes {
-    pub fn note(&self, latest: Duration) {
+    pub fn note(&self, took: Duration, now: Instant) {
         let mut times = self.0.lock();
-        let quickest = times.map_or(latest, |it| it.quickest.min(latest));
-        *times = Some(Times { latest, quickest });
+        times.latest = took;
+        times.quickest.note(took, now);
     }
 
     pub fn latest(&self) -> Duration {
-        self.0.lock().map_or(Duration::ZERO, |it| it.latest)
+        self.0.lock().latest
     }
 
     /// How long requests queue at the member. Its distance does not count.
     pub fn queueing(&self) -> Duration {
-        (self.0.lock()).map_or(Duration::ZERO, |it| it.latest - it.quickest)
+        let times = self.0.lock();
+        times.quickest.excess_of(times.latest)
     }
 }
 
@@ -35,15 +38,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_exceeds_the_quickest_answer_is_queueing() {
+    fn only_what_exceeds_the_quickest_recent_answer_is_queueing() {
+        // Each answer is its second and its latency in milliseconds.
         for (name, answers, expected) in [
-            ("new", &[][..], 0),
-            ("far", &[100, 100], 0),
-            ("busy", &[5, 40, 100], 95),
-            ("busy earlier", &[5, 100, 6], 1),
+            ("new", vec![], 0),
+            ("far", vec![(0, 100), (1, 100)], 0),
+            ("busy", vec![(0, 5), (1, 40), (2, 100)], 95),
+            ("busy earlier", vec![(0, 5), (1, 100), (2, 6)], 1),
+            ("farther for good", vec![(0, 5), (60, 100), (61, 102)], 2),
         ] {
-            let times = AnswerTimes::default();
-            (answers.iter()).for_each(|it| times.note(Duration::from_millis(*it)));
+            let (times, start) = (AnswerTimes::default(), Instant::now());
+            for (second, took) in answers {
+                let now = start + Duration::from_secs(second);
+                times.note(Duration::from_millis(took), now);
+            }
             assert_eq!(times.queueing().as_millis(), expected, "{name}");
         }
     }

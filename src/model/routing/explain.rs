@@ -51,7 +51,10 @@ pub fn explain(route: &Route<'_>, region: impl Fn(&str) -> String) -> v1::Explan
 fn describe_candidate(candidate: &Candidate<'_>) -> (&'static str, &'static str) {
     match (candidate.health, candidate.availability) {
         (Health::Down, _) => ("DOWN", "is down, and is not asked until it is back"),
-        (Health::Stalled, _) => ("STALLED", "answers pings, but lately finished no call"),
+        (Health::Stalled, _) => (
+            "STALLED",
+            "lately finished no call, or has just fallen silent",
+        ),
         (Health::Up, Availability::Ready) => ("READY", "has a matching Ready server"),
         (Health::Up, Availability::Unknown) => {
             ("UNKNOWN", "may have a server, as only it can tell")
