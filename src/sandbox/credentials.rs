@@ -8,6 +8,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
 };
+use roadstead_platform::transport::pki::new_key;
 use serde_json::json;
 
 use crate::directory::write_private;
@@ -83,13 +84,13 @@ fn authority(name: String) -> anyhow::Result<CertifiedIssuer<'static, KeyPair>> 
     params.distinguished_name.push(DnType::CommonName, name);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    Ok(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?)
+    Ok(CertifiedIssuer::self_signed(params, new_key()?)?)
 }
 
 /// Returns the certificate of the CA that signed the API server's certificate.
 fn write_keys(state: &Path, cluster: &str) -> anyhow::Result<String> {
     // The API server presents the front proxy's certificate when it calls an extension.
-    let (proxy_authority, proxy_key) = (authority("front proxy".into())?, KeyPair::generate()?);
+    let (proxy_authority, proxy_key) = (authority("front proxy".into())?, new_key()?);
     let mut proxy = CertificateParams::default();
     (proxy.distinguished_name).push(DnType::CommonName, "front-proxy-client");
     proxy.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
@@ -102,7 +103,7 @@ fn write_keys(state: &Path, cluster: &str) -> anyhow::Result<String> {
         .push(DnType::CommonName, "kube-apiserver");
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     server.use_authority_key_identifier_extension = true;
-    let (server_key, account_key) = (KeyPair::generate()?, KeyPair::generate()?);
+    let (server_key, account_key) = (new_key()?, new_key()?);
     for (name, pem) in [
         ("ca.crt", authority.pem()),
         (

@@ -192,6 +192,21 @@ fn as_ca(params: &mut rcgen::CertificateParams) {
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
 }
 
+#[test]
+fn new_keys_are_p256_even_under_a_stored_ca_with_another_curve() {
+    let algorithm = |pem: &str| rcgen::KeyPair::from_pem(pem).unwrap().algorithm();
+    let stored = foreign("ca", None, as_ca);
+    assert_eq!(algorithm(&stored.key), &rcgen::PKCS_ECDSA_P384_SHA384);
+    let leaf = issue(
+        &Authority::from_pem(&stored.cert, &stored.key).unwrap(),
+        eu(),
+    );
+    leaf.verify(&stored.cert, &eu()).unwrap();
+    for key in [&leaf.key, Authority::generate("ca").unwrap().key_pem()] {
+        assert_eq!(algorithm(key), &rcgen::PKCS_ECDSA_P256_SHA256);
+    }
+}
+
 fn expired(params: &mut rcgen::CertificateParams) {
     params.not_after = rcgen::date_time_ymd(2001, 1, 1);
 }

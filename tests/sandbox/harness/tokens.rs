@@ -1,7 +1,7 @@
 //! Tokens with other dates, since an API server issues none that lasts under ten minutes.
 
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
@@ -25,7 +25,7 @@ impl Sandbox {
 
         let path = self.dir().join("state").join(cluster).join("accounts.key");
         let key = rcgen::KeyPair::from_pem(&std::fs::read_to_string(path).unwrap()).unwrap();
-        let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P384_SHA384_FIXED_SIGNING, key.serialized_der());
+        let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, key.serialized_der());
         let signature = key.unwrap().sign(&SystemRandom::new(), signed.as_bytes());
         format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature.unwrap()))
     }

@@ -21,7 +21,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 use x509_parser::extensions::GeneralName;
 
-pub use self::authority::{Authority, get_or_create};
+pub use self::authority::{Authority, get_or_create, new_key};
 pub use self::keyring::{KEYRING_SECRET, Keyring};
 use crate::cluster::secret_text;
 
