@@ -165,6 +165,11 @@ impl LineGuard<'_> {
         })
     }
 
+    /// Returns whether the front's latest try found no server.
+    pub fn is_blocked(&self) -> bool {
+        self.with_line(|line| line.blocked)
+    }
+
     /// Returns when the request's position may have changed.
     pub async fn woken(&self) {
         self.wake.notified().await;

@@ -159,6 +159,7 @@ impl WaitingAllocator {
             deadline,
             capacity,
             refusal,
+            was_reminder: false,
             remind_at: Instant::now(),
             late_at: Some(late_at),
             last_try,
@@ -186,8 +187,9 @@ struct Waiter<'a> {
     review_at: Option<Instant>,
     deadline: Instant,
     capacity: watch::Receiver<()>,
-    /// The caller gets this error if time runs out.
+    /// The answer to its latest try.
     refusal: Option<Error>,
+    was_reminder: bool,
     remind_at: Instant,
     /// At this time the request goes to the back of its line. It is `None` after that.
     late_at: Option<Instant>,
@@ -215,7 +217,7 @@ impl Waiter<'_> {
             let too_late = Instant::now() >= self.last_try;
             let hopeless = !waits_for_capacity && position == Position::Blocked;
             if let Some(refusal) = self.refusal.take_if(|_| too_late || hopeless) {
-                return Err(refusal);
+                return Err(self.final_error(refusal));
             }
             let at_front = position == Position::Front;
             if !at_front && Instant::now() < self.remind_at {
@@ -302,15 +304,27 @@ impl Waiter<'_> {
         match error.reason {
             Reason::NoCapacity if waits_for_capacity || !at_front => {}
             Reason::Unreachable | Reason::Overloaded if waits_for_capacity => {}
-            Reason::Deadline => return Err(self.refusal.take().unwrap_or(error)),
+            Reason::Deadline => {
+                return Err(self.refusal.take().map_or(error, |it| self.final_error(it)));
+            }
             _ => return Err(error),
         }
         // A reminder does not go to every member, so we keep what the others said before.
         for (member, why) in self.refusal.take().into_iter().flat_map(|it| it.members) {
             error.members.entry(member).or_insert(why);
         }
-        self.refusal = Some(error);
+        (self.refusal, self.was_reminder) = (Some(error), !at_front);
         Ok(())
+    }
+
+    /// A reminder is refused even where servers are free, so only a blocked line shows that the
+    /// members are full.
+    fn final_error(&self, refusal: Error) -> Error {
+        if refusal.reason == Reason::NoCapacity && self.was_reminder && !self.line.is_blocked() {
+            let message = "time ran out while earlier requests in the waiting line were served";
+            return Error::new(Reason::Overloaded, message).with_retry_after(RETRY_AFTER);
+        }
+        refusal
     }
 
     fn wake_at(&self) -> Instant {

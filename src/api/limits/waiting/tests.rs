@@ -196,6 +196,22 @@ async fn a_front_that_is_stuck_is_passed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_who_times_out_behind_a_moving_line_is_not_told_that_members_are_full() {
+    for request in [hurried("new"), patient("new")] {
+        let shop = Shop::new();
+        shop.line_up([patient("first")]).await;
+        shop.add_quietly("arena", 10);
+        shop.line_up([patient("stuck")]).await;
+        shop.bell.send_replace(());
+        sleep(ROUND_TRIP * 2).await;
+        let deadline = Instant::now() + SLOW_TRY / 2;
+        let outcome = shop.queue.allocate(request, deadline).await;
+        assert_eq!(outcome.unwrap_err().reason, Reason::Overloaded);
+        assert_eq!(shop.served(), "first");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn every_waiter_keeps_its_demand_alive_and_hears_full_at_its_deadline() {
     let (shop, started) = (Shop::new(), Instant::now());
     let outcomes = join_all(shop.line_up((0..3).map(patient)).await).await;
