@@ -159,7 +159,7 @@ impl WaitingAllocator {
             deadline,
             capacity,
             refusal,
-            was_reminder: false,
+            was_behind: false,
             remind_at: Instant::now(),
             late_at: Some(late_at),
             last_try,
@@ -189,7 +189,8 @@ struct Waiter<'a> {
     capacity: watch::Receiver<()>,
     /// The answer to its latest try.
     refusal: Option<Error>,
-    was_reminder: bool,
+    /// Others were ahead of it at that try.
+    was_behind: bool,
     remind_at: Instant,
     /// At this time the request goes to the back of its line. It is `None` after that.
     late_at: Option<Instant>,
@@ -313,14 +314,14 @@ impl Waiter<'_> {
         for (member, why) in self.refusal.take().into_iter().flat_map(|it| it.members) {
             error.members.entry(member).or_insert(why);
         }
-        (self.refusal, self.was_reminder) = (Some(error), !at_front);
+        (self.refusal, self.was_behind) = (Some(error), !at_front);
         Ok(())
     }
 
     /// A reminder is refused even where servers are free, so only a blocked line shows that the
     /// members are full.
     fn final_error(&self, refusal: Error) -> Error {
-        if refusal.reason == Reason::NoCapacity && self.was_reminder && !self.line.is_blocked() {
+        if refusal.reason == Reason::NoCapacity && self.was_behind && !self.line.is_blocked() {
             let message = "time ran out while earlier requests in the waiting line were served";
             return Error::new(Reason::Overloaded, message).with_retry_after(RETRY_AFTER);
         }
